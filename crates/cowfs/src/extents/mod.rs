@@ -1,0 +1,19 @@
+//! Where a file's bytes are on disk, and what that says about sharing. Nothing here reads a file's contents.
+
+mod diff;
+mod extent;
+mod footprint;
+mod map;
+mod picture;
+mod sys;
+mod usage;
+
+#[cfg(test)]
+mod model;
+
+pub use diff::unshared_ranges;
+pub use extent::{ByteRange, Extent, Flags};
+pub use footprint::Footprint;
+pub use map::{Extents, MappedFile, Writeback, is_unsupported};
+pub use picture::Picture;
+pub use usage::{Sharing, Usage};
