@@ -1,0 +1,41 @@
+//! Real PostgreSQL servers on real file systems, for the end-to-end tests and the benchmark.
+//!
+//! Run through `scripts/test` or `scripts/bench`, which provide the server and the right to mount. Whatever goes wrong
+//! in here panics, so a test reads as a list of steps:
+//!
+//! ```text
+//! let cluster = Cluster::on(Fs::Xfs).preloaded(true).start();
+//! cluster.create_sample("src");
+//! let made = cluster.admin().row("SELECT * FROM clone_database('src', 'dst')");
+//! assert_eq!(made.text("method"), "reflink");
+//! cluster.assert_same("src", "dst");
+//! ```
+
+mod builder;
+mod cluster;
+mod disk;
+mod fault;
+mod fixtures;
+mod host;
+mod log;
+mod oracle;
+mod postmaster;
+mod random;
+mod reply;
+mod session;
+mod standby;
+mod volume;
+mod wait;
+
+pub use builder::ClusterBuilder;
+pub use cluster::Cluster;
+pub use disk::files_below;
+pub use fault::Hold;
+pub use host::{Run, Scratch, as_server_user, bindir, give_to_server_user, major, program, repo};
+pub use log::Log;
+pub use oracle::Fingerprint;
+pub use random::Random;
+pub use reply::{Report, Row, ident, literal};
+pub use session::{Background, Session};
+pub use volume::{Fs, GIB, MIB, Volume};
+pub use wait::{eventually, eventually_some};

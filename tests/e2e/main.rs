@@ -1,0 +1,3 @@
+//! The end-to-end tests, a module for each topic. Run them with `scripts/test`.
+
+mod harness;

@@ -1,0 +1,103 @@
+//! What a cluster has on disk, seen without the extension's help.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::cluster::Cluster;
+use crate::reply::literal;
+
+/// A folder's entries; none if it has vanished.
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Every file in and below `folder`, sorted.
+pub fn files_below(folder: &Path) -> Vec<PathBuf> {
+    let expand = |entry: PathBuf| if entry.is_dir() { files_below(&entry) } else { vec![entry] };
+    let mut files: Vec<_> = entries(folder).flat_map(expand).collect();
+    files.sort();
+    files
+}
+
+impl Cluster {
+    /// The names of all databases, sorted.
+    pub fn databases(&self) -> Vec<String> {
+        self.admin().rows("SELECT datname FROM pg_database ORDER BY 1")
+    }
+
+    pub fn has_database(&self, name: &str) -> bool {
+        self.databases().iter().any(|database| database == name)
+    }
+
+    #[track_caller]
+    pub fn database_oid(&self, name: &str) -> u32 {
+        self.admin().get(format!("SELECT oid FROM pg_database WHERE datname = {}", literal(name)))
+    }
+
+    /// `base`, and its counterpart in each tablespace.
+    pub fn tablespace_dirs(&self) -> Vec<PathBuf> {
+        let others = entries(&self.data_dir().join("pg_tblspc")).flat_map(|link| entries(&link));
+        let versioned = |folder: &PathBuf| folder.file_name().unwrap().as_encoded_bytes().starts_with(b"PG_");
+        [self.data_dir().join("base")].into_iter().chain(others.filter(versioned)).collect()
+    }
+
+    /// Every folder that is named by a number, in every tablespace, whether or not such a database exists.
+    pub fn database_dirs(&self) -> BTreeSet<PathBuf> {
+        let all = self.tablespace_dirs().into_iter().flat_map(|tablespace| entries(&tablespace));
+        all.filter(|folder| oid_of(folder).is_some()).collect()
+    }
+
+    /// One database's folder in each tablespace that it uses, with `base` first.
+    #[track_caller]
+    pub fn dirs_of(&self, database: &str) -> Vec<PathBuf> {
+        let oid = self.database_oid(database);
+        self.database_dirs().into_iter().filter(|folder| oid_of(folder) == Some(oid)).collect()
+    }
+
+    /// The first segment of a relation's main fork.
+    #[track_caller]
+    pub fn relation_file(&self, database: &str, relation: &str) -> PathBuf {
+        self.data_dir()
+            .join(self.connect(database).value(format!("SELECT pg_relation_filepath({})", literal(relation))))
+    }
+
+    /// The files, in any tablespace, that are in no database's folder. Empty folders and a query's temporary files
+    /// do not count.
+    pub fn stray_files(&self) -> Vec<PathBuf> {
+        let known = self.admin().rows("SELECT oid FROM pg_database");
+        let all = self.tablespace_dirs().into_iter().flat_map(|tablespace| entries(&tablespace));
+        let unknown = all.filter(|entry| !known.iter().any(|oid| entry.ends_with(oid)));
+        let files = unknown.flat_map(|entry| if entry.is_dir() { files_below(&entry) } else { vec![entry] });
+        files.filter(|file| !is_query_spill(file)).collect()
+    }
+
+    /// Asserts that a clone named `target` that did not happen left no row and no file.
+    #[track_caller]
+    pub fn assert_no_trace_of(&self, target: &str) {
+        assert!(!self.has_database(target), "{target} exists");
+        let stray = self.stray_files();
+        assert!(stray.is_empty(), "{} files were left, such as {:?}", stray.len(), stray[0]);
+        let dangling = self.admin().rows(
+            "SELECT catalog, database FROM (
+                 SELECT 'pg_db_role_setting', setdatabase FROM pg_db_role_setting
+                 UNION SELECT 'pg_shdepend', dbid FROM pg_shdepend
+                 UNION SELECT 'pg_shdepend', objid FROM pg_shdepend WHERE classid = 'pg_database'::regclass
+                 UNION SELECT 'pg_shdescription', objoid FROM pg_shdescription WHERE classoid = 'pg_database'::regclass
+                 UNION SELECT 'pg_shseclabel', objoid FROM pg_shseclabel WHERE classoid = 'pg_database'::regclass
+             ) AS mention (catalog, database)
+             WHERE database <> 0 AND database NOT IN (SELECT oid FROM pg_database)",
+        );
+        assert!(dangling.is_empty(), "catalog rows were left: {dangling:?}");
+    }
+}
+
+fn oid_of(folder: &Path) -> Option<u32> {
+    folder.file_name()?.to_str()?.parse().ok()
+}
+
+/// PostgreSQL names these `pgsql_tmp<pid>.<number>`.
+fn is_query_spill(file: &Path) -> bool {
+    let name = file.file_name().unwrap().to_string_lossy();
+    name.strip_prefix("pgsql_tmp").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+}

@@ -1,0 +1,95 @@
+//! Decides whether a database is whole, with PostgreSQL's own tools only.
+
+use std::collections::BTreeMap;
+
+use crate::cluster::Cluster;
+use crate::host::Run;
+use crate::session::Session;
+
+/// For each table, its row count and a hash of its rows that does not depend on their order.
+pub type Fingerprint = BTreeMap<String, String>;
+
+impl Session {
+    /// Covers tables, materialized views and large objects, at one snapshot. Call it outside a transaction.
+    #[track_caller]
+    pub fn fingerprint(&self) -> Fingerprint {
+        self.fingerprint_of("'p', 'u'")
+    }
+
+    /// Leaves out unlogged tables, which a crash empties and a standby cannot read.
+    #[track_caller]
+    pub fn logged_fingerprint(&self) -> Fingerprint {
+        self.fingerprint_of("'p'")
+    }
+
+    #[track_caller]
+    fn fingerprint_of(&self, persistence: &str) -> Fingerprint {
+        self.exec("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL search_path = pg_catalog");
+        let queries = self.rows(format!(
+            "SELECT format('SELECT %L AS name, count(*) || '' rows, '' ||
+                                coalesce(sum(hashtextextended(ROW(t.*)::text, 0)), 0) AS digest FROM ONLY %1$s t;',
+                           oid::regclass)
+             FROM pg_class
+             WHERE relkind IN ('r', 'm') AND relispopulated AND relpersistence IN ({persistence})
+               AND (oid >= 16384 OR oid = 'pg_largeobject'::regclass)"
+        ));
+        let tables = self.query(queries.concat() + "COMMIT");
+        tables.iter().map(|table| (table.get("name"), table.get("digest"))).collect()
+    }
+}
+
+impl Cluster {
+    #[track_caller]
+    pub fn fingerprint(&self, database: &str) -> Fingerprint {
+        self.connect(database).fingerprint()
+    }
+
+    #[track_caller]
+    pub fn logged_fingerprint(&self, database: &str) -> Fingerprint {
+        self.connect(database).logged_fingerprint()
+    }
+
+    /// Runs pg_amcheck with `--heapallindexed` on every table and index, the catalogs' too.
+    pub fn try_amcheck(&self, database: &str) -> Result<(), String> {
+        let mut amcheck = self.program("pg_amcheck");
+        amcheck.arg("--heapallindexed").env("PGDATABASE", database);
+        // The checks size a Bloom filter by this setting, and spend most of their time clearing it.
+        amcheck.env("PGOPTIONS", "-c maintenance_work_mem=1MB");
+        if !self.connect(database).is("SELECT EXISTS (SELECT FROM pg_extension WHERE extname = 'amcheck')") {
+            amcheck.arg("--install-missing");
+        }
+        amcheck.try_run().map(drop)
+    }
+
+    #[track_caller]
+    pub fn amcheck(&self, database: &str) {
+        if let Err(findings) = self.try_amcheck(database) {
+            panic!("{database} is corrupt: {findings}");
+        }
+    }
+
+    /// Asserts that `clone` has the contents of `source`, and passes pg_amcheck.
+    #[track_caller]
+    pub fn assert_same(&self, source: &str, clone: &str) {
+        assert_eq!(self.fingerprint(clone), self.fingerprint(source), "{clone} differs from {source}");
+        self.amcheck(clone);
+    }
+
+    /// Stops the server, has pg_checksums read every file, and starts it again.
+    ///
+    /// On a cluster without checksums there are none to verify, so they are enabled and disabled again. That still
+    /// fails on a foreign file in a database's folder, or on a partial page, but it rewrites and so unshares every page.
+    #[track_caller]
+    pub fn verify_checksums(&self) {
+        self.stop();
+        if self.recipe.checksums {
+            self.program("pg_checksums").arg("--check").run();
+        } else {
+            for action in ["--enable", "--disable"] {
+                self.program("pg_checksums").args([action, "--no-sync"]).run();
+            }
+            self.volume().sync();
+        }
+        self.start();
+    }
+}

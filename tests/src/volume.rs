@@ -1,0 +1,181 @@
+//! Throw-away file systems on loop devices.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::host::{Run, Scratch, give_to_server_user, new_folder};
+use crate::wait::eventually;
+
+pub const MIB: u64 = 1 << 20;
+pub const GIB: u64 = 1 << 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fs {
+    Xfs,
+    /// XFS made with `reflink=0`.
+    XfsWithoutReflink,
+    Btrfs,
+    Ext4,
+    Tmpfs,
+}
+
+impl Fs {
+    /// The file systems that share blocks.
+    pub const REFLINKING: [Fs; 2] = [Fs::Xfs, Fs::Btrfs];
+
+    fn mkfs(self) -> Option<&'static [&'static str]> {
+        match self {
+            Fs::Xfs => Some(&["mkfs.xfs", "-q", "-m", "reflink=1"]),
+            Fs::XfsWithoutReflink => Some(&["mkfs.xfs", "-q", "-m", "reflink=0"]),
+            Fs::Btrfs => Some(&["mkfs.btrfs", "-q"]),
+            Fs::Ext4 => Some(&["mkfs.ext4", "-q", "-m", "0", "-E", "lazy_journal_init=1"]),
+            Fs::Tmpfs => None,
+        }
+    }
+}
+
+/// A mounted file system. Copies of the handle share it, and the last one removes it.
+#[derive(Clone)]
+pub struct Volume(Arc<Mount>);
+
+struct Mount {
+    fs: Fs,
+    bytes: u64,
+    options: String,
+    point: PathBuf,
+    home: Scratch,
+}
+
+impl Volume {
+    /// 4 GiB, of which only what is written takes space.
+    pub fn new(fs: Fs) -> Self {
+        Self::with(fs, 4 * GIB, "")
+    }
+
+    /// `options` are those of `mount -o`, such as `compress=zstd`. XFS needs 300 MiB at least.
+    pub fn with(fs: Fs, bytes: u64, options: &str) -> Self {
+        let home = Scratch::new("volume");
+        let mount = Mount { fs, bytes, options: options.to_owned(), point: home.join("mnt"), home };
+        fs::create_dir(&mount.point).unwrap();
+        if let Some([mkfs, arguments @ ..]) = fs.mkfs() {
+            File::create(mount.image()).unwrap().set_len(bytes).unwrap();
+            Command::new(mkfs).args(arguments).arg(mount.image()).run();
+        }
+        mount.attach();
+        give_to_server_user(&mount.point);
+        Self(Arc::new(mount))
+    }
+
+    pub fn fs(&self) -> Fs {
+        self.0.fs
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0.point
+    }
+
+    /// A new, empty folder that belongs to the servers' user.
+    pub fn folder(&self, label: &str) -> PathBuf {
+        new_folder(self.path(), label)
+    }
+
+    /// Makes everything written so far durable.
+    pub fn sync(&self) {
+        rustix::fs::syncfs(File::open(self.path()).unwrap()).unwrap();
+    }
+
+    /// What `df` shows as available, after a sync.
+    pub fn free_bytes(&self) -> u64 {
+        self.sync();
+        let space = rustix::fs::statvfs(self.path()).unwrap();
+        space.f_bavail * space.f_frsize
+    }
+
+    /// Takes all the free space but about `spare` bytes, until the result is dropped.
+    pub fn fill(&self, spare: u64) -> Scratch {
+        let ballast = Scratch::below(self.path(), "ballast");
+        let allocate = |name: &str, offset, length| {
+            let file = File::options().create(true).append(true).open(ballast.join(name))?;
+            std::io::Result::Ok(rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), offset, length)?)
+        };
+        if spare > 0 {
+            allocate("spare", 0, spare).expect("the space to spare is free");
+        }
+        let (mut taken, mut step) = (0, GIB);
+        while step >= 4096 {
+            match allocate("rest", taken, step) {
+                Ok(()) => taken += step,
+                Err(_) => step /= 2,
+            }
+        }
+        if spare > 0 {
+            // Unlike an unlink, this frees the blocks before it returns.
+            File::create(ballast.join("spare")).unwrap();
+        }
+        self.sync();
+        ballast
+    }
+
+    /// Drops everything that is not durable yet, and fails all further access until [`Volume::remount`].
+    pub fn cut_power(&self) {
+        assert_ne!(self.fs(), Fs::Tmpfs, "tmpfs keeps nothing");
+        Command::new("xfs_io").args(["-x", "-c", "shutdown"]).arg(self.path()).run();
+        assert!(File::create(self.path().join("probe")).is_err(), "this kernel cannot shut {:?} down", self.fs());
+    }
+
+    /// Unmounts and mounts, which replays the journal and empties the page cache. Nothing may be using the volume.
+    pub fn remount(&self) {
+        eventually("the volume can be unmounted", || Command::new("umount").arg(self.path()).try_run().is_ok());
+        self.0.attach();
+    }
+
+    pub(crate) fn is(&self, other: &Volume) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl From<Fs> for Volume {
+    fn from(fs: Fs) -> Self {
+        Self::new(fs)
+    }
+}
+
+impl From<&Volume> for Volume {
+    fn from(volume: &Volume) -> Self {
+        volume.clone()
+    }
+}
+
+impl Mount {
+    fn image(&self) -> PathBuf {
+        self.home.join("image")
+    }
+
+    fn attach(&self) {
+        let mut mount = Command::new("mount");
+        if self.fs == Fs::Tmpfs {
+            let options = format!("size={},{}", self.bytes, self.options);
+            mount.args(["-t", "tmpfs", "-o", &options, "tmpfs"]).arg(&self.point).run();
+            return;
+        }
+        // Finding a free loop device and taking it are two steps.
+        static FINDING: Mutex<()> = Mutex::new(());
+        let finding = FINDING.lock().unwrap_or_else(PoisonError::into_inner);
+        // `-o loop` frees the device with its last mount, also when this process is killed.
+        mount.args(["-o", &format!("loop,noatime,{}", self.options)]).arg(self.image()).arg(&self.point).run();
+        drop(finding);
+        // Without direct I/O every block would be cached twice.
+        let device = Command::new("findmnt").args(["-n", "-o", "SOURCE"]).arg(&self.point).run();
+        if let Err(failure) = Command::new("losetup").args(["--direct-io=on", &device]).try_run() {
+            eprintln!("the loop device is buffered, which distorts timings: {failure}");
+        }
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("--lazy").arg(&self.point).try_run();
+    }
+}
