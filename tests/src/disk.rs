@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use crate::cluster::Cluster;
+use crate::host::Run;
 use crate::reply::literal;
 
 /// A folder's entries; none if it has vanished.
@@ -18,6 +20,14 @@ pub fn files_below(folder: &Path) -> Vec<PathBuf> {
     let mut files: Vec<_> = entries(folder).flat_map(expand).collect();
     files.sort();
     files
+}
+
+/// Whether `filefrag` finds all of a file's extents shared.
+pub fn is_shared(file: &Path) -> bool {
+    let listing = Command::new("filefrag").args(["-v", "-s"]).arg(file).run();
+    let extents: Vec<_> = listing.lines().filter(|line| line.contains("..")).collect();
+    assert!(!extents.is_empty(), "{listing}");
+    extents.iter().all(|extent| extent.contains("shared"))
 }
 
 impl Cluster {

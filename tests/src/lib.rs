@@ -29,7 +29,7 @@ mod wait;
 
 pub use builder::ClusterBuilder;
 pub use cluster::Cluster;
-pub use disk::files_below;
+pub use disk::{files_below, is_shared};
 pub use fault::Hold;
 pub use host::{Run, Scratch, as_server_user, bindir, give_to_server_user, major, program, repo};
 pub use log::Log;

@@ -1,0 +1,42 @@
+//! Load from pgbench.
+
+use std::process::{Child, Command, Stdio};
+
+use pg_clone_tests::{Cluster, Run};
+
+fn command(cluster: &Cluster, database: &str, seconds: u32, options: &[&str]) -> Command {
+    let mut pgbench = cluster.program("pgbench");
+    pgbench.args(["--no-vacuum", "--time", &seconds.to_string()]).args(options).arg(database);
+    pgbench
+}
+
+/// Runs pgbench, and gives its transactions a second.
+pub fn throughput(cluster: &Cluster, database: &str, seconds: u32, options: &[&str]) -> f64 {
+    let output = command(cluster, database, seconds, options).run();
+    let rate = output.lines().find_map(|line| line.strip_prefix("tps = ")?.split(' ').next()?.parse().ok());
+    rate.unwrap_or_else(|| panic!("pgbench gave no rate: {output}"))
+}
+
+/// Runs `work` while pgbench writes to `database`. Fails if one of its clients gets an error.
+pub fn under_load<T>(cluster: &Cluster, database: &str, clients: u32, options: &[&str], work: impl FnOnce() -> T) -> T {
+    let mut pgbench = command(cluster, database, 3600, options);
+    let mut load = Load(pgbench.args(["--client", &clients.to_string()]).stdout(Stdio::null()).spawn().unwrap());
+    let admin = cluster.admin();
+    let connected = |count| {
+        format!("SELECT count(*) = {count} FROM pg_stat_activity WHERE application_name = 'pgbench' AND query <> ''")
+    };
+    admin.wait_until(connected(clients));
+    let result = work();
+    assert!(load.0.try_wait().unwrap().is_none() && admin.is(connected(clients)), "pgbench lost clients");
+    drop(load);
+    admin.wait_until(connected(0));
+    result
+}
+
+struct Load(Child);
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}

@@ -1,0 +1,94 @@
+use std::thread;
+
+use pg_clone_tests::Cluster;
+
+use crate::bench::{Bench, FILESYSTEMS, PRELOADED, label, settle};
+use crate::measure::{Plan, Samples, seconds};
+use crate::report::{Table, Target, Unit};
+use crate::strategy::Strategy;
+
+/// One way to run the loop.
+struct Loop<'a> {
+    cluster: &'a Cluster,
+    template: String,
+    clients: u32,
+    /// Cycles in each of pg_clone's batches.
+    our_cycles: u32,
+    /// The built-in strategies leave no work for later, so fewer cycles measure them as well.
+    their_cycles: u32,
+}
+
+pub fn run(bench: &Bench) {
+    let (our_cycles, their_cycles) = bench.size((100, 8), (8, 4));
+    let plan = bench.plan(5, f64::INFINITY);
+    let table = Table::new(&format!(
+        "Preloaded. A cycle clones a template, connects, writes to three tables, disconnects and drops. A run is a \
+         batch of cycles and the checkpoint and sync that finish its work: {our_cycles} cycles for pg_clone, and \
+         {their_cycles} for the built-in strategy that was fastest in a trial of that case."
+    ));
+    for fs in bench.each_of(&FILESYSTEMS) {
+        for (fsync, ratio) in [("on", 5.0), ("off", 3.0)] {
+            let cluster = bench.server(fs, &[PRELOADED, ("fsync", fsync)]);
+            for clients in [1, 4] {
+                let case = format!("{}, 30 tables, fsync {fsync}, {clients} at a time", label(fs));
+                let test = Loop { cluster, template: bench.small().load(cluster), clients, our_cycles, their_cycles };
+                let (peer, [ours, theirs]) = test.compare(plan);
+                table.row(&case, Unit::PerSecond, &ours[0], (peer, &theirs[0]), Target::Ratio(ratio));
+                let target = if fsync == "on" { Target::Ratio(10.0) } else { Target::None };
+                table.row("… the clone call alone", Unit::Seconds, &ours[1], (peer, &theirs[1]), target);
+            }
+        }
+    }
+
+    let Some(fs) = bench.one_of(&FILESYSTEMS) else { return };
+    let (cluster, our_cycles) = (bench.server(fs, &[PRELOADED]), bench.size(40, 4));
+    let test = Loop { cluster, template: bench.wide().load(cluster), clients: 1, our_cycles, their_cycles: 1 };
+    let (peer, [ours, theirs]) = test.compare(bench.plan(3, 0.0));
+    let case = format!("{}, {}, batches of {our_cycles} and 1", label(fs), bench.wide().describe(cluster));
+    table.row(&case, Unit::PerSecond, &ours[0], (peer, &theirs[0]), Target::Ratio(10.0));
+}
+
+impl Loop<'_> {
+    /// The fastest built-in strategy's name, then pg_clone's figures and that strategy's.
+    fn compare(&self, plan: Plan) -> (&'static str, [[Samples; 2]; 2]) {
+        let trial = self.clients.max(self.their_cycles / 2);
+        let trials = Strategy::ALL[1..].iter().map(|&how| (how, self.batch(how, trial)[0]));
+        let (fastest, _) = trials.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap();
+        let contenders = [(Strategy::PgClone, self.our_cycles), (fastest, self.their_cycles)];
+        let results = plan.interleave(&contenders, |&(how, cycles)| self.batch(how, cycles));
+        (fastest.name(), [results[0].clone(), results[1].clone()])
+    }
+
+    /// Cycles a second, and the mean seconds of the call that makes the database.
+    fn batch(&self, how: Strategy, cycles: u32) -> [f64; 2] {
+        let sessions: Vec<_> = (0..self.clients).map(|_| how.connect(self.cluster)).collect();
+        let each = cycles / self.clients;
+        let cycle = |session, name: &str| {
+            let creating = seconds(|| how.create(session, &self.template, name));
+            let written = self.cluster.connect(name).int(
+                "INSERT INTO t1 VALUES (0, 'new'); UPDATE t2 SET v = 'changed' WHERE id = 1; DELETE FROM t3 WHERE id = 1;
+                 SELECT count(*) FROM t1",
+            );
+            assert_eq!(written, 51, "the new database is not its template");
+            how.drop(session, name);
+            creating
+        };
+        settle(self.cluster);
+        let mut creating = 0.0;
+        let elapsed = seconds(|| {
+            creating = thread::scope(|scope| {
+                let client = |(n, session)| {
+                    scope.spawn(move || (0..each).map(|_| cycle(session, &format!("test{n}"))).sum::<f64>())
+                };
+                let clients: Vec<_> = sessions.iter().enumerate().map(client).collect();
+                clients.into_iter().map(|client| client.join().unwrap()).sum()
+            });
+            // With fsync off, nobody waits for the disk.
+            if sessions[0].exec("CHECKPOINT").is("SELECT current_setting('fsync')::boolean") {
+                self.cluster.volume().sync();
+            }
+        });
+        let cycles = f64::from(each * self.clients);
+        [cycles / elapsed, creating / cycles]
+    }
+}

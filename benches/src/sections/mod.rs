@@ -1,0 +1,32 @@
+//! A file for each question that the benchmark answers.
+
+mod clone;
+mod copy;
+mod cycles;
+mod dirty;
+mod hooks;
+mod memory;
+mod neighbour;
+mod pause;
+mod restore;
+mod scale;
+mod unsynced;
+
+use crate::bench::Bench;
+
+/// The name on the command line, the heading, and what prints the tables.
+pub type Section = (&'static str, &'static str, fn(&Bench));
+
+pub const SECTIONS: &[Section] = &[
+    ("clone", "One clone of an idle database", clone::run),
+    ("copy", "Copying, where there are no reflinks", copy::run),
+    ("unsynced", "Beside another database's unsynced writes", unsynced::run),
+    ("dirty", "Beside another database's dirty buffers", dirty::run),
+    ("neighbour", "What cloning costs the neighbours", neighbour::run),
+    ("cycles", "A database for every test", cycles::run),
+    ("restore", "Restoring a snapshot", restore::run),
+    ("hooks", "The cost of preloading", hooks::run),
+    ("pause", "Cloning a database that is in use", pause::run),
+    ("scale", "Ten times the data", scale::run),
+    ("memory", "Memory", memory::run),
+];
