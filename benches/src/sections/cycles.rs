@@ -1,4 +1,6 @@
+use std::path::Path;
 use std::thread;
+use std::time::Duration;
 
 use pg_clone_tests::Cluster;
 
@@ -65,11 +67,17 @@ impl Loop<'_> {
         let each = cycles / self.clients;
         let cycle = |session, name: &str| {
             let creating = seconds(|| how.create(session, &self.template, name));
-            let written = self.cluster.connect(name).int(
+            let test = self.cluster.connect(name);
+            let outcome = test.row(
                 "INSERT INTO t1 VALUES (0, 'new'); UPDATE t2 SET v = 'changed' WHERE id = 1; DELETE FROM t3 WHERE id = 1;
-                 SELECT count(*) FROM t1",
+                 SELECT count(*), pg_backend_pid() AS pid FROM t1",
             );
-            assert_eq!(written, 51, "the new database is not its template");
+            assert_eq!(outcome.int("count"), 51, "the new database is not its template");
+            drop(test);
+            // DROP DATABASE sleeps for 100 ms if it finds the backend still exiting, which would flatter pg_clone.
+            while Path::new("/proc").join(outcome.text("pid")).exists() {
+                thread::sleep(Duration::from_micros(50));
+            }
             how.drop(session, name);
             creating
         };
