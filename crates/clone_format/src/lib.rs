@@ -1,0 +1,9 @@
+//! The formats that pg_clone reads and writes. Nothing here knows of PostgreSQL's code or touches a file.
+
+pub mod file_name;
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

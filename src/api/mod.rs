@@ -1,0 +1,3 @@
+//! The SQL functions: each parses its arguments, calls one operation and shapes the rows.
+
+pub mod arguments;

@@ -1,0 +1,94 @@
+//! Looks up databases.
+
+use std::fmt;
+
+use pgrx::pg_sys::{self, Oid};
+
+use super::catalog::{Catalog, Key, Row};
+use super::tablespace::TablespaceOid;
+use super::text::Name;
+use crate::error::{Code, Error, Result};
+
+pub(super) const BY_OID: Catalog = Catalog::new(1262, 2672);
+const BY_NAME: Catalog = Catalog::new(1262, 2671);
+
+/// The connection limit that marks a database whose removal has begun.
+pub(super) const INVALID_LIMIT: i32 = -2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct DatabaseOid(pub u32);
+
+impl DatabaseOid {
+    /// The database that this backend is connected to.
+    pub fn current() -> Self {
+        // SAFETY: reads a variable of the backend.
+        unsafe { pg_sys::MyDatabaseId }.into()
+    }
+
+    pub fn oid(self) -> Oid {
+        self.0.into()
+    }
+}
+
+impl From<Oid> for DatabaseOid {
+    fn from(oid: Oid) -> Self {
+        Self(oid.to_u32())
+    }
+}
+
+impl fmt::Display for DatabaseOid {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
+/// A row of pg_database, as it was when read. Reading it takes no lock on the database.
+pub struct Database {
+    pub oid: DatabaseOid,
+    pub name: Name,
+    pub owner: Oid,
+    pub tablespace: TablespaceOid,
+    pub is_template: bool,
+    pub allows_connections: bool,
+    pub connection_limit: i32,
+    pub(super) row: Row,
+}
+
+impl Database {
+    pub fn all() -> Vec<Self> {
+        BY_OID.map(&[], Self::from_row)
+    }
+
+    pub fn by_oid(oid: DatabaseOid) -> Option<Self> {
+        BY_OID.map(&[Key::Oid(c"oid", oid.oid())], Self::from_row).pop()
+    }
+
+    pub fn find(name: &Name) -> Option<Self> {
+        BY_NAME.map(&[Key::Name(c"datname", name)], Self::from_row).pop()
+    }
+
+    pub fn named(name: &Name) -> Result<Self> {
+        Self::find(name).ok_or_else(|| {
+            Error::new(Code::ERRCODE_INVALID_CATALOG_NAME, format!("database \"{name}\" does not exist"))
+                .hint("Names are taken literally: check the letter case, and add no double quotes.")
+        })
+    }
+
+    /// Whether its removal has begun, so that its files cannot be trusted.
+    pub fn is_invalid(&self) -> bool {
+        self.connection_limit == INVALID_LIMIT
+    }
+
+    fn from_row(row: Row) -> Self {
+        Self {
+            oid: row.get::<Oid>(c"oid").into(),
+            name: row.get(c"datname"),
+            owner: row.get(c"datdba"),
+            tablespace: TablespaceOid(row.get::<Oid>(c"dattablespace").to_u32()),
+            is_template: row.get(c"datistemplate"),
+            allows_connections: row.get(c"datallowconn"),
+            connection_limit: row.get(c"datconnlimit"),
+            row,
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Heavyweight locks. They are held until the transaction ends, unless released.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use pgrx::pg_sys::{self, LockTagType, Oid};
+
+use super::database::DatabaseOid;
+use super::text::Name;
+
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum Mode {
+    AccessShare = pg_sys::AccessShareLock,
+    Share = pg_sys::ShareLock,
+    AccessExclusive = pg_sys::AccessExclusiveLock,
+}
+
+#[derive(Clone, Copy)]
+pub struct Lock(pg_sys::LOCKTAG, Mode);
+
+impl Lock {
+    /// The lock that connecting to, copying and dropping a database take.
+    pub fn database(database: DatabaseOid, mode: Mode) -> Self {
+        Self::shared_object(pg_sys::DatabaseRelationId, database.oid(), mode)
+    }
+
+    /// Keeps a role from being dropped.
+    pub fn role(role: Oid) -> Self {
+        Self::shared_object(pg_sys::AuthIdRelationId, role, Mode::AccessShare)
+    }
+
+    /// Keeps VACUUM from advancing the database's `datfrozenxid` and `datminmxid`.
+    pub fn frozen_ids(database: DatabaseOid) -> Self {
+        Self::new(LockTagType::LOCKTAG_DATABASE_FROZEN_IDS, [database.0, 0, 0], 0, Mode::Share)
+    }
+
+    /// The right to create, drop or replace the database of this name, among pg_clone's own callers.
+    pub fn name(name: &Name) -> Self {
+        Self::private(1, name, Mode::AccessExclusive)
+    }
+
+    /// Clients pass this, in share mode, before they look up the database that they want.
+    pub fn door(name: &Name, mode: Mode) -> Self {
+        Self::private(2, name, mode)
+    }
+
+    /// A backend holds this, exclusively, to tell others that its transaction has written shared catalogs only.
+    pub fn harmless(pid: i32, mode: Mode) -> Self {
+        Self::private(3, &pid, mode)
+    }
+
+    /// An advisory lock in no database, which SQL's own advisory locks cannot collide with.
+    fn private(purpose: u16, key: &impl Hash, mode: Mode) -> Self {
+        let mut hasher = DefaultHasher::new();
+        key.hash(&mut hasher);
+        let hash = hasher.finish();
+        Self::new(LockTagType::LOCKTAG_ADVISORY, [0, (hash >> 32) as u32, hash as u32], 0x6c00 + purpose, mode)
+    }
+
+    fn shared_object(catalog: Oid, object: Oid, mode: Mode) -> Self {
+        Self::new(LockTagType::LOCKTAG_OBJECT, [0, catalog.to_u32(), object.to_u32()], 0, mode)
+    }
+
+    fn new(kind: LockTagType::Type, fields: [u32; 3], last: u16, mode: Mode) -> Self {
+        let tag = pg_sys::LOCKTAG {
+            locktag_field1: fields[0],
+            locktag_field2: fields[1],
+            locktag_field3: fields[2],
+            locktag_field4: last,
+            locktag_type: kind as u8,
+            locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
+        };
+        Self(tag, mode)
+    }
+
+    /// Waits for the lock as any statement would.
+    pub fn acquire(self) {
+        self.request(false);
+    }
+
+    pub fn try_acquire(self) -> bool {
+        self.request(true)
+    }
+
+    fn request(self, at_once: bool) -> bool {
+        // SAFETY: the tag is complete. Whoever held the lock may have changed catalogs that this backend has cached.
+        unsafe {
+            let result = pg_sys::LockAcquire(&raw const self.0, self.1 as i32, false, at_once);
+            pg_sys::AcceptInvalidationMessages();
+            result != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
+        }
+    }
+
+    /// Undoes one successful request.
+    pub fn release(self) {
+        // SAFETY: releasing a lock that is not held only warns.
+        unsafe { pg_sys::LockRelease(&raw const self.0, self.1 as i32, false) };
+    }
+}
+
+/// A lock that a backend holds on a relation.
+pub struct RelationLock {
+    pub pid: i32,
+    /// Stronger than reading takes.
+    pub writes: bool,
+    /// As strong as VACUUM, building an index and rewriting a table take.
+    pub maintains: bool,
+}
+
+pub fn relation_locks(database: DatabaseOid) -> Vec<RelationLock> {
+    // SAFETY: the status is a private copy with `nelements` locks, freed once it has been read.
+    unsafe {
+        let status = pg_sys::GetLockStatusData();
+        let locks = std::slice::from_raw_parts((*status).locks, (*status).nelements as usize)
+            .iter()
+            .filter(|lock| u32::from(lock.locktag.locktag_type) == LockTagType::LOCKTAG_RELATION)
+            .filter(|lock| lock.locktag.locktag_field1 == database.0)
+            .map(|lock| RelationLock {
+                pid: lock.pid,
+                writes: lock.holdMask >= 1 << pg_sys::RowShareLock,
+                maintains: lock.holdMask >= 1 << pg_sys::ShareUpdateExclusiveLock,
+            })
+            .collect();
+        pg_sys::pfree((*status).locks.cast());
+        pg_sys::pfree(status.cast());
+        locks
+    }
+}
