@@ -1,0 +1,43 @@
+# Prometheus alerting rules. Names are printed with %q, so that a quote or a newline in one cannot forge a message.
+groups:
+  - name: pg_clone
+    rules:
+      - alert: PgCloneLowHeadroom
+        # Overwriting a shared block takes a new one, so even an UPDATE in place can fill the disk.
+        expr: |
+          pg_clone_tablespace_free_bytes < pg_clone_tablespace_logical_bytes - pg_clone_tablespace_physical_bytes
+            and pg_clone_tablespace_free_bytes < 0.2 * pg_clone_tablespace_capacity_bytes
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: >-
+            Clones in tablespace {{ $labels.tablespace | printf "%q" }} could outgrow its
+            {{ $value | humanize1024 }}B of free space. Drop clones or add space.
+
+      - alert: PgCloneOrphans
+        expr: pg_clone_cluster_orphans > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: A crash left {{ $value }} folder(s) behind. Run SELECT remove_clone_orphans().
+
+      - alert: PgCloneForgotten
+        # A clone with an expiry still to come is not forgotten, however old it is.
+        expr: |
+          time() - pg_clone_database_created_timestamp_seconds > 14 * 86400
+            unless pg_clone_database_expiry_timestamp_seconds > time()
+        for: 1h
+        labels: { severity: info }
+        annotations:
+          summary: >-
+            The {{ $labels.kind }} {{ $labels.datname | printf "%q" }} is {{ $value | humanizeDuration }} old.
+            Drop it, or give it an expiry with set_clone_expiry().
+
+      - alert: PgCloneSnapshotNearFreeze
+        expr: pg_clone_database_freeze_age_ratio{kind="snapshot"} > 0.8
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: >-
+            The snapshot {{ $labels.datname | printf "%q" }} is {{ $value | humanizePercentage }} of the way to an
+            anti-wraparound vacuum, which unshares every page that it freezes. Drop or replace it, or leave room.

@@ -1,0 +1,93 @@
+# The whole cluster, from a connection to any one database that has the extension.
+collector_name: pg_clone
+# The views visit every file, so scrapes in between are answered from the exporter's cache.
+min_interval: 1m
+
+queries:
+  - { query_name: database, query: SELECT * FROM pg_clone_database_metrics }
+  - { query_name: tablespace, query: SELECT * FROM pg_clone_tablespace_metrics }
+  - { query_name: cluster, query: SELECT * FROM pg_clone_cluster_metrics }
+
+metrics:
+  - &database
+    type: gauge
+    query_ref: database
+    key_labels: [datid, datname, kind, source]
+    metric_name: pg_clone_database_logical_bytes
+    help: Size of the database's files.
+    values: [logical_bytes]
+  - <<: *database
+    metric_name: pg_clone_database_shared_bytes
+    help: Bytes stored in blocks that another file uses too.
+    values: [shared_bytes]
+  - <<: *database
+    metric_name: pg_clone_database_exclusive_bytes
+    help: Bytes stored in blocks that no other file uses.
+    values: [exclusive_bytes]
+  - <<: *database
+    metric_name: pg_clone_database_reserved_bytes
+    help: Bytes allocated beyond the data.
+    values: [reserved_bytes]
+  - <<: *database
+    metric_name: pg_clone_database_pending_bytes
+    help: Changes not yet written to disk.
+    values: [pending_bytes]
+  - <<: *database
+    metric_name: pg_clone_database_extents
+    help: Number of extents in the database's files.
+    values: [extents]
+  - <<: *database
+    metric_name: pg_clone_database_created_timestamp_seconds
+    help: When the clone or snapshot was made.
+    values: [created_timestamp_seconds]
+  - <<: *database
+    metric_name: pg_clone_database_expiry_timestamp_seconds
+    help: When the clone or snapshot expires.
+    values: [expiry_timestamp_seconds]
+  - <<: *database
+    metric_name: pg_clone_database_freeze_age_ratio
+    help: Progress towards an anti-wraparound vacuum, which starts at 1.
+    values: [freeze_age_ratio]
+
+  - &tablespace
+    type: gauge
+    query_ref: tablespace
+    key_labels: [tablespace, filesystem]
+    metric_name: pg_clone_tablespace_capacity_bytes
+    help: Size of the tablespace's file system.
+    values: [capacity_bytes]
+  - <<: *tablespace
+    metric_name: pg_clone_tablespace_free_bytes
+    help: Free space on the tablespace's file system.
+    values: [free_bytes]
+  - <<: *tablespace
+    metric_name: pg_clone_tablespace_logical_bytes
+    help: Size of all databases' files in the tablespace.
+    values: [logical_bytes]
+  - <<: *tablespace
+    metric_name: pg_clone_tablespace_physical_bytes
+    help: The same files with each stored block counted once.
+    values: [physical_bytes]
+  - <<: *tablespace
+    metric_name: pg_clone_tablespace_reflink_supported
+    help: 1 if clones share blocks in the tablespace, 0 if they are copies.
+    values: [reflink_supported]
+
+  - &cluster
+    type: gauge
+    query_ref: cluster
+    metric_name: pg_clone_cluster_clones
+    help: Number of clones.
+    values: [clones]
+  - <<: *cluster
+    metric_name: pg_clone_cluster_snapshots
+    help: Number of snapshots.
+    values: [snapshots]
+  - <<: *cluster
+    metric_name: pg_clone_cluster_orphans
+    help: Number of folders that a crash left behind.
+    values: [orphans]
+  - <<: *cluster
+    metric_name: pg_clone_cluster_orphan_bytes
+    help: Size of the files in those folders.
+    values: [orphan_bytes]
