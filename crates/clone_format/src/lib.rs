@@ -1,6 +1,9 @@
 //! The formats that pg_clone reads and writes. Nothing here knows of PostgreSQL's code or touches a file.
 
 pub mod file_name;
+pub mod lineage;
+pub mod oid;
+pub mod record;
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -1,4 +1,4 @@
-//! Lists folders.
+//! Whole-folder operations.
 
 use std::path::Path;
 
@@ -11,4 +11,14 @@ pub fn names(folder: &Path) -> Result<Vec<String>> {
         names.extend(entry.at("read folder", folder)?.file_name().into_string());
     }
     Ok(names)
+}
+
+/// Removes a folder and all that is in it. It need not exist.
+pub fn remove_folder(folder: &Path) -> Result<()> {
+    std::fs::remove_dir_all(folder).if_found("remove folder", || folder.into()).map(drop)
+}
+
+/// Makes the folder's list of names durable.
+pub fn sync_folder(folder: &Path) -> Result<()> {
+    std::fs::File::open(folder).and_then(|handle| handle.sync_all()).at("sync folder", folder)
 }

@@ -2,11 +2,13 @@
 
 mod error;
 pub mod extents;
+pub mod fault;
 mod folder;
+pub mod mirror;
 pub mod pool;
 pub mod reflink;
 mod volume;
 
 pub use error::{Context, Error, Result};
-pub use folder::names;
+pub use folder::{names, remove_folder, sync_folder};
 pub use volume::Volume;

@@ -1,0 +1,130 @@
+//! The value of `pg_clone.origin`: `v1` and then `key=value` pairs, separated by spaces.
+
+use std::fmt;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// An ordinary database. It has a lineage only once it has been restored, to keep its identity.
+    Database,
+    Clone,
+    Snapshot,
+    /// What a restore has replaced, until a later transaction drops it.
+    Replaced,
+}
+
+impl Kind {
+    const ALL: [Self; 4] = [Self::Database, Self::Clone, Self::Snapshot, Self::Replaced];
+
+    pub fn name(self) -> &'static str {
+        ["database", "clone", "snapshot", "replaced"][self as usize]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lineage {
+    /// The database that this describes. In any other, as after restoring a dump, it does not count.
+    pub oid: u32,
+    /// Stays the same when a restore changes the OID. A database without a lineage has its OID as its identity.
+    pub identity: u32,
+    pub kind: Kind,
+    pub origin: Option<Origin>,
+    /// In microseconds since 1970, like `Origin::created`.
+    pub expires: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub source_name: Vec<u8>,
+    pub source_oid: u32,
+    pub source_identity: u32,
+    pub created: i64,
+    pub lsn: u64,
+}
+
+impl Lineage {
+    pub fn of_plain_database(oid: u32) -> Self {
+        Self { oid, identity: oid, kind: Kind::Database, origin: None, expires: None }
+    }
+
+    /// `None` for anything but a whole value of a known version. Unknown keys are ignored.
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let pairs = str::from_utf8(text).ok()?.strip_prefix("v1 ")?;
+        let value = |key: &str| pairs.split(' ').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='));
+        let origin = |name| {
+            let (high, low) = value("lsn")?.split_once('/')?;
+            let half = |digits| u32::from_str_radix(digits, 16).ok().map(u64::from);
+            Some(Origin {
+                source_name: percent_decode_str(name).collect(),
+                source_oid: value("source_oid")?.parse().ok()?,
+                source_identity: value("source_id")?.parse().ok()?,
+                created: value("created")?.parse().ok()?,
+                lsn: half(high)? << 32 | half(low)?,
+            })
+        };
+        Some(Self {
+            oid: value("oid")?.parse().ok()?,
+            identity: value("id")?.parse().ok()?,
+            kind: Kind::ALL.into_iter().find(|kind| Some(kind.name()) == value("kind"))?,
+            origin: match value("source") {
+                Some(name) => Some(origin(name)?),
+                None => None,
+            },
+            expires: value("expires").map(str::parse).transpose().ok()?,
+        })
+    }
+}
+
+impl fmt::Display for Lineage {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "v1 oid={} id={} kind={}", self.oid, self.identity, self.kind.name())?;
+        if let Some(Origin { source_name, source_oid, source_identity, created, lsn }) = &self.origin {
+            let name = percent_encode(source_name, ESCAPED);
+            write!(out, " source={name} source_oid={source_oid} source_id={source_identity}")?;
+            write!(out, " created={created} lsn={:X}/{:X}", lsn >> 32, *lsn as u32)?;
+        }
+        self.expires.map_or(Ok(()), |expires| write!(out, " expires={expires}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Stored in users' catalogs: every release must read it.
+    const VERSION_1: &str = "v1 oid=9 id=8 kind=snapshot source=a%20b source_oid=7 source_id=6 created=5 lsn=4/3A expires=2";
+
+    #[test]
+    fn version_1_reads_and_writes_as_released() {
+        let origin = Origin { source_name: b"a b".into(), source_oid: 7, source_identity: 6, created: 5, lsn: 0x4_0000_003a };
+        let lineage = Lineage { oid: 9, identity: 8, kind: Kind::Snapshot, origin: Some(origin), expires: Some(2) };
+        assert_eq!(lineage.to_string(), VERSION_1);
+        assert_eq!(Lineage::parse(VERSION_1.as_bytes()), Some(lineage));
+    }
+
+    #[test]
+    fn damaged_values_do_not_count() {
+        for (good, bad) in [("v1", "v2"), ("oid=9", "oid=-9"), ("snapshot", "x"), (" lsn=4/3A", ""), ("expires=2", "expires=")] {
+            assert_eq!(Lineage::parse(VERSION_1.replace(good, bad).as_bytes()), None, "{bad}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_name_survives(numbers: (u32, u32, Option<i64>), kind in 0..4usize, origin: Option<(Vec<u8>, u32, u32, i64, u64)>) {
+            let origin = origin.map(|(source_name, source_oid, source_identity, created, lsn)| {
+                Origin { source_name, source_oid, source_identity, created, lsn }
+            });
+            let lineage = Lineage { oid: numbers.0, identity: numbers.1, kind: Kind::ALL[kind], origin, expires: numbers.2 };
+            prop_assert!(lineage.to_string().is_ascii());
+            prop_assert_eq!(Lineage::parse(lineage.to_string().as_bytes()), Some(lineage));
+        }
+    }
+}

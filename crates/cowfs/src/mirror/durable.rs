@@ -1,0 +1,52 @@
+//! Makes a mirror survive a power cut.
+
+use rustix::fs::{Mode, OFlags};
+
+use super::Mirror;
+use super::listing::join;
+use crate::{Context, Result, Volume, pool};
+
+/// About as much as a disk writes in the time of one `fsync`.
+const BYTES_PER_FSYNC: u64 = 64 << 10;
+
+impl Mirror {
+    /// Makes durable every file, the folder, and the folder's name.
+    ///
+    /// One `syncfs` is several times faster than an `fsync` for each file, unless it also has to write much that others
+    /// have left unsynced.
+    pub fn sync(&mut self, tick: &mut dyn FnMut()) -> Result<()> {
+        let names: Vec<_> = self.entries.iter().filter(|(_, entry)| !entry.is_synced).map(|(name, _)| name).collect();
+        let worthwhile = names.len() as u64 * BYTES_PER_FSYNC + self.copied_bytes.min(64 << 20);
+        let at_once = names.len() >= 4
+            && syncfs_reports_errors()
+            && Volume::of(&self.path)?.is_well_known()
+            && unsynced_bytes().is_some_and(|bytes| bytes <= worthwhile);
+        if at_once {
+            rustix::fs::syncfs(&self.folder).at("sync the file system of", &self.path)?;
+        } else {
+            pool::run(&names, pool::MAX_THREADS, tick, |&name, _| {
+                let file = rustix::fs::openat(&self.folder, name, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
+                file.and_then(rustix::fs::fsync).with("sync file", || join(&self.path, name))
+            })?;
+            self.folder.sync_all().at("sync folder", &self.path)?;
+            crate::sync_folder(&self.path.join(".."))?;
+        }
+        self.entries.values_mut().for_each(|entry| entry.is_synced = true);
+        Ok(())
+    }
+}
+
+/// It has done so since Linux 5.8.
+fn syncfs_reports_errors() -> bool {
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    let version: Vec<u32> = release.split(['.', '-']).take(2).filter_map(|part| part.parse().ok()).collect();
+    version[..] >= [5, 8][..]
+}
+
+/// What the kernel has yet to write, to any disk.
+fn unsynced_bytes() -> Option<u64> {
+    let facts = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let kibibytes = |field| facts.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB")?.trim().parse::<u64>().ok());
+    Some((kibibytes("Dirty:")? + kibibytes("Writeback:")?) << 10)
+}

@@ -1,0 +1,175 @@
+//! Lists a folder with a stamp for each file, which tells later whether the file has been written to.
+//!
+//! A write sets a file's times from a clock that ticks every few milliseconds, so two writes in one tick look alike.
+//! A stamp therefore counts only if it is *settled*: older than the tick in which it was read. A clock that is set back
+//! could repeat a time, so stamps count only within one *epoch*, a stretch in which the clock was not set.
+
+use std::ffi::{CStr, CString, OsStr};
+use std::fs::File;
+use std::hash::{Hash, Hasher};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, Dir, FileType, Stat};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::{Context, Result, pool};
+
+pub(super) const SECOND: i64 = 1_000_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Stamp {
+    pub inode: u64,
+    pub size: u64,
+    /// In nanoseconds.
+    pub time: i64,
+}
+
+impl Stamp {
+    /// Uses the time of the last change, which no program can set.
+    fn of_source(stat: &Stat) -> Self {
+        Self { inode: stat.st_ino, size: stat.st_size as u64, time: nanoseconds(stat.st_ctime, stat.st_ctime_nsec as i64) }
+    }
+
+    /// Uses the time of the last write, which the mirror sets back so that the stamp is settled at once.
+    pub fn of_target(stat: &Stat) -> Self {
+        Self { time: nanoseconds(stat.st_mtime, stat.st_mtime_nsec as i64), ..Self::of_source(stat) }
+    }
+
+    fn is_settled_at(&self, now: i64) -> bool {
+        let whole_seconds_only = self.time % SECOND == 0;
+        self.time + if whole_seconds_only { SECOND } else { 0 } < now
+    }
+}
+
+#[derive(Debug)]
+pub struct Listed {
+    pub name: CString,
+    pub(super) stamp: Stamp,
+    pub is_settled: bool,
+}
+
+impl Listed {
+    pub fn size(&self) -> u64 {
+        self.stamp.size
+    }
+}
+
+pub struct Listing {
+    pub path: PathBuf,
+    pub(super) folder: File,
+    /// In the order of their names.
+    pub files: Vec<Listed>,
+    /// Subfolders, sockets and the like.
+    pub others: Vec<CString>,
+    pub(super) epoch: i64,
+}
+
+impl Listing {
+    /// `None` if the folder does not exist. Links are followed, and files that vanish meanwhile are left out.
+    pub fn of(path: &Path, wanted: impl Fn(&[u8]) -> bool, tick: &mut dyn FnMut()) -> Result<Option<Self>> {
+        Self::stamped(path, wanted, Stamp::of_source, tick)
+    }
+
+    pub(super) fn stamped(
+        path: &Path,
+        wanted: impl Fn(&[u8]) -> bool,
+        stamp: fn(&Stat) -> Stamp,
+        tick: &mut dyn FnMut(),
+    ) -> Result<Option<Self>> {
+        let Some(folder) = File::open(path).if_found("open folder", || path.into())? else { return Ok(None) };
+        let mut names = Vec::new();
+        for entry in Dir::read_from(&folder).at("open folder", path)? {
+            let name = entry.at("read folder", path)?.file_name().to_owned();
+            if !matches!(name.to_bytes(), b"." | b"..") && wanted(name.to_bytes()) {
+                names.push(name);
+            }
+        }
+        names.sort_unstable();
+        names.dedup();
+
+        let (epoch, now) = (epoch(), coarse_now());
+        let batches: Vec<_> = names.chunks(256).collect();
+        let threads = if names.len() > 2000 { pool::cores() } else { 1 };
+        let stamps = pool::run(&batches, threads, tick, |batch, _| {
+            let examine = |name: &CString| {
+                let stat = rustix::fs::statat(&folder, name, AtFlags::empty()).if_found("examine", || join(path, name))?;
+                Ok(stat.map(|stat| FileType::from_raw_mode(stat.st_mode).is_file().then(|| stamp(&stat))))
+            };
+            batch.iter().map(examine).collect::<Result<Vec<_>>>()
+        })?;
+
+        let mut listing = Self { path: path.into(), folder, files: Vec::with_capacity(names.len()), others: Vec::new(), epoch };
+        for (name, found) in names.into_iter().zip(stamps.into_iter().flatten()) {
+            match found {
+                Some(Some(stamp)) => listing.files.push(Listed { name, stamp, is_settled: stamp.is_settled_at(now) }),
+                Some(None) => listing.others.push(name),
+                None => {}
+            }
+        }
+        Ok(Some(listing))
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(Listed::size).sum()
+    }
+
+    pub fn find(&self, name: &CStr) -> Option<&Listed> {
+        self.files.binary_search_by(|file| file.name.as_c_str().cmp(name)).ok().map(|at| &self.files[at])
+    }
+
+    /// Whether none of the watched files can have been written to since it was listed.
+    pub fn is_unchanged(&self, watched: impl Fn(&Listed) -> bool) -> Result<bool> {
+        for file in self.files.iter().filter(|file| watched(file)) {
+            let stat = rustix::fs::statat(&self.folder, &file.name, AtFlags::empty())
+                .if_found("examine", || join(&self.path, &file.name))?;
+            if !file.is_settled || stat.as_ref().map(Stamp::of_source) != Some(file.stamp) {
+                return Ok(false);
+            }
+        }
+        Ok(self.epoch == epoch())
+    }
+
+    /// Adds the folder's state to a hash. False if an equal hash would not prove equal contents.
+    #[must_use]
+    pub fn fingerprint(&self, hasher: &mut impl Hasher) -> bool {
+        (&self.path, self.epoch).hash(hasher);
+        self.files.iter().for_each(|file| (&file.name, file.stamp).hash(hasher));
+        self.files.iter().all(|file| file.is_settled)
+    }
+
+    /// A small file that is not empty, to try a reflink with.
+    pub fn sample(&self) -> Option<File> {
+        let mut candidates: Vec<_> = self.files.iter().filter(|file| file.size() > 0).collect();
+        candidates.sort_by_key(|file| file.size());
+        candidates.into_iter().find_map(|file| File::open(join(&self.path, &file.name)).ok())
+    }
+}
+
+pub(super) fn join(folder: &Path, name: &CStr) -> PathBuf {
+    folder.join(OsStr::from_bytes(name.to_bytes()))
+}
+
+fn nanoseconds(seconds: i64, fraction: i64) -> i64 {
+    seconds.saturating_mul(SECOND).saturating_add(fraction)
+}
+
+fn read_clock(clock: ClockId) -> i64 {
+    let time = clock_gettime(clock);
+    nanoseconds(time.tv_sec, time.tv_nsec)
+}
+
+/// No write from now on gets an earlier time.
+pub(super) fn coarse_now() -> i64 {
+    read_clock(ClockId::RealtimeCoarse)
+}
+
+/// The distance between the wall clock and the monotonic one, which changes only when the wall clock is set.
+pub(super) fn epoch() -> i64 {
+    loop {
+        let (wall, monotonic) = (coarse_now(), read_clock(ClockId::MonotonicCoarse));
+        if wall == coarse_now() {
+            return wall - monotonic;
+        }
+    }
+}

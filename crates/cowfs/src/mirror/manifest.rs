@@ -1,0 +1,100 @@
+//! Saves what a mirror knows, so that another process can take the folder up again after it has been written to.
+//!
+//! A manifest is a cache. It counts only for the same `token`, so its format can change freely.
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::path::Path;
+
+use bytes::{Buf, BufMut};
+use rustix::fs::AtFlags;
+
+use super::listing::{Listing, Stamp, epoch, join};
+use super::{Entry, Mirror, Options};
+use crate::{Context, Result};
+
+impl Mirror {
+    pub fn manifest(&self, token: u64) -> Vec<u8> {
+        encode(token, self.epoch, &self.entries)
+    }
+
+    /// Takes up a folder that nobody has touched since the manifest was made. `None` if the manifest does not count.
+    pub fn resume(path: &Path, manifest: &[u8], token: u64, options: Options) -> Result<Option<Self>> {
+        let now = epoch();
+        decode(manifest, token, now).map(|entries| Self::open(path, options, now, entries)).transpose()
+    }
+
+    /// Removes every file that has been made or written to since it was mirrored. False if something else is in the way.
+    pub fn discard_changes(&mut self) -> Result<bool> {
+        let Some(present) = Listing::stamped(&self.path, |_| true, Stamp::of_target, &mut || ())? else { return Ok(false) };
+        self.entries.retain(|name, entry| present.find(name).is_some_and(|file| file.stamp == entry.target));
+        for file in present.files.iter().filter(|file| !self.entries.contains_key(&file.name)) {
+            rustix::fs::unlinkat(&self.folder, &file.name, AtFlags::empty()).with("remove file", || join(&self.path, &file.name))?;
+        }
+        Ok(present.others.is_empty() && present.epoch == self.epoch)
+    }
+}
+
+fn encode(token: u64, epoch: i64, entries: &BTreeMap<CString, Entry>) -> Vec<u8> {
+    let mut out = Vec::with_capacity(24 + 64 * entries.len());
+    out.put_u64_le(token);
+    out.put_i64_le(epoch);
+    out.put_u64_le(entries.len() as u64);
+    for (name, entry) in entries {
+        out.put_slice(name.as_bytes_with_nul());
+        out.put_slice(&[entry.is_settled, entry.is_copy, entry.is_synced].map(u8::from));
+        for stamp in [entry.source, entry.target] {
+            out.put_u64_le(stamp.inode);
+            out.put_u64_le(stamp.size);
+            out.put_i64_le(stamp.time);
+        }
+    }
+    out
+}
+
+fn decode(mut bytes: &[u8], token: u64, epoch: i64) -> Option<BTreeMap<CString, Entry>> {
+    if bytes.try_get_u64_le().ok()? != token || bytes.try_get_i64_le().ok()? != epoch {
+        return None;
+    }
+    let count = bytes.try_get_u64_le().ok()?;
+    let entry = |_| {
+        let name = std::ffi::CStr::from_bytes_until_nul(bytes).ok()?.to_owned();
+        bytes.advance(name.count_bytes() + 1);
+        let mut flags = [0; 3];
+        bytes.try_copy_to_slice(&mut flags).ok()?;
+        let [is_settled, is_copy, is_synced] = flags.map(|flag| flag == 1);
+        let mut stamp = || {
+            Some(Stamp { inode: bytes.try_get_u64_le().ok()?, size: bytes.try_get_u64_le().ok()?, time: bytes.try_get_i64_le().ok()? })
+        };
+        Some((name, Entry { source: stamp()?, target: stamp()?, is_settled, is_copy, is_synced }))
+    };
+    (0..count).map(entry).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    fn entries() -> impl Strategy<Value = BTreeMap<CString, Entry>> {
+        let stamp = || any::<(u64, u64, i64)>().prop_map(|(inode, size, time)| Stamp { inode, size, time });
+        let entry = (stamp(), stamp(), any::<[bool; 3]>())
+            .prop_map(|(source, target, [is_settled, is_copy, is_synced])| Entry { source, target, is_settled, is_copy, is_synced });
+        proptest::collection::btree_map("[0-9a-z_.]{1,12}".prop_map(|name| CString::new(name).unwrap()), entry, 0..8)
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn a_manifest_counts_only_whole_and_for_its_own_token_and_epoch(entries in entries(), cut: prop::sample::Index) {
+            let bytes = encode(1, 2, &entries);
+            prop_assert_eq!(decode(&bytes, 1, 2), Some(entries));
+            prop_assert_eq!(decode(&bytes, 9, 2), None);
+            prop_assert_eq!(decode(&bytes, 1, 9), None);
+            prop_assert_eq!(decode(&bytes[..cut.index(bytes.len())], 1, 2), None);
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! A folder that follows another. Each refresh reflinks or copies only what has changed since the one before.
+
+mod durable;
+mod listing;
+mod manifest;
+mod transfer;
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString};
+use std::fs::File;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+
+pub use listing::{Listed, Listing};
+use listing::Stamp;
+use rustix::fs::IFlags;
+use transfer::{Job, Outcome, Transfer};
+
+use crate::reflink::{self, Refusal};
+use crate::{Context, Result, pool};
+
+/// A smaller file is reflinked again sooner than patched.
+const SMALLEST_PATCHED: u64 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    Always,
+    /// Copy the files that cannot be reflinked.
+    WherePossible,
+    Never,
+}
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    /// Whether [`Mirror::sync`] will be called.
+    pub durable: bool,
+    /// Whether [`Mirror::manifest`] will be called.
+    pub reusable: bool,
+}
+
+/// Work done so far, for reading while threads add to it.
+#[derive(Default)]
+pub struct Progress {
+    pub files: AtomicU64,
+    pub bytes: AtomicU64,
+}
+
+/// The ranges in which a file differs from its state at the last refresh, apart from growth, if the caller knows them.
+pub type KnownChanges<'a> = &'a dyn Fn(&CStr) -> Option<Vec<Range<u64>>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Entry {
+    source: Stamp,
+    is_settled: bool,
+    target: Stamp,
+    is_copy: bool,
+    is_synced: bool,
+}
+
+pub struct Mirror {
+    path: PathBuf,
+    folder: File,
+    options: Options,
+    epoch: i64,
+    entries: BTreeMap<CString, Entry>,
+    /// Bytes copied since this value was made, less those that were replaced.
+    copied_bytes: u64,
+}
+
+impl Mirror {
+    /// Makes an empty folder that is compressed, or exempt from copy-on-write, if the source's is.
+    pub fn create(path: &Path, source: &Listing, options: Options) -> Result<Self> {
+        std::fs::create_dir(path).at("create folder", path)?;
+        let mirror = Self::open(path, options, source.epoch, BTreeMap::new())?;
+        reflink::copy_flags(&source.folder, &mirror.folder, IFlags::NOCOW | IFlags::COMPRESSED);
+        Ok(mirror)
+    }
+
+    fn open(path: &Path, options: Options, epoch: i64, entries: BTreeMap<CString, Entry>) -> Result<Self> {
+        let folder = File::open(path).at("open folder", path)?;
+        Ok(Self { path: path.into(), folder, options, epoch, entries, copied_bytes: 0 })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Renames the folder. This can replace an empty folder, and no other.
+    pub fn move_to(&mut self, path: &Path) -> Result<()> {
+        std::fs::rename(&self.path, path).at("rename a folder to", path)?;
+        self.path = path.into();
+        Ok(())
+    }
+
+    /// Makes the folder hold the listed files, each as it was at some time after the listing.
+    ///
+    /// Returns why a file could not be reflinked, if one could not. With [`Sharing::Always`] that file is missing.
+    /// After an error, or a `tick` that unwinds, the folder is fit only for removal.
+    pub fn refresh(
+        &mut self,
+        source: &Listing,
+        sharing: Sharing,
+        changes: KnownChanges,
+        progress: &Progress,
+        tick: &mut dyn FnMut(),
+    ) -> Result<Option<Refusal>> {
+        let mut jobs: Vec<_> = self.stale(source).map(|file| self.plan(file, sharing, changes)).collect();
+        jobs.sort_by_key(|job| std::cmp::Reverse(job.file.size()));
+        let Self { folder, path, options, entries, .. } = self;
+        let transfer = Transfer { source, folder, path, sharing, options: *options, progress };
+        for (name, _) in entries.extract_if(.., |name, _| source.find(name).is_none()) {
+            transfer.unlink(&name)?;
+        }
+        let is_small = jobs.len() < 16 && jobs.iter().all(|job| job.file.size() < SMALLEST_PATCHED);
+        let threads = if is_small { 1 } else { pool::cores().max(2) };
+        let outcomes = pool::run(&jobs, threads, tick, |job, proceed| transfer.run(job, proceed))?;
+
+        let mut first_refusal = None;
+        for (Job { file, .. }, outcome) in jobs.into_iter().zip(outcomes) {
+            let (made, refusal) = match outcome {
+                Outcome::Shared(target) => (Some((target, false)), None),
+                Outcome::Copied(target, refusal) => (Some((target, true)), refusal),
+                Outcome::Refused(refusal) => (None, Some(refusal)),
+                Outcome::Vanished => (None, None),
+            };
+            first_refusal = first_refusal.or(refusal);
+            if let Some(old) = self.entries.remove(&file.name).filter(|old| old.is_copy) {
+                self.copied_bytes = self.copied_bytes.saturating_sub(old.target.size);
+            }
+            if let Some((target, is_copy)) = made {
+                self.copied_bytes += if is_copy { target.size } else { 0 };
+                let entry = Entry { source: file.stamp, is_settled: file.is_settled, target, is_copy, is_synced: false };
+                self.entries.insert(file.name.clone(), entry);
+            }
+        }
+        self.epoch = source.epoch;
+        Ok(first_refusal)
+    }
+
+    /// The files that the next refresh has to transfer.
+    pub fn stale<'a>(&self, source: &'a Listing) -> impl Iterator<Item = &'a Listed> {
+        let is_current = move |file: &Listed, entry: &Entry| {
+            self.epoch == source.epoch && entry.is_settled && entry.source == file.stamp
+        };
+        source.files.iter().filter(move |file| !self.entries.get(&file.name).is_some_and(|entry| is_current(file, entry)))
+    }
+
+    /// Whether the source still has the files that this folder holds, as far as settled stamps can tell.
+    pub fn matches(&self, source: &Listing) -> bool {
+        let unchanged = |(name, entry): (&CString, &Entry)| source.find(name).is_some_and(|file| file.stamp == entry.source);
+        self.epoch == source.epoch && self.entries.iter().filter(|(_, entry)| entry.is_settled).all(unchanged)
+    }
+
+    fn plan<'a>(&self, file: &'a Listed, sharing: Sharing, changes: KnownChanges) -> Job<'a> {
+        let old = self.entries.get(&file.name);
+        let patchable = old.filter(|old| {
+            let only_grew = (SMALLEST_PATCHED..=file.size()).contains(&old.target.size);
+            sharing != Sharing::Never && !old.is_copy && old.source.inode == file.stamp.inode && only_grew
+        });
+        let patch = patchable.and_then(|old| {
+            let mut ranges = changes(&file.name)?;
+            ranges.push(old.target.size..file.size());
+            ranges.iter_mut().for_each(|range| range.end = range.end.min(file.size()));
+            ranges.retain(|range| !range.is_empty());
+            Some(ranges)
+        });
+        Job { file, target_exists: old.is_some(), patch }
+    }
+
+    /// The name and size of each file.
+    pub fn files(&self) -> impl Iterator<Item = (&CStr, u64)> {
+        self.entries.iter().map(|(name, entry)| (name.as_c_str(), entry.target.size))
+    }
+
+    pub fn is_copy(&self, name: &CStr) -> bool {
+        self.entries.get(name).is_some_and(|entry| entry.is_copy)
+    }
+
+    pub fn has_copies(&self) -> bool {
+        self.entries.values().any(|entry| entry.is_copy)
+    }
+
+    pub fn has_reflinks(&self) -> bool {
+        self.entries.values().any(|entry| !entry.is_copy && entry.target.size > 0)
+    }
+
+    pub fn copied_bytes(&self) -> u64 {
+        self.copied_bytes
+    }
+}
