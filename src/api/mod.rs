@@ -1,3 +1,4 @@
 //! The SQL functions: each parses its arguments, calls one operation and shapes the rows.
 
 pub mod arguments;
+mod look;

@@ -1,1 +1,2 @@
 //! The operations, in safe Rust.
+pub mod look;

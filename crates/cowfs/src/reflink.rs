@@ -104,7 +104,7 @@ pub fn probe(folder: &Path) -> Result<Option<Refusal>> {
     probe_with(&sample, folder)
 }
 
-fn nameless_file(folder: &Path) -> Result<File> {
+pub(crate) fn nameless_file(folder: &Path) -> Result<File> {
     let open =
         |path: &Path, flags| rustix::fs::open(path, flags | OFlags::RDWR | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR);
     let file = match open(folder, OFlags::TMPFILE) {

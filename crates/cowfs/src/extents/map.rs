@@ -8,6 +8,7 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::{ByteRange, Extent, Flags, sys};
+use crate::Context;
 
 /// Whether to write out the file's page cache first. Until then an overwritten block shows at its old, shared address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +20,14 @@ pub enum Writeback {
 /// Whether the error says that the file system has no extent maps, as on tmpfs, ZFS and NFS.
 pub fn is_unsupported(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::OPNOTSUPP | Errno::NOTTY))
+}
+
+/// Whether files in `folder` have extent maps. This leaves nothing behind.
+pub fn probe(folder: &Path) -> crate::Result<bool> {
+    match sys::fiemap(crate::reflink::nameless_file(folder)?.as_fd(), &(0..1), false) {
+        Err(error) if is_unsupported(&error) => Ok(false),
+        other => other.map(|_| true).at("map a file in", folder),
+    }
 }
 
 /// A regular file, ready to be mapped.

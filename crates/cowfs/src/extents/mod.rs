@@ -2,6 +2,7 @@
 
 mod diff;
 mod extent;
+mod folder;
 mod footprint;
 mod map;
 mod picture;
@@ -13,7 +14,8 @@ mod model;
 
 pub use diff::unshared_ranges;
 pub use extent::{ByteRange, Extent, Flags};
+pub use folder::measure_folder;
 pub use footprint::Footprint;
-pub use map::{Extents, MappedFile, Writeback, is_unsupported};
+pub use map::{Extents, MappedFile, Writeback, is_unsupported, probe};
 pub use picture::Picture;
 pub use usage::{Sharing, Usage};

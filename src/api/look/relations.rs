@@ -1,0 +1,91 @@
+//! relation_extents, sharing_map and the sizes of one relation.
+
+use clone_format::file_name::Fork;
+use pgrx::pg_sys::Oid;
+use pgrx::prelude::{TableIterator, name, pg_extern};
+
+use super::{bigint, figure, sizes};
+use crate::api::arguments::required;
+use crate::error::{Error, Result, or_raise};
+use crate::ops::look::extents::RelationExtents;
+use crate::ops::look::{DirtyBytes, relations};
+use crate::pg::call::{Call, Record};
+use crate::pg::relation::{BLOCK_BYTES, SEGMENT_BLOCKS, StorageKey};
+use crate::pg::text::Text;
+
+const MAX_WIDTH: u16 = 4096;
+
+#[pg_extern]
+#[allow(clippy::type_complexity)]
+fn relation_extents(
+    relation: Option<Oid>,
+    fork: Option<Text>,
+    flush: Option<bool>,
+) -> TableIterator<
+    'static,
+    (
+        name!(relation, Oid),
+        name!(relfilenode, Oid),
+        name!(fork, &'static str),
+        name!(segment, i32),
+        name!(first_block, i64),
+        name!(logical_offset, i64),
+        name!(physical_offset, Option<i64>),
+        name!(length, i64),
+        name!(shared, bool),
+        name!(flags, Vec<&'static str>),
+    ),
+> {
+    let mut extents =
+        or_raise(|| RelationExtents::open(required("relation", relation)?, &forks(fork)?, required("flush", flush)?));
+    TableIterator::new(std::iter::from_fn(move || or_raise(|| extents.advance())).map(|(relation, file, extent)| {
+        let offset = u64::from(file.segment) * SEGMENT_BLOCKS * BLOCK_BYTES + extent.logical;
+        (
+            relation,
+            file.relfilenode.into(),
+            file.fork.name(),
+            file.segment as i32,
+            bigint(offset / BLOCK_BYTES),
+            bigint(offset),
+            extent.address().map(bigint),
+            bigint(extent.length),
+            extent.is_shared(),
+            extent.flags.names().collect(),
+        )
+    }))
+}
+
+fn forks(name: Option<Text>) -> Result<Vec<Fork>> {
+    let Some(name) = name else { return Ok(Fork::ALL.into()) };
+    let fork = Fork::from_name(name.as_bytes()).ok_or_else(|| {
+        Error::invalid_argument(format!("there is no fork named \"{name}\""))
+            .hint("Pass 'main', 'fsm', 'vm' or 'init', or NULL for all of them.")
+    })?;
+    Ok(vec![fork])
+}
+
+#[pg_extern]
+fn relation_shared_bytes(relation: Oid, total: bool) -> Option<i64> {
+    figure(&or_raise(|| relations::usage(relation, total)), |sharing| sharing.shared)
+}
+
+#[pg_extern]
+fn relation_exclusive_bytes(relation: Oid, total: bool) -> Option<i64> {
+    figure(&or_raise(|| relations::usage(relation, total)), |sharing| sharing.exclusive)
+}
+
+#[pg_extern]
+fn sharing_map(relation: Oid, width: i32) -> Option<String> {
+    or_raise(|| {
+        let width = u16::try_from(width).ok().filter(|width| (1..=MAX_WIDTH).contains(width)).ok_or_else(|| {
+            Error::invalid_argument(format!("width {width} is out of range"))
+                .hint(format!("Pass a width from 1 to {MAX_WIDTH}."))
+        })?;
+        Ok(relations::picture(relation, width)?.map(|picture| picture.to_string()))
+    })
+}
+
+#[pg_extern]
+fn relation_sizes(relation: Oid, call: Call<'_, DirtyBytes<StorageKey>>) -> Option<Record> {
+    or_raise(|| relations::peek(relation, call.state(relations::dirty_bytes))).map(|usage| sizes(&call, &usage))
+}

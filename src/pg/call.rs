@@ -1,0 +1,52 @@
+//! Functions that return one row, and keep some state from one row of a query to the next.
+
+use std::marker::PhantomData;
+
+use pgrx::callconv::{Arg, ArgAbi, BoxRet, FcInfo};
+use pgrx::pg_sys::{self, Datum};
+use pgrx::{IntoHeapTuple, pg_func_extra};
+
+/// As an argument of a SQL function that does not return a set, this stands for the call itself.
+pub struct Call<'call, State = ()>(pg_sys::FunctionCallInfo, PhantomData<&'call State>);
+
+impl<State> Call<'_, State> {
+    /// Made on the first call from one place in a query, and dropped when the query ends.
+    pub fn state(&self, make: impl FnOnce() -> State) -> &State {
+        // SAFETY: only this function stores anything in its `fn_extra`, always a `State`, which outlives the call.
+        unsafe { &*pg_func_extra(self.0, make).as_ptr() }
+    }
+
+    /// The function's result. The values must match the columns that its SQL declaration gives.
+    pub fn row(&self, values: impl IntoHeapTuple) -> Record {
+        let mut layout = std::ptr::null_mut();
+        // SAFETY: the call is in progress, and the layout is used only if PostgreSQL found one.
+        unsafe {
+            let class = pg_sys::get_call_result_type(self.0, std::ptr::null_mut(), &raw mut layout);
+            assert_eq!(class, pg_sys::TypeFuncClass::TYPEFUNC_COMPOSITE, "the function must return a row");
+            Record(pgrx::heap_tuple_get_datum(values.into_heap_tuple(pg_sys::BlessTupleDesc(layout))))
+        }
+    }
+}
+
+// SAFETY: like pgrx's own `FunctionCallInfo` argument, it takes no SQL argument.
+unsafe impl<'call, State> ArgAbi<'call> for Call<'call, State> {
+    unsafe fn unbox_arg_unchecked(argument: Arg<'_, 'call>) -> Self {
+        // SAFETY: as above.
+        Self(unsafe { pg_sys::FunctionCallInfo::unbox_arg_unchecked(argument) }, PhantomData)
+    }
+
+    fn is_virtual_arg() -> bool {
+        true
+    }
+}
+
+/// See [`Call::row`].
+pub struct Record(Datum);
+
+// SAFETY: the datum is a row of the function's own result type, in the caller's memory context.
+unsafe impl BoxRet for Record {
+    unsafe fn box_into<'call>(self, call: &mut FcInfo<'call>) -> pgrx::datum::Datum<'call> {
+        // SAFETY: as above.
+        unsafe { call.return_raw_datum(self.0) }
+    }
+}
