@@ -106,8 +106,8 @@ impl Relation {
         let name = path.as_bytes().rsplit(|&byte| byte == b'/').next()?;
         let file = RelationFile::parse(name).or_else(|| Some(parse_temporary(name)?.1))?;
         // SAFETY: reads a variable of the backend.
-        let tablespace =
-            if self.tablespace == Oid::INVALID { unsafe { pg_sys::MyDatabaseTableSpace } } else { self.tablespace };
+        let default = unsafe { pg_sys::MyDatabaseTableSpace };
+        let tablespace = if self.tablespace == Oid::INVALID { default } else { self.tablespace };
         let key = StorageKey {
             tablespace: TablespaceOid(tablespace.to_u32()),
             database: if self.is_shared { DatabaseOid(0) } else { DatabaseOid::current() },
