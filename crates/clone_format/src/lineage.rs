@@ -97,11 +97,13 @@ mod tests {
     use super::*;
 
     /// Stored in users' catalogs: every release must read it.
-    const VERSION_1: &str = "v1 oid=9 id=8 kind=snapshot source=a%20b source_oid=7 source_id=6 created=5 lsn=4/3A expires=2";
+    const VERSION_1: &str =
+        "v1 oid=9 id=8 kind=snapshot source=a%20b source_oid=7 source_id=6 created=5 lsn=4/3A expires=2";
 
     #[test]
     fn version_1_reads_and_writes_as_released() {
-        let origin = Origin { source_name: b"a b".into(), source_oid: 7, source_identity: 6, created: 5, lsn: 0x4_0000_003a };
+        let origin =
+            Origin { source_name: b"a b".into(), source_oid: 7, source_identity: 6, created: 5, lsn: 0x4_0000_003a };
         let lineage = Lineage { oid: 9, identity: 8, kind: Kind::Snapshot, origin: Some(origin), expires: Some(2) };
         assert_eq!(lineage.to_string(), VERSION_1);
         assert_eq!(Lineage::parse(VERSION_1.as_bytes()), Some(lineage));
@@ -109,7 +111,9 @@ mod tests {
 
     #[test]
     fn damaged_values_do_not_count() {
-        for (good, bad) in [("v1", "v2"), ("oid=9", "oid=-9"), ("snapshot", "x"), (" lsn=4/3A", ""), ("expires=2", "expires=")] {
+        for (good, bad) in
+            [("v1", "v2"), ("oid=9", "oid=-9"), ("snapshot", "x"), (" lsn=4/3A", ""), ("expires=2", "expires=")]
+        {
             assert_eq!(Lineage::parse(VERSION_1.replace(good, bad).as_bytes()), None, "{bad}");
         }
     }

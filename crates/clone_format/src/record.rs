@@ -70,7 +70,10 @@ impl Record {
                 put(&[clone.source, clone.target, clone.relation_map, clone.folders.len() as u32]);
                 for folder in &clone.folders {
                     put(&[folder.tablespace, folder.segments.len() as u32]);
-                    folder.segments.iter().for_each(|segment| put(&[segment.relfilenode, segment.number, segment.blocks]));
+                    folder
+                        .segments
+                        .iter()
+                        .for_each(|segment| put(&[segment.relfilenode, segment.number, segment.blocks]));
                 }
                 CLONE
             }
@@ -86,7 +89,9 @@ impl Record {
                 source: data.try_get_u32_le()?,
                 target: data.try_get_u32_le()?,
                 relation_map: data.try_get_u32_le()?,
-                folders: list(data, |data| Ok(Folder { tablespace: data.try_get_u32_le()?, segments: list(data, segment)? }))?,
+                folders: list(data, |data| {
+                    Ok(Folder { tablespace: data.try_get_u32_le()?, segments: list(data, segment)? })
+                })?,
             }),
             (VERSION, _) => return Err(Unreadable::Type(info)),
             (version, _) => return Err(Unreadable::Version(version)),
@@ -109,7 +114,9 @@ impl fmt::Display for Record {
             Self::Drop { database } => write!(out, "database {database}"),
             Self::Clone(clone) => {
                 write!(out, "database {} to {}", clone.source, clone.target)?;
-                let describe = |folder: &Folder| write!(out, "; tablespace {}, {} segments", folder.tablespace, folder.segments.len());
+                let describe = |folder: &Folder| {
+                    write!(out, "; tablespace {}, {} segments", folder.tablespace, folder.segments.len())
+                };
                 clone.folders.iter().try_for_each(describe)
             }
         }
@@ -128,8 +135,11 @@ mod tests {
     fn version_1_reads_and_writes_as_released() {
         let folder = Folder { tablespace: 4, segments: vec![Segment { relfilenode: 5, number: 6, blocks: 7 }] };
         let clone = Record::Clone(CloneRecord { source: 9, target: 2, relation_map: 3, folders: vec![folder] });
-        let clone_bytes = b"\x01\x09\0\0\0\x02\0\0\0\x03\0\0\0\x01\0\0\0\x04\0\0\0\x01\0\0\0\x05\0\0\0\x06\0\0\0\x07\0\0\0";
-        for (record, info, bytes) in [(clone, 0x00, &clone_bytes[..]), (Record::Drop { database: 258 }, 0x10, b"\x01\x02\x01\0\0")] {
+        let clone_bytes =
+            b"\x01\x09\0\0\0\x02\0\0\0\x03\0\0\0\x01\0\0\0\x04\0\0\0\x01\0\0\0\x05\0\0\0\x06\0\0\0\x07\0\0\0";
+        for (record, info, bytes) in
+            [(clone, 0x00, &clone_bytes[..]), (Record::Drop { database: 258 }, 0x10, b"\x01\x02\x01\0\0")]
+        {
             assert_eq!(record.encode(), (info, bytes.to_vec()));
             assert_eq!(Record::decode(info, bytes), Ok(record));
         }

@@ -10,7 +10,7 @@ use pgrx::pg_sys::Oid;
 
 use super::{DirtyBytes, check_for_interrupts, flush_if};
 use crate::error::{Code, Error, Result};
-use crate::pg::relation::{self, Relation, Storage, StorageKey};
+use crate::pg::relation::{self, BLOCK_BYTES, Relation, Storage, StorageKey};
 use crate::pg::visibility;
 
 /// One file of a relation.
@@ -116,7 +116,7 @@ pub fn picture(oid: Oid, width: u16) -> Result<Option<Picture>> {
 }
 
 fn draw(segments: &[Segment], width: u16, writeback: Writeback) -> cowfs::Result<Picture> {
-    let mut picture = Picture::new(segments.iter().map(|segment| segment.size).sum(), width);
+    let mut picture = Picture::new(segments.iter().map(|segment| segment.size).sum(), BLOCK_BYTES, width);
     let mut start = 0;
     for Segment { path, size, .. } in segments {
         check_for_interrupts();

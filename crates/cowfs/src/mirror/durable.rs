@@ -47,6 +47,7 @@ fn syncfs_reports_errors() -> bool {
 /// What the kernel has yet to write, to any disk.
 fn unsynced_bytes() -> Option<u64> {
     let facts = std::fs::read_to_string("/proc/meminfo").ok()?;
-    let kibibytes = |field| facts.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB")?.trim().parse::<u64>().ok());
+    let kibibytes =
+        |field| facts.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB")?.trim().parse::<u64>().ok());
     Some((kibibytes("Dirty:")? + kibibytes("Writeback:")?) << 10)
 }

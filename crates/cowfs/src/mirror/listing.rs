@@ -28,7 +28,11 @@ pub(super) struct Stamp {
 impl Stamp {
     /// Uses the time of the last change, which no program can set.
     fn of_source(stat: &Stat) -> Self {
-        Self { inode: stat.st_ino, size: stat.st_size as u64, time: nanoseconds(stat.st_ctime, stat.st_ctime_nsec as i64) }
+        Self {
+            inode: stat.st_ino,
+            size: stat.st_size as u64,
+            time: nanoseconds(stat.st_ctime, stat.st_ctime_nsec as i64),
+        }
     }
 
     /// Uses the time of the last write, which the mirror sets back so that the stamp is settled at once.
@@ -93,13 +97,15 @@ impl Listing {
         let threads = if names.len() > 2000 { pool::cores() } else { 1 };
         let stamps = pool::run(&batches, threads, tick, |batch, _| {
             let examine = |name: &CString| {
-                let stat = rustix::fs::statat(&folder, name, AtFlags::empty()).if_found("examine", || join(path, name))?;
+                let stat =
+                    rustix::fs::statat(&folder, name, AtFlags::empty()).if_found("examine", || join(path, name))?;
                 Ok(stat.map(|stat| FileType::from_raw_mode(stat.st_mode).is_file().then(|| stamp(&stat))))
             };
             batch.iter().map(examine).collect::<Result<Vec<_>>>()
         })?;
 
-        let mut listing = Self { path: path.into(), folder, files: Vec::with_capacity(names.len()), others: Vec::new(), epoch };
+        let mut listing =
+            Self { path: path.into(), folder, files: Vec::with_capacity(names.len()), others: Vec::new(), epoch };
         for (name, found) in names.into_iter().zip(stamps.into_iter().flatten()) {
             match found {
                 Some(Some(stamp)) => listing.files.push(Listed { name, stamp, is_settled: stamp.is_settled_at(now) }),

@@ -26,10 +26,13 @@ impl Mirror {
 
     /// Removes every file that has been made or written to since it was mirrored. False if something else is in the way.
     pub fn discard_changes(&mut self) -> Result<bool> {
-        let Some(present) = Listing::stamped(&self.path, |_| true, Stamp::of_target, &mut || ())? else { return Ok(false) };
+        let Some(present) = Listing::stamped(&self.path, |_| true, Stamp::of_target, &mut || ())? else {
+            return Ok(false);
+        };
         self.entries.retain(|name, entry| present.find(name).is_some_and(|file| file.stamp == entry.target));
         for file in present.files.iter().filter(|file| !self.entries.contains_key(&file.name)) {
-            rustix::fs::unlinkat(&self.folder, &file.name, AtFlags::empty()).with("remove file", || join(&self.path, &file.name))?;
+            rustix::fs::unlinkat(&self.folder, &file.name, AtFlags::empty())
+                .with("remove file", || join(&self.path, &file.name))?;
         }
         Ok(present.others.is_empty() && present.epoch == self.epoch)
     }
@@ -64,7 +67,11 @@ fn decode(mut bytes: &[u8], token: u64, epoch: i64) -> Option<BTreeMap<CString, 
         bytes.try_copy_to_slice(&mut flags).ok()?;
         let [is_settled, is_copy, is_synced] = flags.map(|flag| flag == 1);
         let mut stamp = || {
-            Some(Stamp { inode: bytes.try_get_u64_le().ok()?, size: bytes.try_get_u64_le().ok()?, time: bytes.try_get_i64_le().ok()? })
+            Some(Stamp {
+                inode: bytes.try_get_u64_le().ok()?,
+                size: bytes.try_get_u64_le().ok()?,
+                time: bytes.try_get_i64_le().ok()?,
+            })
         };
         Some((name, Entry { source: stamp()?, target: stamp()?, is_settled, is_copy, is_synced }))
     };
@@ -80,8 +87,10 @@ mod tests {
 
     fn entries() -> impl Strategy<Value = BTreeMap<CString, Entry>> {
         let stamp = || any::<(u64, u64, i64)>().prop_map(|(inode, size, time)| Stamp { inode, size, time });
-        let entry = (stamp(), stamp(), any::<[bool; 3]>())
-            .prop_map(|(source, target, [is_settled, is_copy, is_synced])| Entry { source, target, is_settled, is_copy, is_synced });
+        let entry =
+            (stamp(), stamp(), any::<[bool; 3]>()).prop_map(|(source, target, [is_settled, is_copy, is_synced])| {
+                Entry { source, target, is_settled, is_copy, is_synced }
+            });
         proptest::collection::btree_map("[0-9a-z_.]{1,12}".prop_map(|name| CString::new(name).unwrap()), entry, 0..8)
     }
 

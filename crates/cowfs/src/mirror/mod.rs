@@ -12,8 +12,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 
-pub use listing::{Listed, Listing};
 use listing::Stamp;
+pub use listing::{Listed, Listing};
 use rustix::fs::IFlags;
 use transfer::{Job, Outcome, Transfer};
 
@@ -130,7 +130,8 @@ impl Mirror {
             }
             if let Some((target, is_copy)) = made {
                 self.copied_bytes += if is_copy { target.size } else { 0 };
-                let entry = Entry { source: file.stamp, is_settled: file.is_settled, target, is_copy, is_synced: false };
+                let entry =
+                    Entry { source: file.stamp, is_settled: file.is_settled, target, is_copy, is_synced: false };
                 self.entries.insert(file.name.clone(), entry);
             }
         }
@@ -143,12 +144,16 @@ impl Mirror {
         let is_current = move |file: &Listed, entry: &Entry| {
             self.epoch == source.epoch && entry.is_settled && entry.source == file.stamp
         };
-        source.files.iter().filter(move |file| !self.entries.get(&file.name).is_some_and(|entry| is_current(file, entry)))
+        source
+            .files
+            .iter()
+            .filter(move |file| !self.entries.get(&file.name).is_some_and(|entry| is_current(file, entry)))
     }
 
     /// Whether the source still has the files that this folder holds, as far as settled stamps can tell.
     pub fn matches(&self, source: &Listing) -> bool {
-        let unchanged = |(name, entry): (&CString, &Entry)| source.find(name).is_some_and(|file| file.stamp == entry.source);
+        let unchanged =
+            |(name, entry): (&CString, &Entry)| source.find(name).is_some_and(|file| file.stamp == entry.source);
         self.epoch == source.epoch && self.entries.iter().filter(|(_, entry)| entry.is_settled).all(unchanged)
     }
 

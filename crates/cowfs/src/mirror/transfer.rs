@@ -88,7 +88,8 @@ impl Transfer<'_> {
                 Err(cause) => refusal = Some(cause),
             }
             // A file that has been truncated since it was listed explains the refusal.
-            let listed = std::mem::replace(&mut size, source.metadata().at("examine a file in", &self.source.path)?.len());
+            let listed =
+                std::mem::replace(&mut size, source.metadata().at("examine a file in", &self.source.path)?.len());
             if size == listed || !proceed() {
                 break;
             }
@@ -159,7 +160,9 @@ impl Transfer<'_> {
     }
 
     pub fn unlink(&self, name: &CStr) -> Result<()> {
-        rustix::fs::unlinkat(self.folder, name, AtFlags::empty()).if_found("remove file", || join(self.path, name)).map(drop)
+        rustix::fs::unlinkat(self.folder, name, AtFlags::empty())
+            .if_found("remove file", || join(self.path, name))
+            .map(drop)
     }
 
     fn finish(&self, name: &CStr, target: &File) -> Result<Stamp> {
