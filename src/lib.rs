@@ -1,9 +1,37 @@
 //! pg_clone clones databases with file-system reflinks. Calls go one way: `api` to `ops` to `pg` and `cowfs`.
-#![allow(dead_code, unused_macros, unused_imports)]
 
 mod api;
 mod error;
+mod fault;
 mod ops;
 mod pg;
 
 pgrx::pg_module_magic!();
+
+#[pgrx::pg_guard]
+pub extern "C-unwind" fn _PG_init() {
+    pg::settings::define();
+    pg::transaction::register(ops::pending::on_event);
+    if pg::shared::is_being_preloaded() {
+        pg::shared::install();
+        pg::recovery::register(ops::replay::replay);
+        pg::hooks::install(ops::intercept::run);
+        ops::janitor::JANITOR.keep_running();
+    }
+}
+
+#[allow(unsafe_code)]
+#[unsafe(no_mangle)]
+#[pgrx::pg_guard]
+pub extern "C-unwind" fn pg_clone_janitor(argument: pgrx::pg_sys::Datum) {
+    pg::worker::start(argument);
+    ops::janitor::run_janitor();
+}
+
+#[allow(unsafe_code)]
+#[unsafe(no_mangle)]
+#[pgrx::pg_guard]
+pub extern "C-unwind" fn pg_clone_reaper(argument: pgrx::pg_sys::Datum) {
+    pg::worker::start(argument);
+    ops::janitor::run_reaper();
+}

@@ -1,6 +1,12 @@
 //! Checks that every SQL function applies to its arguments.
 
+use std::time::Duration;
+
+use pgrx::datum::Interval;
+
 use crate::error::{Code, Error, Result};
+use crate::ops::clone::{How, Reflink};
+use crate::pg::clock;
 use crate::pg::text::{Name, Text};
 
 /// A database or role name, taken literally and never truncated.
@@ -19,5 +25,39 @@ pub fn required<T>(parameter: &str, value: Option<T>) -> Result<T> {
     value.ok_or_else(|| {
         Error::new(Code::ERRCODE_NULL_VALUE_NOT_ALLOWED, format!("{parameter} must not be NULL"))
             .hint(format!("Pass a value for {parameter}."))
+    })
+}
+
+pub fn optional_name(parameter: &str, value: Option<Text>) -> Result<Option<Name>> {
+    value.map(|text| name(parameter, Some(text))).transpose()
+}
+
+pub fn how(reflink: Option<Text>, wait: Option<Interval>) -> Result<How> {
+    let text = required("reflink", reflink)?;
+    let reflink = match &text.as_bytes().to_ascii_lowercase()[..] {
+        b"auto" => Reflink::Auto,
+        b"always" => Reflink::Always,
+        b"never" => Reflink::Never,
+        _ => {
+            return Err(Error::invalid_argument(format!("invalid value for reflink: \"{text}\""))
+                .hint("Use 'auto', 'always' or 'never'."));
+        }
+    };
+    Ok(How { reflink, wait: duration("wait", required("wait", wait)?)?, ..How::DEFAULT })
+}
+
+/// The time of expiry, in microseconds since 1970.
+pub fn expiry(expires_in: Option<Interval>) -> Result<Option<i64>> {
+    expires_in.map_or(Ok(None), |interval| duration("expires_in", interval).map(|_| clock::after(interval)))
+}
+
+/// A month counts as 30 days, and anything over a century as a century.
+fn duration(parameter: &str, interval: Interval) -> Result<Duration> {
+    const DAY: i128 = 86_400_000_000;
+    let microseconds =
+        (i128::from(interval.months()) * 30 + i128::from(interval.days())) * DAY + i128::from(interval.micros());
+    u64::try_from(microseconds.min(36_500 * DAY)).map(Duration::from_micros).map_err(|_| {
+        Error::invalid_argument(format!("{parameter} must not be negative"))
+            .hint("Pass an interval such as '0' or '30 seconds'.")
     })
 }

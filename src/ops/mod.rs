@@ -1,2 +1,21 @@
 //! The operations, in safe Rust.
+pub mod caller;
+pub mod claims;
+pub mod clone;
+pub mod drop;
+pub mod expiry;
+pub mod inherit;
+pub mod intercept;
+pub mod janitor;
+pub mod lineage;
 pub mod look;
+pub mod orphans;
+pub mod pending;
+pub mod progress;
+pub mod record;
+pub mod removal;
+pub mod replay;
+pub mod restore;
+pub mod sessions;
+pub mod snapshot;
+pub mod spares;

@@ -5,6 +5,7 @@ use std::fmt;
 use pgrx::pg_sys::{self, Oid};
 
 use super::catalog::{Catalog, Key, Row};
+use super::lock::{Lock, Mode};
 use super::tablespace::TablespaceOid;
 use super::text::Name;
 use crate::error::{Code, Error, Result};
@@ -74,9 +75,34 @@ impl Database {
         })
     }
 
+    /// Locks the database that has this name once the lock is granted, which need not be the one that has it now.
+    ///
+    /// `check` runs before the wait too, so that nobody can queue for a lock that they have no right to.
+    pub fn lock_named(
+        name: &Name,
+        mode: Mode,
+        check: impl Fn(&Self) -> Result<()>,
+        acquire: impl Fn(Lock) -> Result<()>,
+    ) -> Result<Self> {
+        loop {
+            let before = Self::named(name)?;
+            check(&before)?;
+            let lock = Lock::database(before.oid, mode);
+            acquire(lock)?;
+            match Self::by_oid(before.oid).filter(|database| database.name == *name) {
+                Some(database) => return check(&database).map(|()| database),
+                None => lock.release(),
+            }
+        }
+    }
+
     /// Whether its removal has begun, so that its files cannot be trusted.
     pub fn is_invalid(&self) -> bool {
         self.connection_limit == INVALID_LIMIT
+    }
+
+    pub fn encoding(&self) -> i32 {
+        self.row.get(c"encoding")
     }
 
     fn from_row(row: Row) -> Self {

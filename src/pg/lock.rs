@@ -78,6 +78,12 @@ impl Lock {
         self.request(false);
     }
 
+    /// [`Self::acquire`], for a caller that takes a way to wait that can fail.
+    pub fn wait<E>(self) -> Result<(), E> {
+        self.acquire();
+        Ok(())
+    }
+
     pub fn try_acquire(self) -> bool {
         self.request(true)
     }

@@ -1,15 +1,32 @@
 //! Safe wrappers over PostgreSQL. All of them must be called on the backend's own thread.
 #![allow(unsafe_code)]
 
+pub mod attributes;
+pub mod backends;
 pub mod buffers;
 pub mod call;
 pub mod catalog;
+pub mod clock;
 pub mod database;
 pub mod ffi;
+pub mod gate;
+pub mod hooks;
+pub mod lifecycle;
 pub mod lock;
+pub mod recovery;
 pub mod relation;
+pub mod replication;
 pub mod roles;
+pub mod settings;
+pub mod shared;
+pub mod statement;
+pub mod statistics;
+pub mod storage;
 pub mod tablespace;
 pub mod text;
+pub mod transaction;
 mod version;
 pub mod visibility;
+pub mod wal;
+pub mod wal_reader;
+pub mod worker;

@@ -43,3 +43,62 @@ pub fn member_can_set_role(member: Oid, role: Oid) -> bool {
     // SAFETY: any OIDs are allowed.
     unsafe { can_set_role(member, role) }
 }
+
+pub fn backend_status(index: i32) -> *mut pg_sys::LocalPgBackendStatus {
+    #[cfg(feature = "pg15")]
+    use pg_sys::pgstat_fetch_stat_local_beentry as entry;
+    #[cfg(not(feature = "pg15"))]
+    use pg_sys::pgstat_get_local_beentry_by_index as entry;
+    // SAFETY: an index out of range gives a null pointer.
+    unsafe { entry(index) }
+}
+
+/// Before PostgreSQL 17, every extension's waits are named `Extension`.
+pub fn wait_event(_name: &std::ffi::CStr) -> u32 {
+    #[cfg(any(feature = "pg15", feature = "pg16"))]
+    return pg_sys::PG_WAIT_EXTENSION;
+    #[cfg(not(any(feature = "pg15", feature = "pg16")))]
+    // SAFETY: the name is a C string. The same name gives the same event.
+    return unsafe { pg_sys::WaitEventExtensionNew(_name.as_ptr()) };
+}
+
+/// The leading fields of `Port` in `libpq/libpq-be.h`, which pgrx does not bind.
+#[repr(C)]
+pub struct Port {
+    socket: i32,
+    no_block: bool,
+    protocol: u32,
+    addresses: [(libc::sockaddr_storage, libc::socklen_t); 2],
+    remote_names: [*const std::ffi::c_char; 2],
+    remote_name_status: [i32; 2],
+    remote_port: *const std::ffi::c_char,
+    #[cfg(any(feature = "pg15", feature = "pg16"))]
+    can_accept_connections: i32,
+    #[cfg(feature = "pg18")]
+    local_host: [u8; 64],
+    pub database_name: *const std::ffi::c_char,
+}
+
+#[cfg(not(feature = "pg18"))]
+pub type StatisticsObject = u32;
+#[cfg(feature = "pg18")]
+pub type StatisticsObject = u64;
+
+/// Live rows, dead rows, changes since the last ANALYZE and insertions since the last VACUUM.
+pub fn vacuum_counters(table: &pg_sys::PgStat_StatTabEntry) -> [i64; 4] {
+    #[cfg(feature = "pg15")]
+    return [table.n_live_tuples, table.n_dead_tuples, table.changes_since_analyze, table.inserts_since_vacuum];
+    #[cfg(not(feature = "pg15"))]
+    return [table.live_tuples, table.dead_tuples, table.mod_since_analyze, table.ins_since_vacuum];
+}
+
+/// # Safety
+/// The handler must be safe to run in a signal.
+pub unsafe fn on_signal(signal: i32, handler: unsafe extern "C-unwind" fn(i32)) {
+    #[cfg(not(feature = "pg18"))]
+    use pg_sys::pqsignal as install;
+    #[cfg(feature = "pg18")]
+    use pg_sys::pqsignal_be as install;
+    // SAFETY: the caller's promise.
+    unsafe { install(signal, Some(handler)) };
+}

@@ -22,3 +22,9 @@ pub fn remove_folder(folder: &Path) -> Result<()> {
 pub fn sync_folder(folder: &Path) -> Result<()> {
     std::fs::File::open(folder).and_then(|handle| handle.sync_all()).at("sync folder", folder)
 }
+
+/// Swaps two folders' names in one step.
+pub fn exchange(one: &Path, other: &Path) -> Result<()> {
+    use rustix::fs::{CWD, RenameFlags};
+    rustix::fs::renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE).at("rename folder", one)
+}

@@ -10,5 +10,5 @@ pub mod reflink;
 mod volume;
 
 pub use error::{Context, Error, Result};
-pub use folder::{names, remove_folder, sync_folder};
+pub use folder::{exchange, names, remove_folder, sync_folder};
 pub use volume::Volume;

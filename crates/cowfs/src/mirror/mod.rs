@@ -150,6 +150,11 @@ impl Mirror {
             .filter(move |file| !self.entries.get(&file.name).is_some_and(|entry| is_current(file, entry)))
     }
 
+    /// How many bytes the next refresh adds to the files' sizes.
+    pub fn growth(&self, source: &Listing) -> u64 {
+        source.bytes().saturating_sub(self.files().map(|(_, size)| size).sum())
+    }
+
     /// Whether the source still has the files that this folder holds, as far as settled stamps can tell.
     pub fn matches(&self, source: &Listing) -> bool {
         let unchanged =

@@ -80,8 +80,8 @@ impl Transfer<'_> {
             }
         }
 
-        let (mut exists, mut refusal) = (job.target_exists, None);
-        while self.sharing != Sharing::Never {
+        let (mut exists, mut refusal, mut is_worth_trying) = (job.target_exists, None, self.sharing != Sharing::Never);
+        while is_worth_trying {
             let target = self.create(name, std::mem::replace(&mut exists, true))?;
             match self.share(name, &source, &target, std::slice::from_ref(&(0..size)), size, proceed)? {
                 Ok(stamp) => return Ok(Outcome::Shared(stamp)),
@@ -90,9 +90,7 @@ impl Transfer<'_> {
             // A file that has been truncated since it was listed explains the refusal.
             let listed =
                 std::mem::replace(&mut size, source.metadata().at("examine a file in", &self.source.path)?.len());
-            if size == listed || !proceed() {
-                break;
-            }
+            is_worth_trying = size != listed && proceed();
         }
         if let (Sharing::Always, Some(refusal)) = (self.sharing, refusal) {
             return Ok(Outcome::Refused(refusal));

@@ -1,0 +1,82 @@
+//! The functions behind the views of databases, orphans and spare folders.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use pgrx::datum::TimestampWithTimeZone as Time;
+use pgrx::iter::TableIterator;
+use pgrx::pg_sys::Oid;
+use pgrx::{name, pg_extern};
+
+use crate::error::{Result, or_raise};
+use crate::ops::{lineage, orphans, spares};
+use crate::pg::clock;
+use crate::pg::text::Text;
+
+#[pg_extern]
+#[allow(clippy::type_complexity)]
+fn pg_clone_lineages() -> TableIterator<
+    'static,
+    (
+        name!(database, Text),
+        name!(oid, Oid),
+        name!(owner, Oid),
+        name!(kind, Text),
+        name!(source, Option<Text>),
+        name!(source_oid, Option<Oid>),
+        name!(created_at, Option<Time>),
+        name!(created_lsn, Option<Text>),
+        name!(expires_at, Option<Time>),
+    ),
+> {
+    let all = lineage::of_all();
+    let by_identity: HashMap<_, _> = all.iter().map(|(database, lineage)| (lineage.identity, database)).collect();
+    let rows = all.iter().map(|(database, lineage)| {
+        let origin = lineage.origin.as_ref();
+        // A source that still exists is shown as it is now, after any rename or restore.
+        let source = origin.map(|origin| match by_identity.get(&origin.source_identity) {
+            Some(source) => (source.name.text().clone(), source.oid.oid()),
+            None => (Text::new(&origin.source_name), origin.source_oid.into()),
+        });
+        let (source, source_oid) = source.unzip();
+        (
+            database.name.text().clone(),
+            database.oid.oid(),
+            database.owner,
+            Text::new(lineage.kind.name()),
+            source,
+            source_oid,
+            origin.and_then(|origin| clock::to_sql(origin.created)),
+            origin.map(|origin| Text::new(format!("{:X}/{:X}", origin.lsn >> 32, origin.lsn as u32))),
+            lineage.expires.and_then(clock::to_sql),
+        )
+    });
+    TableIterator::new(rows.collect::<Vec<_>>())
+}
+
+#[pg_extern]
+fn pg_clone_orphan_folders() -> TableIterator<'static, (name!(path, Text), name!(logical_bytes, i64))> {
+    let rows = || {
+        orphans::find()?
+            .iter()
+            .flat_map(|orphan| &orphan.folders)
+            .filter_map(|folder| measure(folder).transpose())
+            .collect()
+    };
+    TableIterator::new(or_raise::<Vec<_>>(rows))
+}
+
+#[pg_extern]
+fn pg_clone_spare_folders()
+-> TableIterator<'static, (name!(path, Text), name!(source_oid, Oid), name!(method, Text), name!(logical_bytes, i64))> {
+    let row = |spare: &spares::Spare| {
+        let method = Text::new(if spare.is_copy { "copy" } else { "reflink" });
+        Ok(measure(&spare.path)?.map(|(path, bytes)| (path, spare.source.oid(), method, bytes)))
+    };
+    TableIterator::new(or_raise::<Vec<_>>(|| spares::all()?.iter().map(row).filter_map(Result::transpose).collect()))
+}
+
+/// `None` if the folder has gone meanwhile.
+fn measure(folder: &Path) -> Result<Option<(Text, i64)>> {
+    Ok(orphans::bytes_in(folder)?.map(|bytes| (Text::new(folder.as_os_str().as_encoded_bytes()), bytes as i64)))
+}

@@ -1,0 +1,89 @@
+//! The functions that make databases.
+
+use std::ffi::CStr;
+use std::time::{Duration, Instant};
+
+use pgrx::datum::Interval;
+use pgrx::pg_extern;
+
+use super::arguments::{self, name, optional_name, required};
+use crate::error::{Result, or_raise};
+use crate::ops::caller::{self, Caller};
+use crate::ops::clone::{self, Method, Report};
+use crate::ops::{restore, snapshot};
+use crate::pg::call::{Call, Record};
+use crate::pg::text::{Name, Text};
+
+#[pg_extern]
+fn clone_database(
+    source: Option<Text>,
+    target: Option<Text>,
+    owner: Option<Text>,
+    reflink: Option<Text>,
+    wait: Option<Interval>,
+    expires_in: Option<Interval>,
+    call: Call<'_>,
+) -> Record {
+    make(&call, c"clone_database()", |caller| {
+        let (source, target, owner) =
+            (name("source", source)?, name("target", target)?, optional_name("owner", owner)?);
+        let (how, expires) = (arguments::how(reflink, wait)?, arguments::expiry(expires_in)?);
+        Ok((clone::clone(caller, &source, &target, owner.as_ref(), how, expires)?, target))
+    })
+}
+
+#[pg_extern]
+fn snapshot_database(
+    source: Option<Text>,
+    snapshot: Option<Text>,
+    replace: Option<bool>,
+    reflink: Option<Text>,
+    wait: Option<Interval>,
+    expires_in: Option<Interval>,
+    call: Call<'_>,
+) -> Record {
+    make(&call, c"snapshot_database()", |caller| {
+        let (source, snapshot, replace) =
+            (name("source", source)?, name("snapshot", snapshot)?, required("replace", replace)?);
+        let (how, expires) = (arguments::how(reflink, wait)?, arguments::expiry(expires_in)?);
+        Ok((snapshot::snapshot(caller, &source, &snapshot, replace, how, expires)?, snapshot))
+    })
+}
+
+#[pg_extern]
+fn restore_database(
+    target: Option<Text>,
+    snapshot: Option<Text>,
+    force: Option<bool>,
+    keep_as: Option<Text>,
+    call: Call<'_>,
+) -> Record {
+    make(&call, c"restore_database()", |caller| {
+        let (target, snapshot, keep_as) =
+            (name("target", target)?, name("snapshot", snapshot)?, optional_name("keep_as", keep_as)?);
+        Ok((restore::restore(caller, &target, &snapshot, required("force", force)?, keep_as.as_ref())?, target))
+    })
+}
+
+/// Runs the operation, and shapes a `pg_clone_result`.
+fn make(call: &Call, function: &CStr, operation: impl FnOnce(&Caller) -> Result<(Report, Name)>) -> Record {
+    let began = Instant::now();
+    let (report, database) = or_raise(|| caller::run(function, operation));
+    let method = match report.method {
+        Method::Reflink => "reflink",
+        Method::Copy => "copy",
+        Method::Mixed => "mixed",
+    };
+    let interval = |duration: Duration| Interval::from_micros(duration.as_micros() as i64);
+    let [files, logical_bytes, copied_bytes] =
+        [report.files, report.logical_bytes, report.copied_bytes].map(|count| count as i64);
+    call.row((
+        database.text().clone(),
+        method,
+        files,
+        logical_bytes,
+        copied_bytes,
+        interval(report.paused),
+        interval(began.elapsed()),
+    ))
+}

@@ -1,0 +1,67 @@
+//! Named steps at which a test can stop, fail or kill a backend. Without the `fault-points` feature they do nothing.
+//!
+//! `SET pg_clone.fault = 'POINT:ACTION,…'`, where the action is `error`, `crash` or `hold`. `hold` creates `reached_POINT`
+//! in the data directory, and waits for as long as `hold_POINT` exists there. The entries `files:refuse`, `files:short`
+//! and `files:slow` make the file system misbehave; see `cowfs::fault`.
+//!
+//! | operation | points, in order |
+//! |---|---|
+//! | clone | `claimed`, `caught_up` (source in use), `quiet`, `flushed`, `mirrored`, `placed`, `logged`, `validated`, `synced`, `checkpointed`, `published` |
+//! | restore | those of a clone, with `evicted` before `published` |
+//! | commit | `before_commit`, `after_commit` |
+//! | drop, stock records | `drop_invalid`, `drop_checkpointed`, `drop_logged` |
+//! | drop, own records | `drop_logged`, `drop_exchanged` (folder kept as a spare), `drop_emptied` |
+//! | replay of a clone | `replay_started`, `replay_mirrored`, `replay_placed` |
+
+#[cfg(feature = "fault-points")]
+pub use armed::{define, point};
+
+#[cfg(not(feature = "fault-points"))]
+#[inline(always)]
+pub fn point(_name: &str) {}
+
+#[cfg(feature = "fault-points")]
+mod armed {
+    use std::ffi::CString;
+    use std::time::Duration;
+
+    use cowfs::fault::FileFault;
+    use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
+
+    use crate::error::{Code, Error};
+    use crate::pg::clock;
+
+    static FAULTS: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(None);
+
+    pub fn define() {
+        GucRegistry::define_string_guc(
+            c"pg_clone.fault",
+            c"For tests.",
+            c"",
+            &FAULTS,
+            GucContext::Userset,
+            GucFlags::default(),
+        );
+    }
+
+    pub fn point(name: &str) {
+        let faults = FAULTS.get().and_then(|text| text.into_string().ok()).unwrap_or_default();
+        let action_at = |point| faults.split(',').find_map(|fault| fault.trim().strip_prefix(point)?.strip_prefix(':'));
+        cowfs::fault::arm(action_at("files").map(|action| match action {
+            "refuse" => FileFault::Refuse,
+            "short" => FileFault::Short,
+            _ => FileFault::Slow,
+        }));
+        match action_at(name) {
+            Some("crash") => std::process::abort(),
+            Some("hold") => {
+                std::fs::write(format!("reached_{name}"), "").expect("the data directory is writable");
+                while std::path::Path::new(&format!("hold_{name}")).exists() {
+                    clock::nap(Duration::from_millis(2));
+                }
+            }
+            Some(_) => Error::new(Code::ERRCODE_INTERNAL_ERROR, format!("fault injected at {name}")).raise(),
+            None => {}
+        }
+    }
+}

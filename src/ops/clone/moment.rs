@@ -1,0 +1,169 @@
+//! One attempt to capture the source at an instant with no writer.
+//!
+//! Nothing here relies on writers being paused. The log proves that logged relations did not change, and the files'
+//! stamps prove it of the rest.
+
+use std::hash::{DefaultHasher, Hasher};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+use clone_format::file_name::{Fork, RelationFile};
+use cowfs::Context;
+use cowfs::mirror::{Listed, Listing};
+
+use super::changes::{Changes, Watch, is_unlogged};
+use super::nursery::{Listings, Nursery};
+use super::obstacle::Obstacle;
+use super::{Source, writers};
+use crate::error::Result;
+use crate::fault;
+use crate::pg::buffers::{self, PageAddress};
+use crate::pg::clock;
+use crate::pg::database::{Database, DatabaseOid};
+use crate::pg::gate::Gate;
+use crate::pg::lifecycle::Dependencies;
+use crate::pg::tablespace::TablespaceOid;
+use crate::pg::wal::{self, BLOCK_BYTES, Lsn, Page, SEGMENT_BLOCKS};
+
+pub struct Setting<'a> {
+    /// Where the log ended just before the source was seen to have no writer.
+    pub start: Lsn,
+    pub changes: Option<Changes>,
+    pub is_in_use: bool,
+    pub gate: Option<Gate>,
+    /// Set to how long the gate was closed.
+    pub pause: &'a mut Duration,
+}
+
+pub struct Moment {
+    pub start: Lsn,
+    pub record: Range<Lsn>,
+    /// Whether the log is silent about the source from the start to the record.
+    pub is_untouched: bool,
+    /// Of the source's files, if equal fingerprints prove equal contents.
+    pub fingerprint: Option<u64>,
+    /// What lies in the source's folders and is not a file.
+    pub left_out: Vec<String>,
+    pub row: Database,
+    pub dependencies: Dependencies,
+}
+
+pub fn take(source: &Source, nursery: &mut Nursery, setting: Setting) -> Result<Result<Moment, Obstacle>> {
+    let mut watch = Watch::from(setting.start, source.database.oid);
+    let logged = mirror_and_log(source, nursery, &setting, &mut watch)?;
+    // What remains concerns only the log before the record, so writers can go on.
+    *setting.pause = setting.gate.map_or(Duration::ZERO, |gate| gate.closed_for());
+    let Ok(mut moment) = logged else { return Ok(logged) };
+    fault::point("logged");
+
+    let is_backing_up = !writers::backups().is_empty();
+    if is_backing_up || !watch.is_quiet_until(moment.record.start) {
+        nursery.start_over()?;
+        return Ok(Err(if is_backing_up { Obstacle::Backup } else { Obstacle::Changed }));
+    }
+    moment.is_untouched = !watch.saw_anything;
+    watch.pruned.iter().try_for_each(|&page| log_clones_page(page, nursery.oid))?;
+    fault::point("validated");
+    Ok(Ok(moment))
+}
+
+fn mirror_and_log(
+    source: &Source,
+    nursery: &mut Nursery,
+    setting: &Setting,
+    watch: &mut Watch,
+) -> Result<Result<Moment, Obstacle>> {
+    fault::point("quiet");
+    let Some(listings) = flush_and_list(source, nursery)? else { return Ok(Err(Obstacle::Unsettled)) };
+    fault::point("flushed");
+    if !nursery.refresh(&listings, setting.changes.as_ref(), setting.gate.is_some())? {
+        return Ok(Err(Obstacle::Unsettled));
+    }
+    fault::point("mirrored");
+    for (&tablespace, listing) in &listings {
+        if !listing.is_unchanged(|file| needs_watching(nursery, tablespace, listing, file))? {
+            return Ok(Err(Obstacle::Changed));
+        }
+    }
+
+    // Read any later, these could describe a newer source: a role that owns a cloned table could be missing, and be dropped.
+    let row = Database::by_oid(source.database.oid).expect("the source is locked");
+    let dependencies = Dependencies::read_and_lock(row.oid);
+    // A record that has to be withdrawn costs every standby a clone, so look first where that is likely.
+    if setting.is_in_use && !watch.is_quiet_until(wal::end()) {
+        return Ok(Err(Obstacle::Changed));
+    }
+    nursery.place()?;
+    fault::point("placed");
+    let was_backing_up = !writers::backups().is_empty();
+    let record = nursery.log()?;
+    if was_backing_up {
+        nursery.start_over()?;
+        return Ok(Err(Obstacle::Backup));
+    }
+
+    let mut hasher = DefaultHasher::new();
+    let fingerprint = listings.values().all(|listing| listing.fingerprint(&mut hasher)).then(|| hasher.finish());
+    let others = |listing: &Listing| {
+        listing
+            .others
+            .iter()
+            .map(|name| format!("{}/{}", listing.path.display(), name.to_bytes().escape_ascii()))
+            .collect::<Vec<_>>()
+    };
+    let left_out = listings.values().flat_map(others).collect();
+    Ok(Ok(Moment { start: setting.start, record, is_untouched: false, fingerprint, left_out, row, dependencies }))
+}
+
+pub fn flush(source: &Source) {
+    for page in buffers::dirty_pages().filter(|page| page.address.database == source.database.oid) {
+        source.reporter.tick(|| "writing out its changes".into());
+        page.write();
+    }
+}
+
+/// The log says nothing of unlogged relations. And a copy, unlike a reflink, can catch a page half-written.
+fn needs_watching(nursery: &Nursery, tablespace: TablespaceOid, listing: &Listing, file: &Listed) -> bool {
+    nursery.copies_file(tablespace, &file.name)
+        || RelationFile::parse(file.name.to_bytes()).is_some_and(|file| is_unlogged(listing, file))
+}
+
+/// Lists the source at an instant when its files hold all of it, with stamps that will show any later write to a file
+/// that needs watching. `None` if it does not keep still.
+fn flush_and_list(source: &Source, nursery: &mut Nursery) -> Result<Option<Listings>> {
+    let oid = source.database.oid;
+    for _ in 0..12 {
+        flush(source);
+        let listings = nursery.list()?;
+        nursery.prepare(&listings)?;
+        let is_settled = |(&tablespace, listing): (&TablespaceOid, &Listing)| {
+            listing.files.iter().all(|file| file.is_settled || !needs_watching(nursery, tablespace, listing, file))
+        };
+        if !listings.iter().all(is_settled) {
+            clock::nap(Duration::from_millis(1));
+            continue;
+        }
+        // The order matters. A transaction that wrote unlogged pages has ended by the first check, and each such page is
+        // then either dirty at the second, or was written after its stamp, or is in the file.
+        if !writers::now(oid).is_empty() {
+            return Ok(None);
+        }
+        if !buffers::dirty_pages().any(|page| page.address.database == oid && !page.is_logged) {
+            return Ok(Some(listings));
+        }
+    }
+    Ok(None)
+}
+
+/// A page that a reader pruned meanwhile is sound in either state, but replay takes the later one, and the clone's own
+/// records must find the same page on a standby as here. So log the one that the clone has.
+fn log_clones_page(pruned: PageAddress, clone: DatabaseOid) -> Result<()> {
+    let file =
+        RelationFile { relfilenode: pruned.relfilenode, fork: Fork::Main, segment: pruned.block / SEGMENT_BLOCKS };
+    let path = pruned.tablespace.folder(clone).join(file.to_string());
+    let (mut image, offset) = (Page([0; _]), u64::from(pruned.block % SEGMENT_BLOCKS) * BLOCK_BYTES);
+    std::fs::File::open(&path).and_then(|file| file.read_exact_at(&mut image.0, offset)).at("read file", &path)?;
+    wal::log_page(PageAddress { database: clone, ..pruned }, image);
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! The background work of a preloaded server.
+//!
+//! The janitor is connected to no database, so it never stands in the way of a drop. That also keeps it from reading
+//! lineages, so it starts a short-lived reaper when a clone is due to expire.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use pgrx::PgLogLevel;
+
+use super::{expiry, orphans};
+use crate::pg::database::Database;
+use crate::pg::worker::{self, Worker};
+use crate::pg::{clock, recovery, shared};
+
+pub const JANITOR: Worker = Worker { name: c"pg_clone janitor", main: c"pg_clone_janitor" };
+const REAPER: Worker = Worker { name: c"pg_clone reaper", main: c"pg_clone_reaper" };
+
+const BETWEEN_SWEEPS: Duration = Duration::from_secs(5);
+
+/// In microseconds: when to try again for an expired clone that is in use, and after a reaper that has failed.
+const SOON: i64 = 5_000_000;
+const AT_THE_LATEST: i64 = 600_000_000;
+
+pub fn run_janitor() -> ! {
+    let shared = shared::get().expect("only a preloaded server starts the janitor");
+    let mut next_sweep = Instant::now();
+    loop {
+        if Instant::now() >= next_sweep {
+            worker::in_transaction(|| orphans::sweep().unwrap_or_else(|error| error.report(PgLogLevel::LOG)));
+            next_sweep = Instant::now() + BETWEEN_SWEEPS;
+        }
+        let now = clock::now();
+        if shared.next_expiry.load(SeqCst) <= now && !recovery::in_progress() {
+            shared.next_expiry.store(now + AT_THE_LATEST, SeqCst);
+            if !worker::in_transaction(start_reaper) {
+                shared.next_expiry.fetch_min(now + SOON, SeqCst);
+            }
+        }
+        clock::nap(Duration::from_secs(1));
+    }
+}
+
+/// Any database will do. Prefer `postgres`, then the oldest that is no template, which is the least likely to be copied.
+fn start_reaper() -> bool {
+    let open = Database::all().into_iter().filter(|database| database.allows_connections && !database.is_invalid());
+    let home = open
+        .min_by_key(|database| (database.name.text().as_bytes() != b"postgres", database.is_template, database.oid));
+    home.is_some_and(|home| REAPER.run_once_in(home.oid))
+}
+
+pub fn run_reaper() {
+    let (dropped, next) = worker::in_transaction(|| (expiry::drop_expired(), expiry::next()));
+    for name in dropped {
+        pgrx::log!("pg_clone dropped expired database \"{name}\"");
+    }
+    if let Some((shared, next)) = shared::get().zip(next) {
+        let now = clock::now();
+        shared.next_expiry.fetch_min(if next > now { next } else { now + SOON }, SeqCst);
+    }
+}

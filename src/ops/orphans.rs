@@ -1,0 +1,103 @@
+//! Finds and removes the folders that a crash has left.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use cowfs::mirror::Listing;
+
+use super::claims::{self, Claim};
+use super::{pending, removal, spares};
+use crate::error::Result;
+use crate::pg::database::{Database, DatabaseOid};
+use crate::pg::lock::{Lock, Mode};
+use crate::pg::tablespace::TablespaceOid;
+use crate::pg::{clock, settings, storage, wal};
+
+pub struct Orphan {
+    database: DatabaseOid,
+    /// Without a claim, only the folders that are set aside are provably ours.
+    is_claimed: bool,
+    pub folders: Vec<PathBuf>,
+}
+
+pub fn find() -> Result<Vec<Orphan>> {
+    let tablespaces = TablespaceOid::on_disk()?;
+    let mut candidates = BTreeMap::new();
+    for &tablespace in &tablespaces {
+        candidates.extend(claims::set_aside_in(tablespace)?.into_iter().map(|database| (database, None)));
+    }
+    candidates.extend(Claim::all()?.into_iter().map(|claim| (claim.database, Some(claim))));
+    let existing: HashSet<_> = Database::all().iter().map(|database| database.oid).collect();
+
+    let orphan = |database, claim: Option<Claim>| {
+        let in_place = tablespaces.iter().map(|tablespace| tablespace.folder(database));
+        // A drop that finished leaves its folders empty for a while. Its claim may have been read before it finished.
+        let is_dropped = claim.is_some_and(|claim| claim.dropped_at.is_some() || !claim.exists());
+        let is_left =
+            |folder: &PathBuf| fs::read_dir(folder).is_ok_and(|mut entries| !is_dropped || entries.next().is_some());
+        let aside =
+            tablespaces.iter().map(|&tablespace| claims::aside(tablespace, database)).filter(|folder| folder.exists());
+        let folders: Vec<_> = in_place.filter(|folder| claim.is_some() && is_left(folder)).chain(aside).collect();
+        (!folders.is_empty() && Database::by_oid(database).is_none()).then_some(Orphan {
+            database,
+            is_claimed: claim.is_some(),
+            folders,
+        })
+    };
+    let without_row = candidates.into_iter().filter(|(database, _)| !existing.contains(database));
+    Ok(without_row.filter_map(|(database, claim)| when_at_rest(database, || orphan(database, claim))?).collect())
+}
+
+/// Runs `look` unless some transaction is making or dropping the database. Each holds the database's exclusive lock.
+fn when_at_rest<T>(database: DatabaseOid, look: impl FnOnce() -> T) -> Option<T> {
+    clock::check_for_interrupts();
+    let lock = Lock::database(database, Mode::AccessShare);
+    (!pending::concerns(database) && lock.try_acquire()).then(|| {
+        let seen = look();
+        lock.release();
+        seen
+    })
+}
+
+pub fn bytes_in(folder: &Path) -> Result<Option<u64>> {
+    Ok(Listing::of(folder, |_| true, &mut clock::check_for_interrupts)?.map(|listing| listing.bytes()))
+}
+
+/// Returns the folders removed. A rollback does not bring them back.
+pub fn remove() -> Result<Vec<PathBuf>> {
+    let orphans = find()?;
+    if orphans.iter().any(|orphan| orphan.is_claimed) {
+        // A promoted standby can have buffers of an orphan, and records for it that recovery would replay.
+        orphans.iter().filter(|orphan| orphan.is_claimed).for_each(|orphan| storage::forget(orphan.database));
+        wal::checkpoint();
+    }
+    for orphan in &orphans {
+        if orphan.is_claimed {
+            removal::log(orphan.database, settings::records())?;
+            removal::remove(orphan.database)?;
+        } else {
+            removal::remove_aside(orphan.database)?;
+        }
+    }
+    sweep()?;
+    Ok(orphans.into_iter().flat_map(|orphan| orphan.folders).collect())
+}
+
+/// Removes what has served its purpose: emptied folders that recovery no longer needs, claims on nothing, and spares.
+pub fn sweep() -> Result<()> {
+    let (tablespaces, recovery_start) = (TablespaceOid::on_disk()?, wal::checkpoint_completed());
+    for claim in Claim::all()? {
+        let folders = || tablespaces.iter().map(|tablespace| tablespace.folder(claim.database));
+        match claim.dropped_at {
+            Some(lsn) if lsn > recovery_start => continue,
+            Some(_) => folders().for_each(|folder| _ = fs::remove_dir(folder)),
+            None => {}
+        }
+        let is_gone = || !folders().any(|folder| folder.exists());
+        if is_gone() && when_at_rest(claim.database, is_gone) == Some(true) {
+            claim.remove()?;
+        }
+    }
+    spares::sweep()
+}

@@ -1,0 +1,172 @@
+//! What the caller's transaction has begun on disk, and finishing or undoing it when the transaction ends.
+//!
+//! The list is not on the stack, because a FATAL error aborts the transaction without unwinding.
+
+use std::cell::RefCell;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::claims::Claim;
+use super::{removal, spares};
+use crate::error::{Code, Error, Result};
+use crate::fault;
+use crate::pg::database::DatabaseOid;
+use crate::pg::settings::Records;
+use crate::pg::transaction::{self, Event, Subtransaction};
+use crate::pg::{lifecycle, replication, shared, storage, wal};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Work {
+    /// Folders exist, or may, and the log knows nothing of them.
+    Building(DatabaseOid),
+    /// The log has told replay to make the database.
+    Logged(DatabaseOid, Records),
+    /// Its rows have been deleted.
+    Dropped(DatabaseOid, Records),
+    /// It has been set aside as invalid, and is whole again if this transaction fails.
+    Retired(DatabaseOid),
+    /// A clone will expire at this time.
+    Expiry(i64),
+}
+
+impl Work {
+    fn database(self) -> Option<DatabaseOid> {
+        match self {
+            Self::Building(database)
+            | Self::Retired(database)
+            | Self::Logged(database, _)
+            | Self::Dropped(database, _) => Some(database),
+            Self::Expiry(_) => None,
+        }
+    }
+}
+
+thread_local! {
+    static PENDING: RefCell<Vec<(Subtransaction, Work)>> = const { RefCell::new(Vec::new()) };
+}
+
+pub fn add(work: Work) {
+    transaction::listen();
+    transaction::commit_synchronously();
+    let subtransaction = transaction::subtransaction();
+    PENDING.with_borrow_mut(|pending| pending.push((subtransaction, work)));
+}
+
+/// For work that has been undone already, or has moved on.
+pub fn remove(work: Work) {
+    PENDING.with_borrow_mut(|pending| pending.retain(|&(_, other)| other != work));
+}
+
+pub fn has(work: Work) -> bool {
+    all().contains(&work)
+}
+
+pub fn concerns(database: DatabaseOid) -> bool {
+    all().iter().any(|work| work.database() == Some(database))
+}
+
+fn all() -> Vec<Work> {
+    PENDING.with_borrow(|pending| pending.iter().map(|&(_, work)| work).collect())
+}
+
+fn take_since(first: Subtransaction) -> Vec<Work> {
+    PENDING
+        .with_borrow_mut(|pending| pending.extract_if(.., |&mut (id, _)| id >= first).map(|(_, work)| work).collect())
+}
+
+pub fn on_event(event: Event) -> Result<()> {
+    match event {
+        Event::AboutToPrepare if !all().is_empty() => {
+            let message = "cannot PREPARE a transaction that has cloned, dropped or changed a database with pg_clone";
+            Err(Error::new(Code::ERRCODE_FEATURE_NOT_SUPPORTED, message)
+                .detail("Only this session knows which files to remove when the transaction ends.")
+                .hint("Call pg_clone's functions in a transaction of their own."))
+        }
+        Event::AboutToPrepare => Ok(()),
+        Event::AboutToCommit => before_commit(&all()),
+        Event::Committed => {
+            fault::point("after_commit");
+            take_since(0).into_iter().for_each(|work| transaction::never_raise(|| finish(work)));
+            Ok(())
+        }
+        Event::Aborted(first) => {
+            cowfs::pool::halt();
+            take_since(first).into_iter().for_each(|work| transaction::never_raise(|| undo(work)));
+            Ok(())
+        }
+    }
+}
+
+fn before_commit(pending: &[Work]) -> Result<()> {
+    let dropped_with = |wanted| {
+        let is_wanted = move |work: &Work| matches!(work, Work::Dropped(_, records) if *records == wanted);
+        pending.iter().copied().filter(is_wanted).filter_map(Work::database).collect::<Vec<_>>()
+    };
+    for database in dropped_with(Records::Own) {
+        // If the server crashes right after the commit, this is what makes the folder an orphan of ours.
+        let claim = Claim::on(database);
+        if !claim.exists() {
+            claim.make()?;
+            claim.sync()?;
+        }
+        replication::drop_slots(database);
+    }
+    drop_before_commit(&dropped_with(Records::Stock))?;
+    fault::point("before_commit");
+    Ok(())
+}
+
+/// Follows `DROP DATABASE`, with one checkpoint for all. The stock record cannot come after the commit: replaying it does
+/// not advance a standby's minimum recovery point, and only the commit record that follows it does.
+fn drop_before_commit(databases: &[DatabaseOid]) -> Result<()> {
+    if databases.is_empty() {
+        return Ok(());
+    }
+    for &database in databases {
+        lifecycle::mark_invalid(database);
+        replication::drop_slots(database);
+        storage::forget(database);
+    }
+    fault::point("drop_invalid");
+    wal::checkpoint();
+    storage::close_files_everywhere().wait();
+    fault::point("drop_checkpointed");
+    for &database in databases {
+        removal::log(database, Records::Stock)?;
+        // A file that cannot be removed must not keep the row of a database that is gone.
+        if let Err(error) = removal::remove(database) {
+            error.warn();
+        }
+    }
+    Ok(())
+}
+
+fn finish(work: Work) -> Result<()> {
+    match work {
+        Work::Logged(database, Records::Stock) => Claim::on(database).remove(),
+        Work::Dropped(database, Records::Own) => {
+            let dropped_at = removal::log(database, Records::Own)?;
+            storage::forget(database);
+            storage::close_files_everywhere();
+            // A folder that cannot be kept is simply emptied.
+            let _ = spares::keep(database);
+            removal::empty(database, dropped_at)?;
+            fault::point("drop_emptied");
+            Ok(())
+        }
+        Work::Expiry(time) => {
+            shared::get().map(|shared| shared.next_expiry.fetch_min(time, SeqCst));
+            Ok(())
+        }
+        Work::Building(_) | Work::Retired(_) | Work::Logged(_, Records::Own) | Work::Dropped(_, Records::Stock) => {
+            Ok(())
+        }
+    }
+}
+
+fn undo(work: Work) -> Result<()> {
+    match work {
+        Work::Building(database) => removal::remove(database),
+        Work::Logged(database, records) => removal::withdraw(database, records, removal::log(database, records)?),
+        Work::Dropped(..) | Work::Retired(_) | Work::Expiry(_) => Ok(()),
+    }
+}

@@ -1,0 +1,79 @@
+//! Removes the files of a database that has been dropped, or was never committed.
+//!
+//! Nothing here waits for another process, so it can run while a transaction commits or aborts. The record always reaches
+//! the disk first: recovery would otherwise meet changes to files that are gone, and no record that explains it.
+
+use std::fs;
+use std::path::Path;
+
+use clone_format::record::Record;
+use cowfs::Context;
+
+use super::claims::{self, Claim};
+use crate::error::Result;
+use crate::fault;
+use crate::pg::database::DatabaseOid;
+use crate::pg::settings::Records;
+use crate::pg::tablespace::TablespaceOid;
+use crate::pg::wal::{self, Lsn};
+
+/// Tells replay to remove the database's files, and returns the end of the record.
+pub fn log(database: DatabaseOid, records: Records) -> Result<Lsn> {
+    let record = match records {
+        Records::Own => wal::log(&Record::Drop { database: database.0 }),
+        Records::Stock => wal::log_stock_drop(database, &tablespaces_of(database)?),
+    };
+    wal::flush(record.end);
+    fault::point("drop_logged");
+    Ok(record.end)
+}
+
+pub fn tablespaces_of(database: DatabaseOid) -> Result<Vec<TablespaceOid>> {
+    Ok(TablespaceOid::on_disk()?.into_iter().filter(|tablespace| tablespace.folder(database).exists()).collect())
+}
+
+/// For a clone that was logged and never committed.
+pub fn withdraw(database: DatabaseOid, records: Records, dropped_at: Lsn) -> Result<()> {
+    match records {
+        Records::Own => empty(database, dropped_at),
+        Records::Stock => remove(database),
+    }
+}
+
+/// Leaves no trace. For a database that recovery will not meet again, or will make again.
+pub fn remove(database: DatabaseOid) -> Result<()> {
+    for tablespace in TablespaceOid::on_disk()? {
+        cowfs::remove_folder(&tablespace.folder(database))?;
+    }
+    remove_aside(database)?;
+    Claim::on(database).remove()
+}
+
+pub fn remove_aside(database: DatabaseOid) -> Result<()> {
+    Ok(TablespaceOid::on_disk()?
+        .into_iter()
+        .try_for_each(|tablespace| cowfs::remove_folder(&claims::aside(tablespace, database)))?)
+}
+
+/// Keeps the folders, empty, until a checkpoint has passed the drop record. Until then recovery can replay a change to
+/// the relation map, which needs the folder, and finding one spares it making the clone again.
+pub fn empty(database: DatabaseOid, dropped_at: Lsn) -> Result<()> {
+    for tablespace in tablespaces_of(database)? {
+        empty_folder(&tablespace.folder(database))?;
+    }
+    remove_aside(database)?;
+    Claim { database, dropped_at: Some(dropped_at) }.make()?;
+    Claim::on(database).remove()
+}
+
+fn empty_folder(folder: &Path) -> cowfs::Result<()> {
+    for entry in fs::read_dir(folder).at("open folder", folder)? {
+        let entry = entry.at("read folder", folder)?;
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            cowfs::remove_folder(&entry.path())?;
+        } else {
+            fs::remove_file(entry.path()).if_found("remove file", || entry.path())?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,147 @@
+//! The other processes and prepared transactions of the server.
+
+use std::sync::atomic::{Ordering, fence};
+use std::time::Duration;
+
+use pgrx::{IntoDatum, Spi, pg_sys};
+
+use super::database::DatabaseOid;
+use super::text::Text;
+use super::version;
+
+unsafe extern "C" {
+    static max_prepared_xacts: std::ffi::c_int;
+}
+
+/// A process or a prepared transaction, as it was a moment ago.
+#[derive(Clone, Copy)]
+pub struct Backend {
+    /// Its place in PostgreSQL's array of processes.
+    pub number: usize,
+    /// 0 for a prepared transaction.
+    pub pid: i32,
+    pub transaction: Option<u32>,
+    pub waits_for_lock: bool,
+    /// It has logged a change that it has not yet applied, or the reverse.
+    pub is_mid_change: bool,
+    database: DatabaseOid,
+    status: u32,
+}
+
+pub fn own_pid() -> i32 {
+    // SAFETY: set when the process starts.
+    unsafe { pg_sys::MyProcPid }
+}
+
+pub(super) fn own_number() -> Option<usize> {
+    // SAFETY: a process's entry, if it has one, lies in the array.
+    unsafe { (!pg_sys::MyProc.is_null()).then(|| pg_sys::MyProc.offset_from_unsigned((*pg_sys::ProcGlobal).allProcs)) }
+}
+
+/// Everything but the caller. A transaction that is being prepared gains its second entry before it loses its first, and
+/// that entry comes later in the array, so none is missed.
+pub fn all() -> impl Iterator<Item = Backend> {
+    fence(Ordering::SeqCst);
+    // SAFETY: all are set at start-up. The entries of prepared transactions follow those of the processes.
+    let (array, processes, prepared) = unsafe {
+        ((*pg_sys::ProcGlobal).allProcs, (*pg_sys::ProcGlobal).allProcCount as usize, max_prepared_xacts as usize)
+    };
+    let own = own_number();
+    (0..processes + prepared).filter(move |&number| Some(number) != own).filter_map(move |number| {
+        // SAFETY: the entry lies in the array, and each field is one word that its owner writes at once.
+        unsafe {
+            let entry = array.add(number);
+            let (pid, xid) = ((&raw const (*entry).pid).read_volatile(), (&raw const (*entry).xid).read_volatile());
+            let transaction = Some(xid.into_inner()).filter(|&xid| xid != 0);
+            // The entry of a prepared transaction keeps its ID after it has ended.
+            let exists = if number < processes {
+                pid != 0
+            } else {
+                transaction.is_some() && pg_sys::TransactionIdIsInProgress(xid)
+            };
+            fence(Ordering::Acquire);
+            exists.then(|| Backend {
+                number,
+                pid,
+                transaction,
+                waits_for_lock: !(&raw const (*entry).waitLock).read_volatile().is_null(),
+                is_mid_change: (&raw const (*entry).delayChkptFlags).read_volatile() != 0,
+                database: (&raw const (*entry).databaseId).read_volatile().into(),
+                status: (&raw const (*entry).statusFlags).read_volatile().into(),
+            })
+        }
+    })
+}
+
+pub fn in_database(database: DatabaseOid) -> impl Iterator<Item = Backend> {
+    all().filter(move |backend| backend.database == database)
+}
+
+/// Ends the database's sessions as `DROP DATABASE … WITH (FORCE)` does, and raises its errors.
+pub fn terminate_all(database: DatabaseOid) {
+    // SAFETY: any OID is allowed.
+    unsafe { pg_sys::TerminateOtherDBBackends(database.oid()) }
+}
+
+impl Backend {
+    pub fn is_vacuuming(&self) -> bool {
+        self.status & pg_sys::PROC_IN_VACUUM != 0
+    }
+
+    pub fn is_autovacuum(&self) -> bool {
+        self.status & pg_sys::PROC_IS_AUTOVACUUM != 0
+    }
+
+    pub fn prevents_wraparound(&self) -> bool {
+        self.status & pg_sys::PROC_VACUUM_FOR_WRAPAROUND != 0
+    }
+
+    /// Ends it if it is an autovacuum worker, as `CREATE DATABASE` and `DROP DATABASE` do.
+    pub fn dismiss_autovacuum(&self) {
+        if self.is_autovacuum() && self.pid > 0 {
+            // SAFETY: sends a signal.
+            unsafe { libc::kill(self.pid, libc::SIGTERM) };
+        }
+    }
+
+    /// The pids of those whose locks it waits for.
+    pub fn blocked_by(&self) -> Vec<i32> {
+        // SAFETY: the function takes one integer and returns an array of them.
+        unsafe { pgrx::direct_function_call(pg_sys::pg_blocking_pids, &[self.pid.into_datum()]) }.unwrap_or_default()
+    }
+
+    /// The name under which the transaction was prepared.
+    pub fn prepared_name(&self) -> Option<Text> {
+        let query =
+            "SELECT gid FROM pg_catalog.pg_prepared_xacts WHERE transaction::pg_catalog.text OPERATOR(pg_catalog.=) $1";
+        let xid = self.transaction?.to_string();
+        Spi::connect(|client| client.select(query, None, &[xid.into()]).ok()?.first().get_one().ok()?)
+    }
+}
+
+/// What pg_stat_activity says of a process.
+pub struct Activity {
+    pub pid: i32,
+    pub kind: Text,
+    pub transaction_age: Option<Duration>,
+}
+
+/// Discards the view of the statistics that the caller's transaction may have cached, so use it on the way to an error.
+pub fn activities() -> Vec<Activity> {
+    // SAFETY: the entries are the backend's own copies, numbered from 1. A worker's type is null once it has gone.
+    unsafe {
+        pg_sys::pgstat_clear_snapshot();
+        let activity = |index| {
+            let status = &version::backend_status(index).as_ref()?.backendStatus;
+            let kind = match status.st_backendType {
+                pg_sys::BackendType::B_BG_WORKER => pg_sys::GetBackgroundWorkerTypeByPid(status.st_procpid),
+                other => pg_sys::GetBackendTypeDesc(other),
+            };
+            let began = Some(status.st_xact_start_timestamp).filter(|&time| time != 0);
+            let age = began.and_then(|time| u64::try_from(pg_sys::GetCurrentTimestamp() - time).ok());
+            let kind = if kind.is_null() { Text::new("background worker") } else { Text::from_ptr(kind) };
+            Some(Activity { pid: status.st_procpid, kind, transaction_age: age.map(Duration::from_micros) })
+        };
+        (1..=pg_sys::pgstat_fetch_stat_numbackends()).filter_map(activity).collect()
+    }
+}

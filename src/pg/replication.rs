@@ -1,0 +1,67 @@
+//! Standbys, base backups, slots and subscriptions.
+
+use std::ffi::c_int;
+
+use pgrx::pg_sys::{self, Oid, WalSndState};
+
+use super::database::DatabaseOid;
+use super::ffi::guarded;
+
+guarded! {
+    fn CountDBSubscriptions(database: Oid) -> c_int;
+}
+
+/// The pid and state of each running WAL sender. They are read without their locks, and can be a moment old.
+fn senders() -> impl Iterator<Item = (i32, WalSndState::Type)> {
+    // SAFETY: the array in shared memory has `max_wal_senders` entries.
+    let sender = |index| unsafe {
+        let sender = (&raw const (*pg_sys::WalSndCtl).walsnds).cast::<pg_sys::WalSnd>().add(index as usize);
+        ((&raw const (*sender).pid).read_volatile(), (&raw const (*sender).state).read_volatile())
+    };
+    // SAFETY: set at start-up.
+    (0..unsafe { pg_sys::max_wal_senders }).map(sender).filter(|&(pid, _)| pid != 0)
+}
+
+/// The pids of the WAL senders that are sending a base backup.
+pub fn backup_senders() -> impl Iterator<Item = i32> {
+    senders().filter(|&(_, state)| state == WalSndState::WALSNDSTATE_BACKUP).map(|(pid, _)| pid)
+}
+
+/// Whether a physical standby is connected, or has a slot.
+pub fn has_physical_standby() -> bool {
+    // SAFETY: the array in shared memory has `max_replication_slots` entries. A stale answer costs only a warning.
+    let is_physical_slot = |index| unsafe {
+        let slot = (&raw const (*pg_sys::ReplicationSlotCtl).replication_slots)
+            .cast::<pg_sys::ReplicationSlot>()
+            .add(index as usize);
+        (&raw const (*slot).in_use).read_volatile()
+            && (&raw const (*slot).data.database).read_volatile() == Oid::INVALID
+    };
+    // A logical sender is connected to a database.
+    let is_physical_sender = |pid| super::backends::in_database(DatabaseOid(0)).any(|backend| backend.pid == pid);
+    // SAFETY: set at start-up.
+    (0..unsafe { pg_sys::max_replication_slots }).any(is_physical_slot)
+        || senders().any(|(pid, state)| state != WalSndState::WALSNDSTATE_BACKUP && is_physical_sender(pid))
+}
+
+pub struct Slots {
+    pub all: i32,
+    pub active: i32,
+}
+
+pub fn slots(database: DatabaseOid) -> Slots {
+    let mut slots = Slots { all: 0, active: 0 };
+    // SAFETY: fills in the two counts.
+    unsafe { pg_sys::ReplicationSlotsCountDBSlots(database.oid(), &raw mut slots.all, &raw mut slots.active) };
+    slots
+}
+
+pub fn drop_slots(database: DatabaseOid) {
+    // SAFETY: callers hold the database's exclusive lock. An active slot raises an error.
+    unsafe { pg_sys::ReplicationSlotsDropDBSlots(database.oid()) }
+}
+
+pub fn subscriptions(database: DatabaseOid) -> i32 {
+    // SAFETY: scans a catalog.
+    unsafe { CountDBSubscriptions(database.oid()) }
+}

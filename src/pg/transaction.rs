@@ -1,0 +1,157 @@
+//! The caller's transaction, and what happens when it ends.
+
+use std::ffi::{CStr, c_void};
+use std::panic::AssertUnwindSafe;
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use pgrx::pg_sys::{self, SubXactEvent, XactEvent};
+use pgrx::{PgLogLevel, pg_guard};
+
+use super::{gate, shared};
+use crate::error::{Code, Error, Result, or_raise};
+
+/// Counts up within a transaction.
+pub type Subtransaction = u32;
+
+/// The first two can fail the transaction. The others must not wait for any process, and their errors become warnings.
+#[derive(Clone, Copy)]
+pub enum Event {
+    AboutToCommit,
+    AboutToPrepare,
+    Committed,
+    /// This subtransaction and all later ones are undone. 0 is the whole transaction.
+    Aborted(Subtransaction),
+}
+
+static LISTENER: OnceLock<fn(Event) -> Result<()>> = OnceLock::new();
+static IS_LISTENING: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
+
+pub fn register(listener: fn(Event) -> Result<()>) {
+    LISTENER.get_or_init(|| listener);
+    // SAFETY: the library is never unloaded.
+    unsafe {
+        pg_sys::RegisterXactCallback(Some(on_transaction), null_mut());
+        pg_sys::RegisterSubXactCallback(Some(on_subtransaction), null_mut());
+    }
+}
+
+/// Sends this transaction's events to the listener. Other transactions do not pay for it.
+pub fn listen() {
+    IS_LISTENING.store(true, Relaxed);
+}
+
+unsafe extern "C-unwind" fn on_transaction(event: XactEvent::Type, _: *mut c_void) {
+    let event = match event {
+        XactEvent::XACT_EVENT_PRE_COMMIT => Event::AboutToCommit,
+        XactEvent::XACT_EVENT_PRE_PREPARE => Event::AboutToPrepare,
+        XactEvent::XACT_EVENT_COMMIT | XactEvent::XACT_EVENT_PREPARE => Event::Committed,
+        XactEvent::XACT_EVENT_ABORT => Event::Aborted(0),
+        _ => return,
+    };
+    let has_ended = matches!(event, Event::Committed | Event::Aborted(_));
+    if has_ended && let Some(own) = shared::get().and_then(|shared| shared.own_slot()) {
+        gate::end_transaction(own);
+        if own.backing_up.load(Relaxed) != 0 && !is_backing_up() {
+            own.backing_up.store(0, SeqCst);
+        }
+    }
+    if IS_LISTENING.load(Relaxed) {
+        IS_LISTENING.store(!has_ended, Relaxed);
+        // SAFETY: this frame has nothing to drop.
+        unsafe { pg_sys::panic::pgrx_extern_c_guard(|| deliver(event)) }
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn on_subtransaction(
+    event: SubXactEvent::Type,
+    id: Subtransaction,
+    _parent: Subtransaction,
+    _argument: *mut c_void,
+) {
+    if event == SubXactEvent::SUBXACT_EVENT_ABORT_SUB && IS_LISTENING.load(Relaxed) {
+        deliver(Event::Aborted(id));
+    }
+}
+
+fn is_backing_up() -> bool {
+    // SAFETY: reads a variable of the backend.
+    unsafe { pg_sys::get_backup_status() != pg_sys::SessionBackupState::SESSION_BACKUP_NONE }
+}
+
+fn deliver(event: Event) {
+    let listener = LISTENER.get().expect("registered with the callbacks");
+    match event {
+        Event::AboutToCommit | Event::AboutToPrepare => or_raise(|| listener(event)),
+        Event::Committed | Event::Aborted(_) => never_raise(|| {
+            gate::open();
+            listener(event)
+        }),
+    }
+}
+
+/// Turns any error into a warning, for clean-up after the outcome is decided. An error there would be a PANIC.
+pub fn never_raise(work: impl FnOnce() -> Result<()>) {
+    // SAFETY: raising an error resets the count, which the commit or abort around us will decrement.
+    let held_off = unsafe { pg_sys::InterruptHoldoffCount };
+    let error = match std::panic::catch_unwind(AssertUnwindSafe(work)) {
+        Ok(Ok(())) => return,
+        Ok(Err(error)) => error,
+        Err(_) => {
+            // SAFETY: no lightweight lock is held when callbacks run, so any that is held now was left by the error.
+            // Releasing one decrements the count.
+            unsafe {
+                pg_sys::LWLockReleaseAll();
+                pg_sys::XLogResetInsertion();
+                pg_sys::InterruptHoldoffCount = held_off;
+            }
+            Error::new(Code::ERRCODE_INTERNAL_ERROR, "pg_clone could not finish cleaning up")
+        }
+    };
+    error
+        .hint("pg_clone_orphans lists what is left, and remove_clone_orphans() removes it.")
+        .report(PgLogLevel::WARNING);
+}
+
+pub fn id() -> Option<u32> {
+    // SAFETY: reads a variable of the backend.
+    Some(unsafe { pg_sys::GetTopTransactionIdIfAny() }.into_inner()).filter(|&id| id != 0)
+}
+
+pub fn subtransaction() -> Subtransaction {
+    // SAFETY: reads a variable of the backend.
+    unsafe { pg_sys::GetCurrentSubTransactionId() }
+}
+
+/// A number that grows with every statement of this transaction that has written or locked a row.
+pub fn writing_commands() -> u32 {
+    // SAFETY: our functions never run in parallel mode, where this is not allowed.
+    unsafe {
+        pg_sys::CommandCounterIncrement();
+        pg_sys::GetCurrentCommandId(false)
+    }
+}
+
+/// Raises PostgreSQL's own errors on a standby, and in a read-only transaction.
+pub fn require_writable(function: &CStr) {
+    // SAFETY: each only raises an error.
+    unsafe {
+        pg_sys::PreventCommandDuringRecovery(function.as_ptr());
+        pg_sys::PreventCommandIfReadOnly(function.as_ptr());
+        pg_sys::PreventCommandIfParallelMode(function.as_ptr());
+    }
+}
+
+/// Makes the commit wait for the disk whatever `synchronous_commit` says, since files depend on its outcome.
+pub fn commit_synchronously() {
+    // SAFETY: sets a flag.
+    unsafe { pg_sys::ForceSyncCommit() }
+}
+
+/// The same number, without counting a command that is still running.
+pub fn command() -> u32 {
+    // SAFETY: reads a variable of the backend.
+    unsafe { pg_sys::GetCurrentCommandId(false) }
+}

@@ -1,0 +1,134 @@
+//! Positions in the write-ahead log, the records that we write, and checkpoints.
+
+use std::ffi::c_int;
+use std::ops::Range;
+
+use clone_format::record::Record;
+use pgrx::pg_sys;
+
+use super::buffers::PageAddress;
+use super::database::DatabaseOid;
+use super::ffi::guarded;
+use super::tablespace::TablespaceOid;
+use super::version;
+
+guarded! {
+    fn RequestCheckpoint(flags: c_int);
+}
+
+pub type Lsn = u64;
+
+/// Stored in users' WAL, so it can never change.
+pub(super) const RESOURCE_MANAGER: u8 = 203;
+
+pub const BLOCK_BYTES: u64 = pg_sys::BLCKSZ as u64;
+pub const SEGMENT_BLOCKS: u32 = pg_sys::RELSEG_SIZE;
+
+const STOCK_MANAGER: u8 = pg_sys::RmgrIds::RM_DBASE_ID as u8;
+const STOCK_FILE_COPY: u8 = pg_sys::XLR_SPECIAL_REL_UPDATE as u8;
+const STOCK_DROP: u8 = 0x20 | pg_sys::XLR_SPECIAL_REL_UPDATE as u8;
+
+/// Every record that has been inserted ends at or before this.
+pub fn end() -> Lsn {
+    // SAFETY: reads shared memory under its lock.
+    before_page_header(unsafe { pg_sys::GetXLogInsertRecPtr() })
+}
+
+/// Turns where a record starts into where the one before it ends. They differ by a page's header.
+pub(super) fn before_page_header(start: Lsn) -> Lsn {
+    let (short_header, long_header) = (24, 40);
+    match (start % segment_bytes(), start % u64::from(pg_sys::XLOG_BLCKSZ)) {
+        (offset, _) if offset == long_header => start - long_header,
+        (_, offset) if offset == short_header => start - short_header,
+        _ => start,
+    }
+}
+
+pub(super) fn segment_bytes() -> u64 {
+    // SAFETY: set at start-up.
+    unsafe { pg_sys::wal_segment_size as u64 }
+}
+
+pub fn flush(up_to: Lsn) {
+    // SAFETY: callers pass the end of a record.
+    unsafe { pg_sys::XLogFlush(up_to) }
+}
+
+pub fn timeline() -> u32 {
+    // SAFETY: constant once recovery has ended, and only a primary writes.
+    unsafe { pg_sys::GetWALInsertionTimeLine() }
+}
+
+/// False at `wal_level = minimal`, where a new relation's pages can bypass the log.
+pub fn holds_every_change() -> bool {
+    // SAFETY: set at start-up.
+    unsafe { pg_sys::wal_level >= pg_sys::WalLevel::WAL_LEVEL_REPLICA as c_int }
+}
+
+pub fn fsync_is_on() -> bool {
+    // SAFETY: reads a setting.
+    unsafe { pg_sys::enableFsync }
+}
+
+pub fn log(record: &Record) -> Range<Lsn> {
+    let (info, data) = record.encode();
+    insert(RESOURCE_MANAGER, info, &data)
+}
+
+pub fn log_stock_copy(source: DatabaseOid, target: DatabaseOid, tablespace: TablespaceOid) -> Range<Lsn> {
+    let fields = [target.0, tablespace.0, source.0, tablespace.0];
+    insert(STOCK_MANAGER, STOCK_FILE_COPY, fields.map(u32::to_ne_bytes).as_flattened())
+}
+
+pub fn log_stock_drop(database: DatabaseOid, tablespaces: &[TablespaceOid]) -> Range<Lsn> {
+    let fields =
+        [database.0, tablespaces.len() as u32].into_iter().chain(tablespaces.iter().map(|tablespace| tablespace.0));
+    insert(STOCK_MANAGER, STOCK_DROP, &fields.flat_map(u32::to_ne_bytes).collect::<Vec<_>>())
+}
+
+fn insert(manager: u8, info: u8, data: &[u8]) -> Range<Lsn> {
+    // SAFETY: the data outlives the insertion, and is only read.
+    unsafe {
+        pg_sys::XLogBeginInsert();
+        pg_sys::XLogRegisterData(data.as_ptr() as _, data.len() as _);
+        let end = pg_sys::XLogInsert(manager, info);
+        before_page_header(pg_sys::ProcLastRecPtr)..end
+    }
+}
+
+#[repr(align(8))]
+pub struct Page(pub [u8; BLOCK_BYTES as usize]);
+
+/// Makes replay set the page at `address` to this image.
+pub fn log_page(address: PageAddress, mut image: Page) {
+    let mut file = version::file_locator(address);
+    // SAFETY: the image is one aligned page, and no part of it is assumed to be free space.
+    unsafe { pg_sys::log_newpage(&raw mut file, address.fork, address.block, image.0.as_mut_ptr().cast(), false) };
+}
+
+/// Where the latest checkpoint began. The first change to a page with an older LSN logs an image of the whole page.
+pub fn checkpoint_begun() -> Lsn {
+    // SAFETY: reads shared memory under its lock.
+    before_page_header(unsafe { pg_sys::GetRedoRecPtr() })
+}
+
+/// Where recovery would start after a crash.
+pub fn checkpoint_completed() -> Lsn {
+    let (mut start, mut timeline) = (0, 0);
+    // SAFETY: copies two fields of the control file under its lock.
+    unsafe { pg_sys::GetOldestRestartPoint(&raw mut start, &raw mut timeline) };
+    start
+}
+
+const AT_ONCE: u32 = pg_sys::CHECKPOINT_IMMEDIATE | pg_sys::CHECKPOINT_FORCE;
+
+pub fn request_checkpoint() {
+    // SAFETY: the flags are valid.
+    unsafe { RequestCheckpoint(AT_ONCE as c_int) }
+}
+
+/// Returns when a new checkpoint has completed, and raises an error if it fails.
+pub fn checkpoint() {
+    // SAFETY: the flags are valid.
+    unsafe { RequestCheckpoint((AT_ONCE | pg_sys::CHECKPOINT_WAIT) as c_int) }
+}

@@ -1,0 +1,146 @@
+//! Reads back what the log says about one database.
+
+use std::ffi::{c_char, c_int};
+use std::fs::File;
+use std::mem::MaybeUninit;
+use std::ops::{ControlFlow, Range};
+use std::os::unix::fs::FileExt;
+use std::ptr::{null, null_mut};
+
+use pgrx::pg_sys::{self, RmgrIds};
+
+use super::buffers::PageAddress;
+use super::database::DatabaseOid;
+use super::tablespace::TablespaceOid;
+use super::version;
+use super::wal::{self, Lsn};
+
+pub enum Change {
+    /// Hint bits were set. The page means what it meant, but has a new LSN.
+    Hinted(PageAddress),
+    /// Dead rows were removed from one heap page, which a reader may do. The page means what it meant.
+    Pruned(PageAddress),
+    Written(PageAddress),
+    /// A relation's fork was created or truncated.
+    Resized(TablespaceOid, u32),
+    RelationMap,
+}
+
+const HEAP2_OPERATION: u8 = 0x70;
+/// `XLOG_HEAP2_PRUNE`, which PostgreSQL 17 calls `XLOG_HEAP2_PRUNE_ON_ACCESS`.
+const HEAP2_PRUNE: u8 = 0x10;
+const SMGR_TRUNCATE: u8 = 0x20;
+
+/// Shows `visit` each change to `database` in `range`. False if it broke off, or if that part of the log is gone.
+#[must_use]
+pub fn read(range: Range<Lsn>, database: DatabaseOid, mut visit: impl FnMut(Change) -> ControlFlow<()>) -> bool {
+    if range.is_empty() {
+        return true;
+    }
+    wal::flush(range.end);
+    let mut segments = Segments { end: range.end, timeline: wal::timeline(), open: None };
+    let mut routine = pg_sys::XLogReaderRoutine { page_read: Some(read_page), segment_open: None, segment_close: None };
+    // SAFETY: `segments` outlives the reader, which is given a record's start or a page's, and is freed here or with the
+    // memory context. A record is looked at only until the next is read.
+    unsafe {
+        let reader =
+            pg_sys::XLogReaderAllocate(pg_sys::wal_segment_size, null(), &raw mut routine, (&raw mut segments).cast());
+        assert!(!reader.is_null(), "out of memory");
+        pg_sys::XLogBeginRead(reader, range.start);
+        let mut complaint = null_mut();
+        let mut whole = true;
+        while whole && (*reader).EndRecPtr < range.end {
+            pgrx::check_for_interrupts!();
+            whole = !pg_sys::XLogReadRecord(reader, &raw mut complaint).is_null()
+                && changes(&*(*reader).record, reader, database).try_for_each(&mut visit).is_continue();
+        }
+        pg_sys::XLogReaderFree(reader);
+        whole
+    }
+}
+
+/// # Safety
+/// `record` must be the one that `reader` has just read.
+unsafe fn changes(
+    record: &pg_sys::DecodedXLogRecord,
+    reader: *mut pg_sys::XLogReaderState,
+    database: DatabaseOid,
+) -> impl Iterator<Item = Change> {
+    let (manager, info) = (u32::from(record.header.xl_rmid), record.header.xl_info & 0xf0);
+    let field = |index: usize| {
+        // SAFETY: the field lies within the record's data.
+        (4 * index + 4 <= record.main_data_len as usize)
+            .then(|| unsafe { record.main_data.cast::<u32>().add(index).read_unaligned() })
+    };
+    let without_page = match manager {
+        RmgrIds::RM_SMGR_ID => {
+            // Both records hold a tablespace, a database and a relation. A truncation has a length before them.
+            let at = usize::from(info == SMGR_TRUNCATE);
+            let relation = field(at).zip(field(at + 2)).filter(|_| field(at + 1) == Some(database.0));
+            relation.map(|(tablespace, relfilenode)| Change::Resized(TablespaceOid(tablespace), relfilenode))
+        }
+        RmgrIds::RM_RELMAP_ID => (field(0) == Some(database.0)).then_some(Change::RelationMap),
+        _ => None,
+    };
+    let change = match manager {
+        RmgrIds::RM_XLOG_ID if u32::from(info) == pg_sys::XLOG_FPI_FOR_HINT => Change::Hinted,
+        RmgrIds::RM_HEAP2_ID if info & HEAP2_OPERATION == HEAP2_PRUNE => Change::Pruned,
+        _ => Change::Written,
+    };
+    let page = move |id| {
+        let (mut file, mut fork, mut block) = (MaybeUninit::uninit(), 0, 0);
+        // SAFETY: the caller's promise. A true result means that all three have been filled in.
+        unsafe {
+            pg_sys::XLogRecGetBlockTagExtended(
+                reader,
+                id as u8,
+                file.as_mut_ptr(),
+                &raw mut fork,
+                &raw mut block,
+                null_mut(),
+            )
+            .then(|| version::page_in(file.assume_init(), fork, block))
+        }
+    };
+    (0..=record.max_block_id)
+        .filter_map(page)
+        .filter(move |page| page.database == database)
+        .map(change)
+        .chain(without_page)
+}
+
+struct Segments {
+    end: Lsn,
+    timeline: u32,
+    open: Option<(u64, File)>,
+}
+
+impl Segments {
+    fn read(&mut self, at: Lsn, page: &mut [u8]) -> Option<()> {
+        let (number, offset) = (at / wal::segment_bytes(), at % wal::segment_bytes());
+        if self.open.as_ref().is_none_or(|(open, _)| *open != number) {
+            let per_id = (1 << 32) / wal::segment_bytes();
+            let path = format!("pg_wal/{:08X}{:08X}{:08X}", self.timeline, number / per_id, number % per_id);
+            self.open = Some((number, File::open(path).ok()?));
+        }
+        self.open.as_ref()?.1.read_exact_at(page, offset).ok()
+    }
+}
+
+/// Unlike PostgreSQL's own callback, this raises no error when a checkpoint has removed the segment. One that has been
+/// recycled fails the reader's check of the page's address.
+unsafe extern "C-unwind" fn read_page(
+    reader: *mut pg_sys::XLogReaderState,
+    at: Lsn,
+    needed: c_int,
+    _record: Lsn,
+    buffer: *mut c_char,
+) -> c_int {
+    // SAFETY: `read` passed its `Segments`, and the reader's buffer holds one page.
+    let (segments, page) = unsafe {
+        let page = std::slice::from_raw_parts_mut(buffer.cast(), pg_sys::XLOG_BLCKSZ as usize);
+        (&mut *(*reader).private_data.cast::<Segments>(), page)
+    };
+    let valid = segments.end.saturating_sub(at).min(page.len() as u64) as c_int;
+    if valid >= needed && segments.read(at, page).is_some() { valid } else { -1 }
+}

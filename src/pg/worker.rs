@@ -1,0 +1,82 @@
+//! Background workers.
+
+use std::ffi::CStr;
+use std::ptr::null_mut;
+
+use pgrx::pg_sys::{self, BgWorkerStartTime, Oid};
+
+use super::database::DatabaseOid;
+
+pub struct Worker {
+    /// Its type in pg_stat_activity.
+    pub name: &'static CStr,
+    /// The symbol of its main function.
+    pub main: &'static CStr,
+}
+
+impl Worker {
+    /// Has it run for as long as the server does, on a standby too.
+    pub fn keep_running(&self) {
+        let mut worker = self.describe(DatabaseOid(0));
+        worker.bgw_restart_time = 10;
+        // SAFETY: called while libraries are preloaded. The struct is copied.
+        unsafe { pg_sys::RegisterBackgroundWorker(&raw mut worker) }
+    }
+
+    /// False if every worker slot is taken.
+    pub fn run_once_in(&self, database: DatabaseOid) -> bool {
+        // SAFETY: the struct is copied, and no handle is asked for.
+        unsafe { pg_sys::RegisterDynamicBackgroundWorker(&mut self.describe(database), null_mut()) }
+    }
+
+    fn describe(&self, database: DatabaseOid) -> pg_sys::BackgroundWorker {
+        let mut worker = pg_sys::BackgroundWorker {
+            bgw_flags: (pg_sys::BGWORKER_SHMEM_ACCESS | pg_sys::BGWORKER_BACKEND_DATABASE_CONNECTION) as i32,
+            bgw_start_time: BgWorkerStartTime::BgWorkerStart_ConsistentState,
+            bgw_restart_time: pg_sys::BGW_NEVER_RESTART,
+            bgw_main_arg: database.0.into(),
+            ..Default::default()
+        };
+        let fill = |field: &mut [std::ffi::c_char], text: &CStr| {
+            field.iter_mut().zip(text.to_bytes()).for_each(|(to, &from)| *to = from as _)
+        };
+        fill(&mut worker.bgw_name, self.name);
+        fill(&mut worker.bgw_type, self.name);
+        fill(&mut worker.bgw_library_name, c"pg_clone");
+        fill(&mut worker.bgw_function_name, self.main);
+        worker
+    }
+}
+
+/// Connects as a superuser to the database that the worker was given. Without one, it can only list pg_database.
+pub fn start(argument: pg_sys::Datum) {
+    unsafe extern "C-unwind" {
+        fn die(signal: i32);
+        fn SignalHandlerForConfigReload(signal: i32);
+    }
+    // SAFETY: the first calls of a worker's main function. `die` acts at the next check for interrupts.
+    unsafe {
+        super::version::on_signal(libc::SIGTERM, die);
+        super::version::on_signal(libc::SIGHUP, SignalHandlerForConfigReload);
+        pg_sys::BackgroundWorkerUnblockSignals();
+        pg_sys::BackgroundWorkerInitializeConnectionByOid(Oid::from(argument.value() as u32), Oid::INVALID, 0);
+    }
+}
+
+/// An error ends the worker.
+pub fn in_transaction<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: the worker is connected, and in no transaction.
+    unsafe {
+        if pg_sys::ConfigReloadPending != 0 {
+            pg_sys::ConfigReloadPending = 0;
+            pg_sys::ProcessConfigFile(pg_sys::GucContext::PGC_SIGHUP);
+        }
+        pg_sys::SetCurrentStatementStartTimestamp();
+        pg_sys::StartTransactionCommand();
+        pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
+        let result = work();
+        pg_sys::PopActiveSnapshot();
+        pg_sys::CommitTransactionCommand();
+        result
+    }
+}
