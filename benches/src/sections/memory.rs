@@ -37,7 +37,7 @@ pub fn run(bench: &Bench) {
     cluster.admin().exec("DROP DATABASE crowded");
 }
 
-fn memory(pid: i32, field: &str) -> f64 {
+pub fn memory(pid: i32, field: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let kibibytes = status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB"));
     kibibytes.unwrap().parse::<f64>().unwrap() * 1024.0

@@ -5,6 +5,7 @@ mod copy;
 mod cycles;
 mod dirty;
 mod hooks;
+mod look;
 mod memory;
 mod neighbour;
 mod pause;
@@ -28,5 +29,6 @@ pub const SECTIONS: &[Section] = &[
     ("hooks", "The cost of preloading", hooks::run),
     ("pause", "Cloning a database that is in use", pause::run),
     ("scale", "Ten times the data", scale::run),
+    ("look", "Extent maps, usage and the diff", look::run),
     ("memory", "Memory", memory::run),
 ];
