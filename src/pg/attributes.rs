@@ -128,10 +128,11 @@ impl Settings {
         let (database, role) = (self.database.oid(), self.role.unwrap_or(Oid::INVALID));
         SETTINGS.delete(&[Key::Oid(c"setdatabase", database), Key::Oid(c"setrole", role)]);
         if !self.entries.is_empty() {
+            // pgrx would turn the invalid OID, which stands for every role, into NULL.
             let entries = Value { column: c"setconfig", datum: Some(self.to_array().into()) };
             SETTINGS.insert([SETTINGS.new_row(&[
                 Value::new(c"setdatabase", database),
-                Value::new(c"setrole", role),
+                Value { column: c"setrole", datum: Some(role.into()) },
                 entries,
             ])]);
         }
