@@ -53,6 +53,7 @@ stage_postgres() {
 cargo_in_sandbox() {
     can_be_root || die "mounting file systems needs root or sudo"
     [[ -e /dev/loop-control ]] || die "this machine has no loop devices; in a container, try --privileged"
-    PG_CLONE_BINDIR=$STAGED_BINDIR PG_CLONE_SERVER_USER=$(server_user) cargo "$1" --manifest-path "$REPO/Cargo.toml" \
+    PG_CLONE_HEADERS=$("$PG_CONFIG" --includedir-server) \
+        PG_CLONE_BINDIR=$STAGED_BINDIR PG_CLONE_SERVER_USER=$(server_user) cargo "$1" --manifest-path "$REPO/Cargo.toml" \
         --config "target.'cfg(unix)'.runner = ['$REPO/scripts/lib/sandbox']" "${@:2}"
 }

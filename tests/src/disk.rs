@@ -72,14 +72,14 @@ impl Cluster {
             .join(self.connect(database).value(format!("SELECT pg_relation_filepath({})", literal(relation))))
     }
 
-    /// The files, in any tablespace, that are in no database's folder. Empty folders and a query's temporary files
-    /// do not count.
+    /// The files, in any tablespace, that are in no database's folder. Empty folders, a query's temporary files and
+    /// what pg_clone keeps on purpose do not count.
     pub fn stray_files(&self) -> Vec<PathBuf> {
         let known = self.admin().rows("SELECT oid FROM pg_database");
         let all = self.tablespace_dirs().into_iter().flat_map(|tablespace| entries(&tablespace));
         let unknown = all.filter(|entry| !known.iter().any(|oid| entry.ends_with(oid)));
         let files = unknown.flat_map(|entry| if entry.is_dir() { files_below(&entry) } else { vec![entry] });
-        files.filter(|file| !is_query_spill(file)).collect()
+        files.filter(|file| !is_query_spill(file) && !is_kept_on_purpose(file, &known)).collect()
     }
 
     /// Asserts that a clone named `target` that did not happen left no row and no file.
@@ -110,4 +110,11 @@ fn oid_of(folder: &Path) -> Option<u32> {
 fn is_query_spill(file: &Path) -> bool {
     let name = file.file_name().unwrap().to_string_lossy();
     name.strip_prefix("pgsql_tmp").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+}
+
+/// Spare folders, the mark of a clone that exists, and the mark `<oid>.<lsn>` of one that waits for a checkpoint.
+fn is_kept_on_purpose(file: &Path, databases: &[String]) -> bool {
+    let is_in = |folder| file.ancestors().any(|ancestor| ancestor.ends_with(folder));
+    let marks_database = file.extension().is_some() || databases.iter().any(|oid| file.ends_with(oid));
+    is_in("pgsql_tmp_clone_spares") || is_in("pgsql_tmp_clone_claims") && marks_database
 }

@@ -29,6 +29,11 @@ pub fn bindir() -> PathBuf {
     provided("PG_CLONE_BINDIR").into()
 }
 
+/// For compiling a module of a test's own.
+pub fn server_headers() -> PathBuf {
+    provided("PG_CLONE_HEADERS").into()
+}
+
 /// The major version of the server under test.
 pub fn major() -> u32 {
     static MAJOR: LazyLock<u32> = LazyLock::new(|| {

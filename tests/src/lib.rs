@@ -31,7 +31,7 @@ pub use builder::ClusterBuilder;
 pub use cluster::Cluster;
 pub use disk::{files_below, is_shared};
 pub use fault::Hold;
-pub use host::{Run, Scratch, as_server_user, bindir, give_to_server_user, major, program, repo};
+pub use host::{Run, Scratch, as_server_user, bindir, give_to_server_user, major, program, repo, server_headers};
 pub use log::Log;
 pub use oracle::Fingerprint;
 pub use random::Random;

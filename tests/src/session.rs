@@ -131,7 +131,9 @@ impl Session {
 }
 
 fn send(client: &mut Client, sql: &str) -> Result<Vec<Row>, Report> {
-    let rows = client.simple_query(sql)?.into_iter().filter_map(|message| {
+    // The server sends an error before it aborts the transaction. Another round trip waits for that clean-up.
+    let messages = client.simple_query(sql).inspect_err(|_| drop(client.simple_query("")))?;
+    let rows = messages.into_iter().filter_map(|message| {
         let SimpleQueryMessage::Row(row) = message else { return None };
         let cells = row.columns().iter().enumerate();
         Some(Row(cells.map(|(i, column)| (column.name().to_owned(), row.get(i).map(str::to_owned))).collect()))
