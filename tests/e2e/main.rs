@@ -1,4 +1,5 @@
 //! The end-to-end tests, a module for each topic. Run them with `scripts/test`.
 
+mod clone;
 mod harness;
 mod look;

@@ -1,0 +1,138 @@
+//! Blocks are shared wherever the file system can, and copied, with the reason, where it cannot.
+
+use std::process::Command;
+
+use super::*;
+
+fn clone_with(reflink: &str) -> String {
+    format!("SELECT * FROM clone_database('src', 'dst', reflink => '{reflink}')")
+}
+
+#[track_caller]
+fn assert_reflinks(cluster: &Cluster) {
+    let admin = cluster.admin();
+    let made = admin.row(CLONE);
+    assert_eq!((made.text("method"), made.int("copied_bytes")), ("reflink", 0));
+    assert_eq!(admin.warnings(), []);
+    assert!(is_shared(&cluster.relation_file("dst", "t")));
+    cluster.assert_same("src", "dst");
+}
+
+#[test]
+fn xfs_and_btrfs_share_blocks_and_take_almost_no_space() {
+    for fs in Fs::REFLINKING {
+        // A volume of its own keeps WAL out of the measurement.
+        let (cluster, volume) = (Cluster::on(Fs::Tmpfs).set("autovacuum", "off").start(), Volume::new(fs));
+        cluster.create_tablespace("space", &volume);
+        cluster.admin().exec("CREATE DATABASE src TABLESPACE space");
+        let src = cluster.connect("src");
+        src.exec("CREATE TABLE t WITH (fillfactor = 10) AS SELECT generate_series(1, 50000) n").exec("CHECKPOINT");
+        let free = volume.free_bytes();
+        let size: u64 = cluster
+            .admin()
+            .row("SELECT * FROM clone_database('src', 'other', reflink => 'always')")
+            .get("logical_bytes");
+        let used = free.saturating_sub(volume.free_bytes());
+        assert!(used < size / 10, "{used} of {size} bytes on {fs:?}");
+        assert_reflinks(&cluster);
+    }
+}
+
+#[test]
+fn compressed_btrfs_shares_blocks() {
+    let cluster = with_source(Cluster::on(Volume::with(Fs::Btrfs, GIB, "compress-force=zstd")));
+    assert_reflinks(&cluster);
+    let extents = Command::new("filefrag").arg("-v").arg(cluster.relation_file("dst", "docs_pkey")).run();
+    assert!(extents.contains("encoded"), "{extents}");
+}
+
+#[test]
+fn btrfs_shares_blocks_whichever_side_is_nodatacow() {
+    for (when_created, when_cloned) in [("+C", "+C"), ("+C", "-C"), ("-C", "+C")] {
+        println!("created with {when_created}, cloned with {when_cloned}");
+        let cluster = Cluster::on(Fs::Btrfs).start();
+        let chattr = |flag| Command::new("chattr").arg(flag).arg(cluster.data_dir().join("base")).run();
+        chattr(when_created);
+        cluster.create_sample("src");
+        chattr(when_cloned);
+        assert_reflinks(&cluster);
+    }
+}
+
+#[test]
+fn btrfs_shares_blocks_when_only_some_files_are_nodatacow() {
+    let cluster = with_source(Cluster::on(Fs::Btrfs));
+    Command::new("chattr").arg("+C").arg(&cluster.dirs_of("src")[0]).run();
+    cluster.connect("src").exec("VACUUM FULL t");
+    assert_reflinks(&cluster);
+}
+
+#[test]
+fn without_reflinks_auto_copies_and_says_why_and_always_fails() {
+    for (fs, cause) in [(Fs::Ext4, "ext4"), (Fs::Tmpfs, "tmpfs"), (Fs::XfsWithoutReflink, "reflink=")] {
+        let cluster = with_source(Cluster::on(fs));
+        let admin = cluster.admin();
+        admin.fails(clone_with("always")).has_code("0A000").mentions(cause);
+        cluster.assert_no_trace_of("dst");
+
+        let made = admin.row(CLONE);
+        assert_eq!((made.text("method"), made.int("copied_bytes")), ("copy", made.int("logical_bytes")));
+        let warnings = admin.warnings();
+        assert_eq!(warnings.len(), 1, "{warnings:?}");
+        warnings[0].mentions(cause);
+        cluster.assert_same("src", "dst");
+    }
+}
+
+#[test]
+fn never_copies_without_a_warning() {
+    for fs in Fs::REFLINKING {
+        let cluster = with_source(Cluster::on(fs));
+        let admin = cluster.admin();
+        let made = admin.row(clone_with("never"));
+        assert_eq!((made.text("method"), made.int("copied_bytes")), ("copy", made.int("logical_bytes")));
+        assert_eq!(admin.warnings(), []);
+        assert!(!is_shared(&cluster.relation_file("dst", "t")));
+        cluster.assert_same("src", "dst");
+    }
+}
+
+#[test]
+fn each_tablespace_gets_the_best_that_its_file_system_can_do() {
+    let cluster = on_xfs();
+    let on_ext4 = cluster.create_tablespace("on_ext4", Fs::Ext4);
+    cluster.create_tablespace("on_btrfs", Fs::Btrfs);
+    let src = cluster.connect("src");
+    src.exec("ALTER TABLE t SET TABLESPACE on_ext4; ALTER INDEX t_pkey SET TABLESPACE on_btrfs");
+    let admin = cluster.admin();
+    admin.fails(clone_with("always")).has_code("0A000").mentions("ext4");
+    cluster.assert_no_trace_of("dst");
+
+    let made = admin.row(CLONE);
+    let copied = files_below(&on_ext4)
+        .into_iter()
+        .filter(|file| file.parent().unwrap().ends_with(cluster.database_oid("dst").to_string()));
+    assert_eq!(made.text("method"), "mixed");
+    assert_eq!(made.get::<u64>("copied_bytes"), copied.map(|file| file.metadata().unwrap().len()).sum::<u64>());
+    admin.warnings()[0].mentions("ext4");
+    assert!(is_shared(&cluster.relation_file("dst", "t_pkey")));
+    cluster.assert_same("src", "dst");
+}
+
+#[test]
+fn reflink_that_is_refused_or_left_short_halfway_becomes_a_copy_or_an_error() {
+    for (fault, cause) in [("refuse", "refused"), ("short", "short")] {
+        let cluster = on_xfs();
+        let admin = cluster.admin();
+        admin.exec(format!("SET pg_clone.fault = 'files:{fault}'"));
+        admin.fails(clone_with("always")).mentions(cause);
+        cluster.assert_no_trace_of("dst");
+
+        let made = admin.row(CLONE);
+        assert_eq!(made.text("method"), "mixed");
+        assert!((1..made.int("logical_bytes")).contains(&made.int("copied_bytes")));
+        admin.warnings()[0].mentions(cause);
+        cluster.assert_same("src", "dst");
+        cluster.verify_checksums();
+    }
+}

@@ -1,0 +1,64 @@
+//! `clone_database`, on a server that nothing else disturbs.
+
+mod arguments;
+mod concurrency;
+mod contents;
+mod filesystems;
+mod full_disk;
+mod inheritance;
+mod privileges;
+mod progress;
+mod transactions;
+
+use pg_clone_tests::*;
+
+const CLONE: &str = "SELECT * FROM clone_database('src', 'dst')";
+
+/// A fault point at which the clone's files exist and its catalog rows do not.
+const FILES_IN_PLACE: &str = "logged";
+
+/// The fault points that every clone of an idle source passes.
+const STEPS: [&str; 10] =
+    ["claimed", "quiet", "flushed", "mirrored", "placed", "logged", "validated", "synced", "checkpointed", "published"];
+
+/// A server with the sample database `src`.
+fn with_source(builder: ClusterBuilder) -> Cluster {
+    let cluster = builder.start();
+    cluster.create_sample("src");
+    cluster
+}
+
+fn on_xfs() -> Cluster {
+    with_source(Cluster::on(Fs::Xfs))
+}
+
+/// Runs `test` without and with pg_clone in `shared_preload_libraries`, since the two log and clean up differently.
+fn at_both_levels(test: impl Fn(&Cluster)) {
+    for preloaded in [false, true] {
+        println!("preloaded: {preloaded}");
+        test(&with_source(Cluster::on(Fs::Xfs).preloaded(preloaded)));
+    }
+}
+
+/// Starts `sql` in `session`, and returns once it stands at the fault point.
+fn run_until(cluster: &Cluster, session: &Session, point: &str, sql: &str) -> (Hold, Background) {
+    let hold = cluster.hold(point);
+    let running = session.exec(format!("SET pg_clone.fault = '{point}:hold'")).spawn(sql);
+    eventually(&format!("the clone reaches {point}"), || hold.is_reached() || running.is_finished());
+    assert!(hold.is_reached(), "the statement ended before {point}: {:?}", running.try_join());
+    (hold, running)
+}
+
+fn wait_until_waiting(cluster: &Cluster, pid: i32) {
+    cluster.admin().wait_until(format!(
+        "SELECT state = 'active' AND wait_event_type IN ('Lock', 'Extension', 'Timeout')
+         FROM pg_stat_activity WHERE pid = {pid}"
+    ));
+}
+
+/// Drops it without pg_clone's help, which must leave no trace either once the janitor has been round.
+fn drop_database(cluster: &Cluster, name: &str) {
+    cluster.admin().exec(format!("DROP DATABASE {name}"));
+    eventually("the clone's mark is gone", || cluster.stray_files().is_empty());
+    cluster.assert_no_trace_of(name);
+}

@@ -1,0 +1,48 @@
+//! Slow work reports how far it is, and can be stopped.
+
+use super::*;
+
+/// Makes each of the source's files take 50 ms, so that a clone lasts minutes.
+fn slow_clone(cluster: &Cluster, session: &Session) -> Background {
+    let folder = cluster.dirs_of("src").remove(0);
+    for number in 1_000_000..1_020_000 {
+        let file = folder.join(number.to_string());
+        std::fs::write(&file, "x").unwrap();
+        give_to_server_user(&file);
+    }
+    session.exec("SET pg_clone.fault = 'files:slow'").spawn(CLONE)
+}
+
+#[test]
+fn slow_clone_reports_progress_and_can_be_cancelled() {
+    let cluster = on_xfs();
+    let admin = cluster.admin();
+    let pid = admin.pid();
+    let clone = slow_clone(&cluster, &admin);
+    let notice = eventually_some("progress is reported", || admin.notices().pop());
+    assert_eq!(notice.severity, "NOTICE");
+    notice.mentions("src").mentions("files");
+
+    // Files are still being made, and the backend answers the signal barrier that this waits for.
+    cluster.create_database("third");
+    cluster.admin().exec("DROP DATABASE third");
+    assert!(!clone.is_finished());
+
+    clone.cancel();
+    clone.fails().has_code("57014");
+    cluster.assert_no_trace_of("dst");
+    assert_eq!(std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().count(), 1, "threads outlived the call");
+}
+
+#[test]
+fn backend_terminated_among_its_files_leaves_nothing() {
+    let cluster = on_xfs();
+    let victim = cluster.admin();
+    let pid = victim.pid();
+    let clone = slow_clone(&cluster, &victim);
+    eventually("files are being made", || cluster.stray_files().len() > 10);
+    cluster.admin().exec(format!("SELECT pg_terminate_backend({pid})"));
+    assert_eq!(clone.fails().severity, "FATAL");
+    cluster.wait_for_exit(pid);
+    cluster.assert_no_trace_of("dst");
+}
