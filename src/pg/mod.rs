@@ -24,6 +24,7 @@ pub mod statistics;
 pub mod storage;
 pub mod tablespace;
 pub mod text;
+pub mod text_array;
 pub mod transaction;
 mod version;
 pub mod visibility;

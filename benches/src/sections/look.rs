@@ -14,7 +14,7 @@ pub fn run(bench: &Bench) {
     for fs in bench.each_of(&Fs::REFLINKING) {
         let cluster = bench.server(fs, &[]);
         let table = Table::new(&format!(
-            "On {}, with warm caches. Both sides format their whole output, and write it to /dev/null.",
+            "On {}, with warm caches. Output is formatted as text, and written to /dev/null.",
             label(fs)
         ));
         let look = Look { bench, cluster, table };
@@ -63,9 +63,12 @@ impl Look<'_> {
 
         let (file, extents) = (self.cluster.relation_file("many", "t"), "SELECT * FROM relation_extents('t')");
         let filefrag = || silently(Command::new("filefrag").arg("-v").arg(&file));
-        let [ours, theirs] = self.race([&self.query("many", extents), &filefrag]);
-        let case = format!("`relation_extents`, {many} extents");
-        self.table.row(&case, Unit::Seconds, &ours, ("`filefrag -v`", &theirs), Target::Ratio(1.0));
+        let count = self.query("many", "SELECT count(*) FROM relation_extents('t')");
+        let [printed, counted, theirs] = self.race([&self.query("many", extents), &count, &filefrag]);
+        for (how, ours) in [("printed", printed), ("only counted", counted)] {
+            let case = format!("`relation_extents`, {many} extents, {how}");
+            self.table.row(&case, Unit::Seconds, &ours, ("`filefrag -v`", &theirs), Target::Ratio(1.0));
+        }
 
         let all = |name: &str| {
             format!(

@@ -1,5 +1,7 @@
 //! relation_extents, sharing_map and the sizes of one relation.
 
+use std::collections::BTreeMap;
+
 use clone_format::file_name::Fork;
 use pgrx::pg_sys::Oid;
 use pgrx::prelude::{TableIterator, name, pg_extern};
@@ -12,6 +14,7 @@ use crate::ops::look::{DirtyBytes, relations};
 use crate::pg::call::{Call, Record};
 use crate::pg::relation::{BLOCK_BYTES, SEGMENT_BLOCKS, StorageKey};
 use crate::pg::text::Text;
+use crate::pg::text_array::TextArray;
 
 const MAX_WIDTH: u16 = 4096;
 
@@ -33,26 +36,29 @@ fn relation_extents(
         name!(physical_offset, Option<i64>),
         name!(length, i64),
         name!(shared, bool),
-        name!(flags, Vec<&'static str>),
+        name!(flags, TextArray),
     ),
 > {
     let mut extents =
         or_raise(|| RelationExtents::open(required("relation", relation)?, &forks(fork)?, required("flush", flush)?));
-    TableIterator::new(std::iter::from_fn(move || or_raise(|| extents.advance())).map(|(relation, file, extent)| {
-        let offset = u64::from(file.segment) * SEGMENT_BLOCKS * BLOCK_BYTES + extent.logical;
-        (
-            relation,
-            file.relfilenode.into(),
-            file.fork.name(),
-            file.segment as i32,
-            bigint(offset / BLOCK_BYTES),
-            bigint(offset),
-            extent.address().map(bigint),
-            bigint(extent.length),
-            extent.is_shared(),
-            extent.flags.names().collect(),
-        )
-    }))
+    let mut flags = BTreeMap::new();
+    TableIterator::new(std::iter::from_fn(move || or_raise(|| extents.advance())).map(
+        move |(relation, file, extent)| {
+            let offset = u64::from(file.segment) * SEGMENT_BLOCKS * BLOCK_BYTES + extent.logical;
+            (
+                relation,
+                file.relfilenode.into(),
+                file.fork.name(),
+                file.segment as i32,
+                bigint(offset / BLOCK_BYTES),
+                bigint(offset),
+                extent.address().map(bigint),
+                bigint(extent.length),
+                extent.is_shared(),
+                flags.entry(extent.flags.0).or_insert_with(|| TextArray::new(extent.flags.names().collect())).clone(),
+            )
+        },
+    ))
 }
 
 fn forks(name: Option<Text>) -> Result<Vec<Fork>> {
