@@ -30,26 +30,37 @@ pub fn label(fs: Fs) -> &'static str {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effort {
+    Quick,
+    Normal,
+    Thorough,
+}
+
 pub struct Bench {
-    quick: bool,
+    effort: Effort,
     only: Option<Fs>,
     /// One for each of [`FILESYSTEMS`], kept for the whole run because loading the sources takes longest.
     clusters: [OnceCell<Cluster>; 3],
 }
 
 impl Bench {
-    pub fn new(quick: bool, only: Option<Fs>) -> Self {
-        Self { quick, only, clusters: Default::default() }
+    pub fn new(effort: Effort, only: Option<Fs>) -> Self {
+        Self { effort, only, clusters: Default::default() }
     }
 
     /// `full`, or `quick` in a quick run.
     pub fn size<T>(&self, full: T, quick: T) -> T {
-        if self.quick { quick } else { full }
+        if self.effort == Effort::Quick { quick } else { full }
     }
 
-    /// Up to `runs` runs of each contender. One that has used `seconds` stops after three.
+    /// Up to `runs` runs of each contender. One that has used `seconds` stops early.
     pub fn plan(&self, runs: usize, seconds: f64) -> Plan {
-        self.size(Plan { least: runs.min(3), most: runs, seconds }, Plan { least: 1, most: 2, seconds: 0.5 })
+        match self.effort {
+            Effort::Quick => Plan { most: 2, seconds: 0.2 },
+            Effort::Normal => Plan { most: runs, seconds },
+            Effort::Thorough => Plan { most: runs * 5, seconds: seconds * 5.0 },
+        }
     }
 
     /// Those of `candidates` that `--fs` allows.

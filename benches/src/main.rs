@@ -11,7 +11,7 @@ mod strategy;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use bench::{Bench, FILESYSTEMS, label};
+use bench::{Bench, Effort, FILESYSTEMS, label};
 use sections::{SECTIONS, Section};
 
 fn main() -> ExitCode {
@@ -25,11 +25,12 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<(), String> {
-    let (mut quick, mut only, mut chosen) = (false, None, Vec::<&Section>::new());
+    let (mut effort, mut only, mut chosen) = (Effort::Normal, None, Vec::<&Section>::new());
     let mut arguments = std::env::args().skip(1);
     while let Some(argument) = arguments.next() {
         match argument.as_str() {
-            "--quick" => quick = true,
+            "--quick" => effort = Effort::Quick,
+            "--thorough" => effort = Effort::Thorough,
             "--fs" => {
                 let name = arguments.next().unwrap_or_default();
                 let fs = FILESYSTEMS.into_iter().find(|&fs| label(fs).eq_ignore_ascii_case(&name));
@@ -49,7 +50,7 @@ fn run() -> Result<(), String> {
         chosen.extend(SECTIONS);
     }
 
-    let bench = Bench::new(quick, only);
+    let bench = Bench::new(effort, only);
     println!("{}", bench.describe());
     for (name, title, section) in chosen {
         let start = Instant::now();

@@ -9,10 +9,9 @@ pub fn seconds<T>(work: impl FnOnce() -> T) -> f64 {
     start.elapsed().as_secs_f64()
 }
 
-/// How often each contender runs: `most` times, or only `least` once it has used its `seconds`.
+/// How often each contender runs: `most` times, or fewer once it has used its `seconds`.
 #[derive(Clone, Copy)]
 pub struct Plan {
-    pub least: usize,
     pub most: usize,
     pub seconds: f64,
 }
@@ -29,7 +28,8 @@ impl Plan {
         let mut used = vec![0.0; contenders.len()];
         for round in 0..self.most {
             for turn in (0..contenders.len()).map(|turn| (turn + round) % contenders.len()) {
-                if round < self.least || used[turn] < self.seconds {
+                // A median needs three runs, so those may overdraw.
+                if used[turn] < self.seconds * if round < 3 { 2.5 } else { 1.0 } {
                     let record = |(samples, figure): (&mut Samples, f64)| samples.push(figure);
                     used[turn] += seconds(|| results[turn].iter_mut().zip(run(&contenders[turn])).for_each(record));
                 }

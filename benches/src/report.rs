@@ -41,7 +41,7 @@ impl Table {
         let (goal, met) = match target {
             Target::None => (String::new(), None),
             Target::Ratio(least) => (format!("{least}×"), Some(ratio >= least)),
-            Target::UnderTimes(times) => (format!("over {}×", digits(1.0 / times)), Some(mine < its * times)),
+            Target::UnderTimes(times) => (format!("under {times} times that"), Some(mine < its * times)),
             Target::AtMost(most) => (format!("at most {}", unit.show(&Samples::one(most))), Some(mine <= most)),
         };
         let ratio = if ratio.is_finite() { format!("{}×", digits(ratio)) } else { String::new() };

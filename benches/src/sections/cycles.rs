@@ -45,7 +45,7 @@ pub fn run(bench: &Bench) {
     let Some(fs) = bench.one_of(&FILESYSTEMS) else { return };
     let (cluster, our_cycles) = (bench.server(fs, &[PRELOADED]), bench.size(40, 4));
     let test = Loop { cluster, template: bench.wide().load(cluster), clients: 1, our_cycles, their_cycles: 1 };
-    let (peer, [ours, theirs]) = test.compare(bench.plan(3, 0.0));
+    let (peer, [ours, theirs]) = test.compare(bench.plan(3, 5.0));
     let case = format!("{}, {}, batches of {our_cycles} and 1", label(fs), bench.wide().describe(cluster));
     table.row(&case, Unit::PerSecond, &ours[0], (peer, &theirs[0]), Target::Ratio(10.0));
 }

@@ -11,7 +11,7 @@ use crate::strategy::Strategy;
 
 pub fn run(bench: &Bench) {
     let Some(fs) = bench.one_of(&Fs::REFLINKING) else { return };
-    let (scale, seconds) = bench.size((10, 4), (1, 1));
+    let (scale, seconds) = bench.size((10, 3), (1, 1));
     let cluster = bench.server(fs, &[PRELOADED]);
     let source = bench.small().load(cluster);
     Source::Pgbench(scale).create(cluster, "busy");
@@ -22,7 +22,8 @@ pub fn run(bench: &Bench) {
         bench.small().describe(cluster)
     ));
     let contenders = [Some(Strategy::PgClone), Some(Strategy::BuiltInClone), None];
-    let results = bench.plan(3, 0.0).interleave(&contenders, |&how| disturbed(cluster, how, &source, seconds));
+    let results =
+        bench.plan(3, f64::INFINITY).interleave(&contenders, |&how| disturbed(cluster, how, &source, seconds));
     for (figure, case, unit) in [(0, "transactions", Unit::PerSecond), (1, "WAL for each transaction", Unit::Bytes)] {
         for (how, theirs) in contenders.iter().zip(&results).skip(1) {
             let other = (how.map_or("no cloning", Strategy::name), &theirs[figure]);
