@@ -53,9 +53,10 @@ pub fn all() -> impl Iterator<Item = Backend> {
             let entry = array.add(number);
             let (pid, xid) = ((&raw const (*entry).pid).read_volatile(), (&raw const (*entry).xid).read_volatile());
             let transaction = Some(xid.into_inner()).filter(|&xid| xid != 0);
-            // The entry of a prepared transaction keeps its ID after it has ended.
+            // The entry of a prepared transaction keeps its ID after it has ended. In older servers that of a process
+            // keeps its pid, and gives up only its latch.
             let exists = if number < processes {
-                pid != 0
+                pid != 0 && (&raw const (*entry).procLatch.owner_pid).read_volatile() != 0
             } else {
                 transaction.is_some() && pg_sys::TransactionIdIsInProgress(xid)
             };

@@ -39,6 +39,7 @@ pub fn capture(source: &Source, nursery: &mut Nursery) -> Result<(Moment, Durati
             Ok(moment) => return Ok((moment, attempts.longest_pause)),
             Err(obstacle) => obstacle,
         };
+        obstacle.trace(source);
         if Instant::now() >= attempts.deadline {
             return Err(obstacle.explain(source, &attempts.last_writers, attempts.pausing()));
         }

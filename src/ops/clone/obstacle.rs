@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cowfs::reflink::Refusal;
+use pgrx::PgLogLevel;
 
 use super::{Source, writers};
 use crate::error::Error;
@@ -29,6 +30,19 @@ pub enum Pausing {
 }
 
 impl Obstacle {
+    /// Tells a client that has asked for debug messages why an attempt failed.
+    pub fn trace(self, source: &Source) {
+        let cause = match self {
+            Self::Writers => "a writer did not finish",
+            Self::Unsettled => "it did not keep still",
+            Self::Changed => "it changed",
+            Self::Vacuum => "a VACUUM is advancing its oldest transaction ID",
+            Self::Backup => "a base backup is running",
+        };
+        let message = format!("an attempt to clone database \"{}\" failed: {cause}", source.database.name);
+        Error::in_use(message).report(PgLogLevel::DEBUG1);
+    }
+
     pub fn explain(self, source: &Source, last_writers: &[Backend], pausing: Pausing) -> Error {
         let (name, oid) = (&source.database.name, source.database.oid);
         let detail = match self {

@@ -46,7 +46,8 @@ pub struct Progress {
     pub bytes: AtomicU64,
 }
 
-/// The ranges in which a file differs from its state at the last refresh, apart from growth, if the caller knows them.
+/// The ranges in which a file has changed since those given to the last refresh, apart from growth, if the caller knows
+/// them. A file that is patched with them lacks any later change.
 pub type KnownChanges<'a> = &'a dyn Fn(&CStr) -> Option<Vec<Range<u64>>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,7 +118,7 @@ impl Mirror {
         let outcomes = pool::run(&jobs, threads, tick, |job, proceed| transfer.run(job, proceed))?;
 
         let mut first_refusal = None;
-        for (Job { file, .. }, outcome) in jobs.into_iter().zip(outcomes) {
+        for (Job { file, patch, .. }, outcome) in jobs.into_iter().zip(outcomes) {
             let (made, refusal) = match outcome {
                 Outcome::Shared(target) => (Some((target, false)), None),
                 Outcome::Copied(target, refusal) => (Some((target, true)), refusal),
@@ -130,8 +131,9 @@ impl Mirror {
             }
             if let Some((target, is_copy)) = made {
                 self.copied_bytes += if is_copy { target.size } else { 0 };
-                let entry =
-                    Entry { source: file.stamp, is_settled: file.is_settled, target, is_copy, is_synced: false };
+                // The stamp can count a write that came too late for the patch, and that the next patch has to bring.
+                let is_settled = file.is_settled && patch.is_none();
+                let entry = Entry { source: file.stamp, is_settled, target, is_copy, is_synced: false };
                 self.entries.insert(file.name.clone(), entry);
             }
         }
