@@ -2,4 +2,5 @@
 
 mod clone;
 mod harness;
+mod in_use;
 mod look;

@@ -1,0 +1,87 @@
+//! A large file is reflinked whole before the pause, and after that only in the blocks that the log names.
+
+use super::*;
+
+/// A table of 4 MB whose pages are nearly full, so that readers prune them.
+fn with_large_table(builder: ClusterBuilder) -> (Cluster, Session) {
+    let (cluster, source) = with_source(builder);
+    source.exec(
+        "CREATE TABLE large (id int PRIMARY KEY, version int, filler text) WITH (fillfactor = 85);
+         INSERT INTO large SELECT n, 0, repeat('x', 300) FROM generate_series(1, 10000) n",
+    );
+    source.exec("VACUUM large");
+    (cluster, source)
+}
+
+fn update(remainder: u32) -> String {
+    format!("UPDATE large SET version = version + 1 WHERE id % 500 = {remainder}")
+}
+
+#[test]
+fn a_large_file_is_patched_in_place_with_every_change() {
+    for fs in [Fs::Xfs, Fs::Btrfs] {
+        let (cluster, source) = with_large_table(Cluster::on(fs).preloaded(true).set("autovacuum", "off"));
+        let name = cluster.relation_file("src", "large").file_name().unwrap().to_owned();
+        let held = HeldClone::unguarded(&cluster, "caught_up", "dst");
+        let aside = cluster.stray_files().into_iter().find(|file| file.ends_with(&name)).unwrap();
+        let early = std::fs::File::open(aside).unwrap();
+        source.exec(update(1)).exec("INSERT INTO large SELECT n, 0, 'grown' FROM generate_series(20000, 21000) n");
+        held.finish();
+        let links = std::os::unix::fs::MetadataExt::nlink(&early.metadata().unwrap());
+        assert_eq!(links, 1, "the file was replaced, not patched");
+        cluster.assert_same("src", "dst");
+    }
+}
+
+#[test]
+fn a_change_that_comes_too_late_for_one_patch_is_in_the_next() {
+    let (cluster, source) = with_large_table(server(true));
+    let admin = cluster.admin();
+    admin.exec("SET pg_clone.fault = 'caught_up:hold,quiet:hold'; SET pg_clone.max_pause = '20ms'");
+    let (caught_up, quiet) = (cluster.hold("caught_up"), cluster.hold("quiet"));
+    let call = admin.spawn(clone_as("dst", "80s"));
+    caught_up.wait_until_reached();
+    source.exec(update(1));
+    caught_up.release();
+    // The log has been read for this patch. The file's stamp will count this write, and the patch will not.
+    quiet.wait_until_reached();
+    source.exec(update(250)).exec("CHECKPOINT").exec("SELECT pg_sleep(0.05)");
+    quiet.release();
+    call.join();
+    cluster.assert_same("src", "dst");
+}
+
+#[test]
+fn a_file_that_shrinks_and_grows_again_is_reflinked_anew() {
+    let (cluster, source) = with_large_table(server(true));
+    let held = HeldClone::unguarded(&cluster, "caught_up", "dst");
+    source.exec("DELETE FROM large WHERE id > 5000").exec("VACUUM large");
+    source.exec("INSERT INTO large SELECT n, 1, repeat('y', 300) FROM generate_series(5001, 11000) n");
+    held.finish();
+    cluster.assert_same("src", "dst");
+}
+
+#[test]
+fn pruning_by_readers_costs_no_attempt_and_the_standby_gets_the_clones_pages() {
+    let (cluster, source) = with_large_table(server(true).checksums(false).set("full_page_writes", "off"));
+    let standby = cluster.standby();
+    source.exec("CREATE EXTENSION pageinspect").exec(update(1));
+    let dead_rows = |server: &Cluster, database: &str| {
+        let pointers =
+            "SELECT count(*) FROM heap_page_items(get_raw_page('large', 0)) WHERE lp_flags = 1 AND t_xmax <> 0";
+        server.connect(database).int(pointers)
+    };
+    let held = HeldClone::unguarded(&cluster, "mirrored", "dst");
+    source.exec("SELECT sum(version) FROM large");
+    assert_eq!(dead_rows(&cluster, "src"), 0, "the reader did not prune");
+    assert!(!held.finish().contains(&"it changed".to_owned()));
+    standby.catch_up(&cluster);
+    assert_eq!((dead_rows(&cluster, "dst"), dead_rows(&standby, "dst")), (1, 1));
+
+    // These records carry no page images, so they need the same pages on both servers.
+    let clone = cluster.connect("dst");
+    clone.exec(update(1)).exec(update(2)).exec("DELETE FROM large WHERE id % 7 = 0").exec("VACUUM large");
+    standby.catch_up(&cluster);
+    assert_eq!(standby.fingerprint("dst"), clone.fingerprint());
+    standby.amcheck("dst");
+}

@@ -1,0 +1,145 @@
+//! A write that slips past the pause costs an attempt, and never makes a wrong clone.
+
+use super::*;
+
+#[test]
+fn a_write_at_any_step_is_wholly_in_or_wholly_out_on_the_standby_too() {
+    for (preloaded, checksums) in [(false, false), (true, true)] {
+        let (cluster, source) = with_source(server(preloaded).checksums(checksums));
+        let standby = cluster.standby();
+        let (before_record, after_record) = (["quiet", "flushed", "mirrored", "placed"], ["logged", "validated"]);
+        for point in before_record.into_iter().chain(after_record) {
+            let before = source.fingerprint();
+            let held = HeldClone::unguarded(&cluster, point, point);
+            // Only one half of the transfer reaches its file.
+            source.exec(format!("{DEBIT}; {CREDIT}")).exec("SELECT shared_bytes('debit')");
+            let is_in_time = before_record.contains(&point);
+            assert_eq!(held.finish().contains(&"it changed".to_owned()), is_in_time, "at {point}");
+            let expected = if is_in_time { source.fingerprint() } else { before };
+            standby.catch_up(&cluster);
+            assert_eq!(cluster.fingerprint(point), expected, "at {point}");
+            assert_eq!(standby.fingerprint(point), expected, "at {point}, on the standby");
+        }
+
+        // The attempt held at "placed" was logged, and then withdrawn.
+        for server in [&cluster, &standby] {
+            server.assert_no_trace_of("no such clone");
+        }
+        let expected = cluster.fingerprint("placed");
+        cluster.kill();
+        cluster.start();
+        assert_eq!(cluster.fingerprint("placed"), expected);
+        cluster.assert_no_trace_of("no such clone");
+    }
+}
+
+#[test]
+fn writes_that_take_no_transaction_id_cost_an_attempt() {
+    let (cluster, source) = with_source(server(true));
+    source.exec(
+        "CREATE SEQUENCE s; INSERT INTO debit SELECT generate_series(1, 1000); DELETE FROM debit WHERE amount > 9",
+    );
+    let probe = "SELECT last_value, pg_relation_size('debit') FROM s";
+    for (target, write) in [("vacuumed", "VACUUM debit"), ("counted", "SELECT setval('s', 500)")] {
+        let before = source.value(probe);
+        let held = HeldClone::unguarded(&cluster, "mirrored", target);
+        // When it has done its work, VACUUM waits for the attempt to end.
+        let (admin, waits) = (cluster.admin(), waits_for(source.pid(), "frozenid"));
+        let write = source.spawn(write);
+        eventually("the write is done", || write.is_finished() || admin.is(&waits));
+        assert!(!held.finish().is_empty());
+        write.join();
+        assert_ne!(source.value(probe), before);
+        assert_eq!(cluster.connect(target).value(probe), source.value(probe));
+    }
+}
+
+#[test]
+fn a_write_to_unlogged_tables_is_wholly_in_or_wholly_out() {
+    let (cluster, source) = with_source(server(false));
+    source.exec("ALTER TABLE debit SET UNLOGGED; ALTER TABLE credit SET UNLOGGED").exec(DEBIT).exec(CREDIT);
+    source.exec("SELECT shared_bytes('debit')");
+
+    // The log says nothing of this transfer. One half is written to a file that has yet to be mirrored.
+    let held = HeldClone::unguarded(&cluster, "caught_up", "written");
+    source.exec(DEBIT).exec(CREDIT);
+    held.finish();
+    assert_eq!(halves(&cluster, "written"), "2|2");
+    drop(source);
+    cluster.admin().wait_until("SELECT NOT EXISTS (SELECT FROM pg_stat_activity WHERE datname = 'src')");
+    let held = HeldClone::unguarded(&cluster, "flushed", "torn");
+    let source = cluster.connect("src");
+    source.exec(format!("{DEBIT}; {CREDIT}")).exec("SELECT shared_bytes('debit')");
+    held.finish();
+    assert_eq!(halves(&cluster, "torn"), "3|3");
+
+    // Nor does it tell of a transaction that is still open when the buffers are written.
+    let held = HeldClone::unguarded(&cluster, "quiet", "open");
+    source.exec("BEGIN").exec(DEBIT);
+    held.hold.release();
+    eventually("an attempt fails", || !failed_attempts(&held.session).is_empty() || held.call.is_finished());
+    source.exec(CREDIT).exec("COMMIT");
+    held.call.join();
+    assert_eq!(halves(&cluster, "open"), "4|4");
+}
+
+#[test]
+fn a_copy_pauses_nobody_and_is_repeated_if_a_file_was_written_meanwhile() {
+    let (cluster, source) = with_source(server(true).checksums(false));
+    let copy = |target: &str, wait: &str| clone_as(target, wait).replace("wait", "reflink => 'never', wait");
+    source.exec(DEBIT).exec(CREDIT);
+
+    // Setting hint bits logs nothing here, but a copy could catch the page half-written.
+    let held = HeldClone::start(&cluster, cluster.admin(), "flushed", "1h", copy("hinted", "80s"));
+    source.exec("TABLE debit").exec("SELECT shared_bytes('debit')");
+    assert!(held.finish().contains(&"it changed".to_owned()));
+
+    let held = HeldClone::start(&cluster, cluster.admin(), "flushed", "1h", copy("written", "80s"));
+    source.exec("SET statement_timeout = '30s'").exec(format!("{DEBIT}; {CREDIT}"));
+    held.hold.release();
+    let made = held.call.join().remove(0);
+    assert_eq!((made.text("method"), made.text("paused")), ("copy", "00:00:00"));
+    assert_eq!(halves(&cluster, "written"), "2|2");
+
+    source.exec("BEGIN").exec(DEBIT);
+    let error = cluster.admin().fails(copy("dst", "100ms"));
+    error.has_code(OBJECT_IN_USE).mentions("never paused for a full copy").mentions("reflink is 'never'");
+}
+
+#[test]
+fn the_error_says_why_ext4_pauses_nobody() {
+    let (cluster, source) = with_source(Cluster::on(Fs::Ext4).preloaded(true));
+    source.exec("BEGIN").exec(DEBIT);
+    let error = cluster.admin().fails(clone_as("dst", "100ms"));
+    error.has_code(OBJECT_IN_USE).mentions("never paused for a full copy").mentions("ext4");
+}
+
+#[test]
+fn a_role_that_owns_a_cloned_table_cannot_be_dropped() {
+    let (cluster, source) = with_source(server(true));
+    source.exec("CREATE ROLE alice; ALTER TABLE debit OWNER TO alice");
+    let held = HeldClone::unguarded(&cluster, "logged", "dst");
+    source.exec("REASSIGN OWNED BY alice TO postgres");
+    let drop_role = spawn_waiting(&cluster, &source, "DROP ROLE alice", "object");
+    held.finish();
+    drop_role.fails().has_code("2BP01").mentions("database dst");
+    assert_eq!(cluster.connect("dst").value("SELECT tableowner FROM pg_tables WHERE tablename = 'debit'"), "alice");
+}
+
+#[test]
+fn the_source_keeps_its_oldest_ids_until_the_clone_commits() {
+    let (cluster, source) = with_source(server(true));
+    let admin = cluster.admin();
+    let oldest =
+        |name: &str| admin.value(format!("SELECT datfrozenxid, datminmxid FROM pg_database WHERE datname = '{name}'"));
+    let before = oldest("src");
+    let held = HeldClone::unguarded(&cluster, "logged", "dst");
+    let vacuum = spawn_waiting(&cluster, &source, "VACUUM FREEZE", "frozenid");
+    assert_eq!(oldest("src"), before);
+    // The vacuum's request queues ahead of another clone's, which says so.
+    admin.fails(clone_as("second", "100ms")).has_code(OBJECT_IN_USE).mentions("A VACUUM is advancing");
+    held.finish();
+    vacuum.join();
+    assert_ne!(oldest("src"), before);
+    assert_eq!(oldest("dst"), before);
+}

@@ -1,0 +1,170 @@
+//! Clones a database under the mixed workload, `PG_CLONE_LIVE_CLONES` times.
+
+use std::collections::BTreeMap;
+use std::process::{Child, Stdio};
+use std::time::Instant;
+use std::{fs, thread};
+
+use super::workload::{CLIENTS, Workload, transfers_in};
+use super::*;
+
+/// A run has this many batches at least. Between them it tries each way to connect, and each server's crash.
+const FEWEST_BATCHES: usize = 2;
+const LARGEST_BATCH: usize = 20;
+
+#[test]
+fn every_clone_of_a_busy_database_is_consistent() {
+    let wanted: usize = std::env::var("PG_CLONE_LIVE_CLONES").map_or(6, |count| count.parse().unwrap());
+    let (mut random, began) = (Random::seeded(), Instant::now());
+    let builder = Cluster::on(Fs::Xfs).preloaded(true).checksums(random.bool());
+    let primary = builder.set("shared_buffers", "16MB").set("max_wal_size", "128MB").start();
+    primary.create_database("src").exec(include_str!("bank.sql"));
+    let standby = primary.standby();
+    let mut trial = Trial { primary: &primary, standby: &standby, clones: 0, retried: 0, causes: BTreeMap::new() };
+
+    let size = wanted.div_ceil(FEWEST_BATCHES).min(LARGEST_BATCH);
+    for batch in 0..wanted.div_ceil(size) {
+        let pooler = (batch % 2 == 1).then(|| Pooler::start(&primary));
+        let crashes_primary = (batch + batch / 2) % 2 == 0;
+        let victim = if crashes_primary { &primary } else { &standby };
+        let clones = trial.clone_until_crash(size.min(wanted - trial.clones), pooler.as_ref(), victim, &mut random);
+        drop(pooler);
+        victim.start();
+        trial.check_again_and_drop(&clones);
+    }
+    let Trial { clones, retried, causes, .. } = trial;
+    let seconds = began.elapsed().as_secs();
+    println!(
+        "{clones} consistent clones in {seconds} s; {retried} took more than one attempt; failed attempts: {causes:?}"
+    );
+    assert_eq!(clones, wanted);
+    assert!(!primary.log().text().contains("deadlock detected"));
+}
+
+struct Trial<'a> {
+    primary: &'a Cluster,
+    standby: &'a Cluster,
+    clones: usize,
+    retried: usize,
+    causes: BTreeMap<String, usize>,
+}
+
+/// Stops the clients when a check fails too.
+struct EndOnDrop<'a>(&'a Workload);
+
+impl Drop for EndOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.end();
+    }
+}
+
+impl Trial<'_> {
+    /// Returns each clone as it was at first sight.
+    fn clone_until_crash(
+        &mut self,
+        count: usize,
+        pooler: Option<&Pooler>,
+        victim: &Cluster,
+        random: &mut Random,
+    ) -> BTreeMap<String, Fingerprint> {
+        let primary = self.primary;
+        let connect = |database| pooler.map_or_else(|| primary.connect(database), |pooler| pooler.connect(database));
+        let workload = &Workload::resume(&primary.connect("src"));
+        let callers = ["postgres", "src"].map(connect);
+        thread::scope(|scope| {
+            let end = EndOnDrop(workload);
+            for id in 0..CLIENTS {
+                let (session, random) = (connect("src"), random.fork());
+                scope.spawn(move || workload.run_client(id, &session, random));
+            }
+            let clones = (0..count).map(|_| self.clone_and_check(&callers[random.usize(..2)], workload)).collect();
+            drop(end);
+            if random.bool() {
+                victim.kill()
+            } else {
+                victim.power_cut()
+            }
+            clones
+        })
+    }
+
+    fn clone_and_check(&mut self, caller: &Session, workload: &Workload) -> (String, Fingerprint) {
+        let name = format!("clone_{}", self.clones);
+        let at_least = workload.acknowledged();
+        caller.exec(format!("SET LOCAL client_min_messages = debug1; {}", clone_as(&name, "60s")));
+        let at_most = workload.begun();
+        let causes = failed_attempts(caller);
+        self.clones += 1;
+        self.retried += usize::from(!causes.is_empty());
+        causes.into_iter().for_each(|cause| *self.causes.entry(cause).or_default() += 1);
+
+        let clone = self.primary.connect(&name);
+        let (held, first_sight) = (transfers_in(&clone), clone.logged_fingerprint());
+        let is_in_bounds = (0..CLIENTS).all(|id| (at_least[id]..=at_most[id]).contains(&held[id]));
+        assert!(is_in_bounds, "{name} holds {held:?} transfers, not from {at_least:?} to {at_most:?}");
+        assert_eq!(clone.rows("SELECT faults()"), [""; 0], "in {name}");
+        self.primary.amcheck(&name);
+        (name, first_sight)
+    }
+
+    fn check_again_and_drop(&self, clones: &BTreeMap<String, Fingerprint>) {
+        self.standby.catch_up(self.primary);
+        let mut written = Vec::new();
+        for (name, first_sight) in clones {
+            let (clone, twin) = (self.primary.connect(name), self.standby.connect(name));
+            assert_eq!(&clone.logged_fingerprint(), first_sight, "{name} has changed");
+            assert_eq!(&twin.logged_fingerprint(), first_sight, "{name} differs on the standby");
+            clone.exec(
+                "SET synchronous_commit = off; DELETE FROM notes; UPDATE clients SET noted = 0, ticket = nextval('tickets');
+                 SELECT transfer(0, n, n + 50, 1) FROM generate_series(1, 3900, 100) n; CREATE TABLE added AS TABLE clients",
+            );
+            clone.exec("VACUUM (FREEZE) accounts, branches, clients, notes, pg_class, pg_largeobject");
+            assert_eq!(clone.rows("SELECT faults()"), [""; 0], "in {name}, after writing");
+            written.push((name, clone.value(DIGEST), twin));
+        }
+        self.standby.catch_up(self.primary);
+        for (name, digest, twin) in written {
+            assert_eq!(twin.value(DIGEST), digest, "{name} differs on the standby after writing");
+        }
+        let names = clones.keys().map(|name| literal(name)).collect::<Vec<_>>().join(", ");
+        self.primary.admin().exec(format!("SELECT drop_clone(name, force => true) FROM unnest(ARRAY[{names}]) name"));
+    }
+}
+
+/// Covers where each row lies, too.
+const DIGEST: &str =
+    "SELECT sum(hashtextextended((ctid, id, balance)::text, 0)), (SELECT sum(ticket) FROM added) FROM accounts";
+
+/// PgBouncer in transaction mode.
+struct Pooler {
+    process: Child,
+    home: Scratch,
+}
+
+impl Pooler {
+    fn start(cluster: &Cluster) -> Self {
+        let home = Scratch::new("pgbouncer");
+        let (folder, server, port) = (home.display(), cluster.socket_dir().display(), cluster.port());
+        let settings = format!(
+            "[databases]\n* = host={server} port={port} user=postgres\n[pgbouncer]\nunix_socket_dir = {folder}\n\
+             listen_port = 6432\nauth_type = any\npool_mode = transaction\n"
+        );
+        fs::write(home.join("pgbouncer.ini"), settings).unwrap();
+        let process =
+            as_server_user("pgbouncer").arg(home.join("pgbouncer.ini")).stderr(Stdio::null()).spawn().unwrap();
+        Self { process, home }
+    }
+
+    fn connect(&self, database: &str) -> Session {
+        let mut config = postgres::Config::new();
+        config.host_path(&*self.home).port(6432).user("postgres").dbname(database);
+        eventually_some("PgBouncer accepts connections", || Session::open(config.clone()).ok())
+    }
+}
+
+impl Drop for Pooler {
+    fn drop(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+}
