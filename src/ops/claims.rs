@@ -13,7 +13,7 @@ use crate::pg::database::DatabaseOid;
 use crate::pg::tablespace::TablespaceOid;
 use crate::pg::wal::{self, Lsn};
 
-const CLAIMS: &str = "base/pgsql_tmp_clone_claims";
+pub const CLAIMS: &str = "base/pgsql_tmp_clone_claims";
 const ASIDE: &str = "pgsql_tmp_clone_";
 
 /// A file named by a database's OID. It can hold notes for reusing the database's folder.

@@ -94,7 +94,9 @@ pub fn sweep() -> Result<()> {
             Some(_) => folders().for_each(|folder| _ = fs::remove_dir(folder)),
             None => {}
         }
-        let is_gone = || !folders().any(|folder| folder.exists());
+        // Replay holds no lock while it builds a folder aside and renames it, so look in that order.
+        let aside = || tablespaces.iter().map(|&tablespace| claims::aside(tablespace, claim.database));
+        let is_gone = || !aside().chain(folders()).any(|folder| folder.exists());
         if is_gone() && when_at_rest(claim.database, is_gone) == Some(true) {
             claim.remove()?;
         }

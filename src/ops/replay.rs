@@ -82,8 +82,11 @@ fn make_folder(
     fault::point("replay_started");
     let mut mirror = Mirror::create(&aside, &source, Options { durable, reusable: false })?;
     mirror.refresh(&source, Sharing::WherePossible, &|_| None, &Progress::default(), &mut || ())?;
+    // If this server is promoted before the clone commits, the claim is what makes the folder an orphan of ours.
+    Claim::on(target).make()?;
+    Claim::on(target).sync()?;
     if durable {
-        mirror.sync(&mut || ())?;
+        mirror.sync(None, &mut || ())?;
     }
     if is_default && difference.is_some() {
         refuse(&aside)?;

@@ -251,7 +251,9 @@ impl<'a> Nursery<'a> {
     pub fn sync(&mut self) -> Result<()> {
         let reporter = &self.source.reporter;
         for folder in self.folders.values_mut().filter(|_| self.options.durable) {
-            folder.mirror.sync(&mut || reporter.tick(|| "making the files durable".into()))?;
+            folder
+                .mirror
+                .sync(Some(claims::CLAIMS.as_ref()), &mut || reporter.tick(|| "making the files durable".into()))?;
         }
         match self.mirrors().collect::<Vec<_>>()[..] {
             [(TablespaceOid::DEFAULT, mirror)] if self.options.reusable => {
@@ -296,8 +298,9 @@ fn claim_oid(records: Records) -> Result<DatabaseOid> {
     };
     pending::add(Work::Building(oid));
     Claim::on(oid).make()?;
-    // Replaying our own record claims the folder again. Replaying the stock record makes the folder, and no claim.
-    if records == Records::Stock {
+    // No folder may outlive its claim. Replaying the stock record makes the folder and no claim, and a tablespace on
+    // another file system reaches the disk in its own time. Otherwise the claim is synced with the files.
+    if records == Records::Stock || tablespaces.len() > 1 {
         Claim::on(oid).sync()?;
     }
     fault::point("claimed");

@@ -1,5 +1,7 @@
 //! Makes a mirror survive a power cut.
 
+use std::path::Path;
+
 use rustix::fs::{Mode, OFlags};
 
 use super::Mirror;
@@ -14,7 +16,9 @@ impl Mirror {
     ///
     /// One `syncfs` is several times faster than an `fsync` for each file, unless it also has to write much that others
     /// have left unsynced.
-    pub fn sync(&mut self, tick: &mut dyn FnMut()) -> Result<()> {
+    ///
+    /// `companion` is a folder whose entries must survive if the mirror does. It counts only on the same file system.
+    pub fn sync(&mut self, companion: Option<&Path>, tick: &mut dyn FnMut()) -> Result<()> {
         let names: Vec<_> = self.entries.iter().filter(|(_, entry)| !entry.is_synced).map(|(name, _)| name).collect();
         let worthwhile = names.len() as u64 * BYTES_PER_FSYNC + self.copied_bytes.min(64 << 20);
         let at_once = names.len() >= 4
@@ -24,6 +28,7 @@ impl Mirror {
         if at_once {
             rustix::fs::syncfs(&self.folder).at("sync the file system of", &self.path)?;
         } else {
+            companion.map(crate::sync_folder).transpose()?;
             pool::run(&names, pool::MAX_THREADS, tick, |&name, _| {
                 let file = rustix::fs::openat(&self.folder, name, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
                 file.and_then(rustix::fs::fsync).with("sync file", || join(&self.path, name))
