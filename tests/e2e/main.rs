@@ -4,3 +4,4 @@ mod clone;
 mod harness;
 mod in_use;
 mod look;
+mod recovery;

@@ -114,6 +114,8 @@ impl Cluster {
             volumes.push(volume);
         }
         self.admin().exec(format!("CREATE TABLESPACE {} LOCATION {}", ident(name), literal(folder.to_str().unwrap())));
+        // PostgreSQL never syncs the link in pg_tblspc, and btrfs would lose it in a power cut.
+        File::open(self.data.join("pg_tblspc")).unwrap().sync_all().unwrap();
         folder
     }
 

@@ -1,0 +1,105 @@
+//! What a crash leaves on disk, and removing that and nothing else.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+
+use pg_clone_tests::*;
+
+use super::world::{Step, World};
+use super::{Crash, Variant, abandoned_folders, clone_sql, quiet_cluster};
+
+/// Starts a clone of `wide` for each point, named after it, and leaves it waiting there.
+fn clones_held_at(cluster: &Cluster, points: &[&str]) -> Vec<(Hold, Background)> {
+    let start = |point: &&str| {
+        let (hold, session) = (cluster.hold(point), cluster.admin());
+        let clone = session.exec(format!("SET pg_clone.fault = '{point}:hold'")).spawn(clone_sql("wide", point));
+        hold.wait_until_reached();
+        (hold, clone)
+    };
+    points.iter().map(start).collect()
+}
+
+#[test]
+fn orphans_are_listed_and_removed_and_nothing_else_is() {
+    for variant in Variant::OPPOSITES {
+        let mut world = World::new(variant.cluster());
+        let cluster = world.cluster.clone();
+        let standby = cluster.standby();
+        let doomed = clones_held_at(&cluster, &["published", "mirrored"]);
+        standby.catch_up(&cluster);
+        cluster.kill();
+        drop(doomed);
+        cluster.start();
+        let orphans = abandoned_folders(&cluster);
+        assert_eq!(orphans.len(), 4, "two clones, in two tablespaces: {orphans:?}");
+        assert_eq!(abandoned_folders(&standby).len(), 2, "one of them was logged");
+
+        // A number is what a crashed CREATE DATABASE leaves.
+        let foreign: Vec<_> = (cluster.tablespace_dirs().iter())
+            .flat_map(|root| ["99999", "notes", "pgsql_tmp_clone_notes"].map(|name| root.join(name).join("1259")))
+            .collect();
+        for file in &foreign {
+            fs::create_dir(file.parent().unwrap()).unwrap();
+            give_to_server_user(file.parent().unwrap());
+            fs::write(file, "not pg_clone's").unwrap();
+        }
+        let in_progress = clones_held_at(&cluster, &["before_commit", "placed", "flushed"]);
+
+        let admin = cluster.admin();
+        let size = |path: &String| -> u64 {
+            files_below(&cluster.data_dir().join(path)).iter().map(|file| file.metadata().unwrap().len()).sum()
+        };
+        let expected: Vec<_> = orphans.iter().map(|path| format!("{path}|{}", size(path))).collect();
+        assert_eq!(admin.rows("SELECT path, logical_bytes FROM pg_clone_orphans ORDER BY 1"), expected);
+        assert_eq!(admin.rows("SELECT * FROM remove_clone_orphans() ORDER BY 1"), orphans);
+        assert!(orphans.iter().all(|path| !cluster.data_dir().join(path).exists()));
+        assert_eq!(admin.int("SELECT count(*) FROM pg_clone_orphans"), 0);
+        assert!(foreign.iter().all(|file| file.exists()));
+
+        for (hold, clone) in in_progress {
+            hold.release();
+            let name = clone.join()[0].text("database").to_owned();
+            assert_eq!(cluster.logged_fingerprint(&name), cluster.logged_fingerprint("wide"));
+            cluster.amcheck(&name);
+            admin.exec(format!("SELECT drop_clone('{name}')"));
+        }
+        world.check();
+        standby.catch_up(&cluster);
+        assert_eq!(abandoned_folders(&standby), [""; 0]);
+    }
+}
+
+#[test]
+fn clone_in_the_callers_own_transaction_is_no_orphan() {
+    let cluster = quiet_cluster(Fs::Xfs, true).start();
+    let admin = cluster.admin();
+    admin.exec("BEGIN").exec(clone_sql("template1", "dst"));
+    assert_eq!(admin.rows("SELECT * FROM remove_clone_orphans()"), [""; 0]);
+    admin.exec("COMMIT");
+    cluster.assert_same("template1", "dst");
+}
+
+#[test]
+fn spare_folder_is_not_trusted_after_a_crash() {
+    let mut world = World::new(Variant::PAIRWISE[0].cluster());
+    let cluster = world.cluster.clone();
+    let table = cluster.relation_file("src", "t");
+    let kept = eventually_some("a folder is kept", || {
+        world.run([Step::clone_of("src", "dst"), Step::drop("dst")]);
+        let spares = cluster.admin().rows("SELECT path FROM pg_clone_spares");
+        spares.first().map(|spare| cluster.data_dir().join(spare).join(table.file_name().unwrap()))
+    });
+    // Recovery then writes nothing in the source, which would be another reason to give the folder up.
+    cluster.admin().exec("CHECKPOINT");
+    Crash::Kill.strike(&cluster);
+
+    // A file whose size and time reached the disk, and whose contents did not.
+    let file = File::options().write(true).open(&kept).unwrap();
+    let modified = file.metadata().unwrap().modified().unwrap();
+    file.write_all_at(&[0; 8192], 0).unwrap();
+    file.set_modified(modified).unwrap();
+    cluster.start();
+    world.run([Step::clone_of("src", "dst")]);
+    world.check();
+    cluster.admin().wait_until("SELECT count(*) = 0 FROM pg_clone_spares");
+}

@@ -1,0 +1,113 @@
+//! A streaming standby follows clones, snapshots, restores and drops, through crashes of its own.
+
+use pg_clone_tests::*;
+
+use super::world::{Step, World};
+use super::{Crash, Variant, abandoned_folders, restartpoint, write_out};
+
+/// Every operation, with changes between them. The second `dst` takes the first's folder where folders are reused.
+fn every_operation() -> [Step; 14] {
+    [
+        Step::change("wide"),
+        Step::snapshot("wide", "snap"),
+        Step::change("wide"),
+        Step::clone_of("wide", "kept"),
+        Step::change("kept"),
+        Step::restore("wide", "snap"),
+        Step::change("wide"),
+        Step::snapshot("wide", "snap"),
+        Step::Abandon("wide".into()),
+        Step::clone_of("src", "dst"),
+        Step::change("dst"),
+        Step::drop("dst"),
+        Step::clone_of("src", "dst"),
+        Step::change("src"),
+    ]
+}
+
+#[test]
+fn standby_follows_every_operation() {
+    for variant in Variant::PAIRWISE {
+        let mut world = World::new(variant.cluster());
+        let standby = world.cluster.standby();
+        world.run(every_operation());
+        world.check_standby(&standby);
+        let lineages = |cluster: &Cluster| cluster.admin().rows("SELECT * FROM pg_clone_databases ORDER BY oid");
+        standby.catch_up(&world.cluster);
+        assert_eq!(lineages(&standby), lineages(&world.cluster));
+        assert_eq!(abandoned_folders(&standby), [""; 0]);
+
+        world.run([Step::clone_of("wide", "fresh")]);
+        standby.catch_up(&world.cluster);
+        for relation in ["t", "t_pkey"] {
+            assert_eq!(is_shared(&standby.relation_file("fresh", relation)), variant.preloaded, "{relation}");
+        }
+        standby.verify_checksums();
+    }
+}
+
+#[test]
+fn standby_that_crashes_before_a_restartpoint_keeps_its_clones() {
+    for variant in Variant::at_level(true) {
+        let mut world = World::new(variant.cluster());
+        let standby = world.cluster.standby();
+        restartpoint(&world.cluster, &standby);
+        let start = || standby.admin().value("SELECT redo_lsn FROM pg_control_checkpoint()");
+        let before = start();
+        world.run(every_operation());
+        for crash in Crash::BOTH {
+            world.run([Step::change("src"), Step::change("wide")]);
+            standby.catch_up(&world.cluster);
+            ["src", "wide"].into_iter().for_each(|source| write_out(&standby, source));
+            standby.volume().sync();
+            assert_eq!(start(), before, "recovery will replay all of it");
+            crash.and_recover(&standby);
+            world.check_standby(&standby);
+            assert_eq!(abandoned_folders(&standby), [""; 0]);
+        }
+        standby.verify_checksums();
+    }
+}
+
+#[test]
+fn standby_that_crashes_while_it_replays_a_clone_makes_it_whole() {
+    const POINTS: [&str; 3] = ["replay_started", "replay_mirrored", "replay_placed"];
+    for variant in Variant::at_level(true) {
+        let mut world = World::new(variant.cluster());
+        let faults = POINTS.map(|point| format!("{point}:hold")).join(",");
+        let standby = world.cluster.standby_with(variant.fs, |builder| builder.set("pg_clone.fault", faults));
+        for (point, crash) in POINTS.into_iter().flat_map(|point| Crash::BOTH.map(|crash| (point, crash))) {
+            println!("{crash:?} at {point}");
+            let (hold, clone) = (standby.hold(point), format!("{point}_{crash:?}").to_lowercase());
+            world.run([
+                Step::change("wide"),
+                Step::clone_of("wide", &clone),
+                Step::change("wide"),
+                Step::change(&clone),
+            ]);
+            hold.wait_until_reached();
+            crash.strike(&standby);
+            hold.release();
+            standby.start();
+            standby.catch_up(&world.cluster);
+        }
+        world.check_standby(&standby);
+        assert_eq!(abandoned_folders(&standby), [""; 0]);
+        standby.verify_checksums();
+    }
+}
+
+#[test]
+fn standby_without_reflinks_copies_and_ends_the_sessions_of_a_dropped_clone() {
+    let mut world = World::new(Variant::PAIRWISE[0].cluster());
+    let standby = world.cluster.standby_with(Fs::Ext4, |same| same);
+    world.run([Step::clone_of("wide", "dst"), Step::change("wide")]);
+    standby.catch_up(&world.cluster);
+    Crash::PowerCut.and_recover(&standby);
+    world.check_standby(&standby);
+    let reader = standby.connect("dst");
+    world.run([Step::drop("dst")]);
+    standby.catch_up(&world.cluster);
+    assert_eq!(reader.fails("TABLE digest").severity, "FATAL");
+    assert_eq!(abandoned_folders(&standby), [""; 0]);
+}
