@@ -21,6 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub fn drop_clone(name: &Name, force: bool, if_exists: bool) -> Result<bool> {
     Lock::name(name).acquire();
     if if_exists && Database::find(name).is_none() {
+        // This takes no privilege, so it must not keep others from using the name.
+        Lock::name(name).release();
         return Ok(false);
     }
     let database = lock(name, "drop", |database| require_clone(database).map(drop))?;

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::pg::attributes::Attributes;
 use crate::pg::database::Database;
 use crate::pg::lock::{Lock, Mode};
-use crate::pg::statement::{CreateDatabase, Statement};
+use crate::pg::statement::{self, CreateDatabase, Statement};
 use crate::pg::text::Name;
 use crate::pg::{backends, roles};
 
@@ -33,6 +33,7 @@ fn create_database(create: CreateDatabase) -> Result<bool> {
     let is_plain = roles::may_create_databases()
         && clone::check_source(&template).is_ok()
         && create.encoding.is_none_or(|encoding| encoding == template.encoding())
+        && statement::keeps_collation_version(&template)
         && Database::find(&create.name).is_none();
     if !is_plain || !is_deserted(&template) {
         return Ok(false);

@@ -1,13 +1,17 @@
 //! A snapshot is a clone that refuses connections, so that it stays as it is.
 
+use std::time::Instant;
+
 use clone_format::lineage::Kind;
 
 use super::caller::Caller;
 use super::clone::{self, How, Report, Source};
+use super::progress::Reporter;
 use super::{drop, inherit, lineage};
 use crate::error::{Code, Error, Result};
 use crate::pg::attributes::Attributes;
 use crate::pg::database::Database;
+use crate::pg::lock::Mode;
 use crate::pg::text::{Name, Text};
 
 pub fn snapshot(
@@ -21,7 +25,7 @@ pub fn snapshot(
     let source = Source::open(caller, source, how)?;
     source.reserve_name(name)?;
     let old = match Database::find(name) {
-        Some(_) if replace => Some(drop::lock(name, "replace", |old| require_snapshot_of(old, &source.database))?),
+        Some(_) if replace => Some(lock_replaced(name, &source.database, how)?),
         Some(_) => return Err(clone::already_exists(name).hint("Choose another name, or pass replace => true.")),
         None => None,
     };
@@ -33,6 +37,18 @@ pub fn snapshot(
     let attributes = Attributes { allows_connections: false, ..inherit::for_clone(&files.source, name.clone(), None) };
     let lineage = files.lineage(Kind::Snapshot, expires);
     Ok(files.publish(attributes, &lineage))
+}
+
+/// Whoever has cloned or restored the old snapshot keeps it until their transaction ends.
+fn lock_replaced(name: &Name, source: &Database, how: How) -> Result<Database> {
+    let (reporter, deadline) = (Reporter::new(format!("replacing snapshot \"{name}\"")), Instant::now() + how.wait);
+    let check = |old: &Database| require_snapshot_of(old, source).and_then(|()| drop::check(old, "replace"));
+    Database::lock_named(name, Mode::AccessExclusive, check, |lock| {
+        reporter.wait_until("its lock", deadline, || lock.try_acquire()).then_some(()).ok_or_else(|| {
+            Error::in_use(format!("snapshot \"{name}\" is in use by another transaction"))
+                .hint("Try again when that transaction has ended, or pass a longer wait.")
+        })
+    })
 }
 
 /// A database that has been dropped and made again under its name counts as the same one.

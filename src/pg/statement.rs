@@ -3,8 +3,9 @@
 use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, DefElem, NodeTag};
-use pgrx::{IntoDatum, PgList};
+use pgrx::{FromDatum, IntoDatum, PgList};
 
+use super::database::Database;
 use super::text::{Name, Text};
 
 pub enum Statement {
@@ -51,6 +52,18 @@ impl Statement {
             pg_sys::PreventInTransactionBlock(is_top_level, command.as_ptr());
             Some(statement)
         }
+    }
+}
+
+/// Whether `CREATE DATABASE` would take over the template's collation version. Otherwise it refuses, or records a new one.
+pub fn keeps_collation_version(template: &Database) -> bool {
+    // SAFETY: the function takes an OID and returns text or NULL, which is also what the column holds.
+    unsafe {
+        let actual = pgrx::direct_function_call(
+            pg_sys::pg_database_collation_actual_version,
+            &[template.oid.oid().into_datum()],
+        );
+        actual == template.row.datum(c"datcollversion").and_then(|version| Text::from_datum(version, false))
     }
 }
 

@@ -1,0 +1,55 @@
+//! Clones that are dropped when their time is up.
+
+use super::*;
+
+#[test]
+fn drop_expired_clones_takes_the_callers_expired_and_unused_ones() {
+    let cluster = &server(Fs::Xfs, false).start();
+    create_small(cluster, "app");
+    let admin = cluster.admin();
+    admin.exec(
+        "CREATE ROLE ann LOGIN;
+         SELECT clone_database('app', 'anns', owner => 'ann', expires_in => '0'),
+                clone_database('app', 'busy', expires_in => '0'), clone_database('busy', 'heir'),
+                clone_database('app', 'later', expires_in => '1 hour'), clone_database('app', 'pardoned', expires_in => '0'),
+                snapshot_database('app', 'snap', expires_in => '0')",
+    );
+    admin
+        .exec("SELECT set_clone_expiry('pardoned', NULL)")
+        .exec("BEGIN; SELECT set_clone_expiry('heir', '0'); ROLLBACK");
+    admin.fails("SELECT set_clone_expiry('app', '0')").has_code("42809");
+    admin.fails("SELECT set_clone_expiry('nothing', '0')").has_code("3D000");
+    admin.fails("SELECT set_clone_expiry('later', '-1 s')").has_code("22023");
+    let in_an_hour = "SELECT database FROM pg_clone_databases WHERE expires_at - now() BETWEEN '50 min' AND '1 hour'";
+    assert_eq!(admin.rows(in_an_hour), ["later"]);
+
+    let (user, expire) = (cluster.connect("busy"), "SELECT drop_expired_clones() ORDER BY 1");
+    assert_eq!(admin.rows(format!("BEGIN; {expire}; ROLLBACK")), ["anns", "snap"]);
+    assert_eq!(cluster.connect_as("ann", "postgres").rows(expire), ["anns"]);
+    assert_eq!(admin.rows(expire), ["snap"]);
+    disconnect(cluster, user);
+    admin.exec("SELECT set_clone_expiry('later', '0')");
+    assert_eq!(checkpoints_during(cluster, || assert_eq!(admin.rows(expire), ["busy", "later"])), 1);
+    assert_eq!(family(&admin), ["heir:clone", "pardoned:clone"]);
+    assert_tidy(cluster);
+}
+
+#[test]
+fn the_worker_drops_expired_clones_that_nobody_is_connected_to() {
+    let cluster = &server(Fs::Xfs, true).start();
+    create_small(cluster, "app");
+    let admin = cluster.admin();
+    admin.exec("SELECT clone_database('app', 'busy'), clone_database('app', 'later', expires_in => '1 hour')");
+    let user = cluster.connect("busy");
+    admin.exec("SELECT set_clone_expiry('busy', '0'), snapshot_database('app', 'snap', expires_in => '1 s')");
+    cluster.log().wait_for(0, "pg_clone dropped expired database \"snap\"");
+    assert_eq!(user.int("TABLE t"), 1);
+    assert_eq!(family(&admin), ["busy:clone", "later:clone"]);
+
+    // The idle worker stands in the way of no drop, and picks up after a restart what was due before it.
+    admin.exec("DROP DATABASE app");
+    cluster.restart();
+    cluster.log().wait_for(0, "pg_clone dropped expired database \"busy\"");
+    assert_eq!(family(&cluster.admin()), ["later:clone"]);
+    assert_tidy(cluster);
+}

@@ -1,0 +1,118 @@
+//! Snapshots, restores, drops and a database for every test.
+
+mod drops;
+mod examples;
+mod expiry;
+mod intercept;
+mod leaks;
+mod model;
+mod recipes;
+mod restores;
+mod reuse;
+mod roles;
+mod snapshots;
+mod statistics;
+mod transactions;
+
+use std::fs;
+
+use pg_clone_tests::*;
+
+/// Autovacuum is off, so that only the test changes a source.
+fn server(volume: impl Into<Volume>, preloaded: bool) -> ClusterBuilder {
+    Cluster::on(volume).preloaded(preloaded).set("autovacuum", "off")
+}
+
+/// Runs `test` with the extension alone, and preloaded.
+fn at_both_levels(test: impl Fn(&Cluster, bool)) {
+    for preloaded in [false, true] {
+        eprintln!("preloaded: {preloaded}");
+        let cluster = server(Fs::Xfs, preloaded).start();
+        test(&cluster, preloaded);
+        assert_tidy(&cluster);
+    }
+}
+
+/// Creates a database whose table `t` holds the number 1.
+fn create_small(cluster: &Cluster, name: &str) {
+    cluster.admin().exec(format!("CREATE DATABASE {name}"));
+    run_in(cluster, name, "CREATE TABLE t (n int); INSERT INTO t VALUES (1)");
+}
+
+/// Runs `sql` in a session of its own, which has ended when this returns.
+#[track_caller]
+fn run_in(cluster: &Cluster, database: &str, sql: impl AsRef<str>) -> Vec<String> {
+    let session = cluster.connect(database);
+    let rows = session.rows(sql);
+    disconnect(cluster, session);
+    rows
+}
+
+fn disconnect(cluster: &Cluster, session: Session) {
+    let pid = session.pid();
+    drop(session);
+    cluster.wait_for_exit(pid);
+}
+
+fn insert(cluster: &Cluster, database: &str, number: i32) {
+    run_in(cluster, database, format!("INSERT INTO t VALUES ({number})"));
+}
+
+/// The numbers in `t`, as `1,2`.
+#[track_caller]
+fn numbers(cluster: &Cluster, database: &str) -> String {
+    run_in(cluster, database, "SELECT n FROM t ORDER BY n").join(",")
+}
+
+/// Runs `look` on a clone of the snapshot.
+fn inside<T>(cluster: &Cluster, snapshot: &str, look: impl FnOnce(&Cluster, &str) -> T) -> T {
+    let admin = cluster.admin();
+    admin.exec(format!("SELECT clone_database('{snapshot}', 'peek')"));
+    let seen = look(cluster, "peek");
+    admin.exec("SELECT drop_clone('peek', force => true)");
+    seen
+}
+
+/// The clones and snapshots, as `name:kind`. Databases that a restore has set aside are left out.
+fn family(session: &Session) -> Vec<String> {
+    session
+        .rows("SELECT database || ':' || kind FROM pg_clone_databases WHERE kind IN ('clone', 'snapshot') ORDER BY 1")
+}
+
+/// How many checkpoints begin during `action`.
+fn checkpoints_during(cluster: &Cluster, action: impl FnOnce()) -> usize {
+    let mark = cluster.log().mark();
+    action();
+    cluster.log().since(mark).matches("checkpoint starting").count()
+}
+
+/// Waits until the backend waits for a heavyweight lock.
+fn wait_for_lock(cluster: &Cluster, condition: &str) {
+    cluster.admin().wait_until(format!("SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND {condition})"));
+}
+
+/// Asserts that there are no orphans, and that after routine sweeping every folder and row belongs to a database.
+#[track_caller]
+fn assert_tidy(cluster: &Cluster) {
+    let admin = cluster.admin();
+    admin.exec("SET pg_clone.max_spare_folders = 0; CHECKPOINT");
+    assert_eq!(admin.rows("SELECT remove_clone_orphans()"), [""; 0]);
+    let (oids, base) = (admin.rows("SELECT oid FROM pg_database"), cluster.data_dir().join("base"));
+    let unknown = |folder: &str| {
+        let entries = fs::read_dir(base.join(folder)).into_iter().flatten();
+        let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        names.filter(|name| !oids.contains(name)).collect::<Vec<_>>()
+    };
+    let (claims, spares) = ("pgsql_tmp_clone_claims", "pgsql_tmp_clone_spares");
+    // The janitor may be in the middle of the same sweep.
+    eventually("only databases' folders are left", || {
+        unknown("").iter().all(|name| [claims, spares, "pgsql_tmp"].contains(&name.as_str()))
+            && unknown(claims).is_empty()
+            && unknown(spares).is_empty()
+    });
+    cluster.assert_no_trace_of("peek");
+}
+
+fn rounds(variable: &str, default: usize) -> usize {
+    std::env::var(variable).map_or(default, |text| text.parse().expect("a number of rounds"))
+}
