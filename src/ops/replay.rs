@@ -34,7 +34,11 @@ pub fn replay(record: Record, end: Lsn) -> Result<()> {
 /// A folder only ever gets its name when it is whole, so one that exists is left alone. The source may be newer by now.
 fn replay_clone(record: &CloneRecord, end: Lsn) -> Result<()> {
     let target = DatabaseOid(record.target);
-    let exists = |folder: &Folder| TablespaceOid(folder.tablespace).folder(target).exists();
+    // A tablespace that is gone was emptied and dropped later, so the clone lacks nothing of it.
+    let exists = |folder: &Folder| {
+        let tablespace = TablespaceOid(folder.tablespace);
+        tablespace.folder(target).exists() || !tablespace.root().exists()
+    };
     if !record.folders.iter().all(exists) {
         let _descriptors = Descriptors::reserve(2 * pool::MAX_THREADS + 4);
         storage::flush_in_recovery(DatabaseOid(record.source));

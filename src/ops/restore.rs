@@ -11,7 +11,7 @@ use crate::fault;
 use crate::pg::database::Database;
 use crate::pg::lock::{Lock, Mode};
 use crate::pg::text::Name;
-use crate::pg::{lifecycle, replication, statistics};
+use crate::pg::{lifecycle, replication};
 
 pub fn restore(caller: &Caller, target: &Name, snapshot: &Name, force: bool, keep_as: Option<&Name>) -> Result<Report> {
     drop::check(&Database::named(target)?, "restore")?;
@@ -33,7 +33,6 @@ pub fn restore(caller: &Caller, target: &Name, snapshot: &Name, force: bool, kee
         None => drop::retire(&old),
         Some(name) => {
             lifecycle::set_aside(&old, name.clone(), false);
-            statistics::forget(old.oid);
             let (source_name, source_oid) = (target.text().as_bytes().into(), files.oid.0);
             let origin = Origin { source_name, source_oid, source_identity: lineage.identity, ..files.origin.clone() };
             // The old identity moves to the new OID, which leaves that OID free to be this one's.

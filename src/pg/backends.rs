@@ -57,8 +57,12 @@ pub fn all() -> impl Iterator<Item = Backend> {
             // keeps its pid, and gives up only its latch.
             let exists = if number < processes {
                 pid != 0 && (&raw const (*entry).procLatch.owner_pid).read_volatile() != 0
+            } else if transaction.is_none() {
+                false
             } else {
-                transaction.is_some() && pg_sys::TransactionIdIsInProgress(xid)
+                // An ID that is old enough looks like one that is yet to come, and so like one in progress.
+                let next = (pg_sys::ReadNextFullTransactionId().value as u32).into();
+                pg_sys::TransactionIdPrecedes(xid, next) && pg_sys::TransactionIdIsInProgress(xid)
             };
             fence(Ordering::Acquire);
             exists.then(|| Backend {

@@ -56,12 +56,6 @@ guarded! {
     fn pgstat_create_transactional(kind: c_int, database: Oid, object: StatisticsObject);
 }
 
-/// Drops a database's entries when the transaction commits. Autovacuum passes over a database that has none.
-pub fn forget(database: DatabaseOid) {
-    // SAFETY: any OID is allowed.
-    unsafe { pg_sys::pgstat_drop_database(database.oid()) }
-}
-
 /// The entries go if the transaction aborts, and when the database is dropped.
 pub fn copy(source: DatabaseOid, target: DatabaseOid) {
     let (source, target) = (source.oid(), target.oid());

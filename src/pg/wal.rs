@@ -35,12 +35,18 @@ pub fn end() -> Lsn {
 }
 
 /// Turns where a record starts into where the one before it ends. They differ by a page's header.
-pub(super) fn before_page_header(start: Lsn) -> Lsn {
+fn before_page_header(start: Lsn) -> Lsn {
+    let page = start - start % u64::from(pg_sys::XLOG_BLCKSZ);
+    if start == after_page_header(page) { page } else { start }
+}
+
+/// Turns where a record ends into where the next one starts.
+pub(super) fn after_page_header(end: Lsn) -> Lsn {
     let (short_header, long_header) = (24, 40);
-    match (start % segment_bytes(), start % u64::from(pg_sys::XLOG_BLCKSZ)) {
-        (offset, _) if offset == long_header => start - long_header,
-        (_, offset) if offset == short_header => start - short_header,
-        _ => start,
+    match (end % segment_bytes(), end % u64::from(pg_sys::XLOG_BLCKSZ)) {
+        (0, _) => end + long_header,
+        (_, 0) => end + short_header,
+        _ => end,
     }
 }
 

@@ -40,13 +40,13 @@ pub fn read(range: Range<Lsn>, database: DatabaseOid, mut visit: impl FnMut(Chan
     wal::flush(range.end);
     let mut segments = Segments { end: range.end, timeline: wal::timeline(), open: None };
     let mut routine = pg_sys::XLogReaderRoutine { page_read: Some(read_page), segment_open: None, segment_close: None };
-    // SAFETY: `segments` outlives the reader, which is given a record's start or a page's, and is freed here or with the
+    // SAFETY: `segments` outlives the reader, which is given a record's start, and is freed here or with the
     // memory context. A record is looked at only until the next is read.
     unsafe {
         let reader =
             pg_sys::XLogReaderAllocate(pg_sys::wal_segment_size, null(), &raw mut routine, (&raw mut segments).cast());
         assert!(!reader.is_null(), "out of memory");
-        pg_sys::XLogBeginRead(reader, range.start);
+        pg_sys::XLogBeginRead(reader, wal::after_page_header(range.start));
         let mut complaint = null_mut();
         let mut whole = true;
         while whole && (*reader).EndRecPtr < range.end {

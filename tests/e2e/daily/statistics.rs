@@ -27,11 +27,16 @@ fn a_clone_has_its_sources_counters_for_as_long_as_it_exists() {
         assert_eq!(run_in(cluster, "app", COUNTERS), ["100|900|1900|1000"]);
         assert_eq!(entries(&oid("snap")), "f|f");
 
+        // This idle session keeps every database's entry referenced. Dropping one twice is then a PANIC before 18.
+        let watcher = cluster.admin();
+        watcher.exec("SELECT * FROM pg_stat_database");
+        admin.exec("SELECT restore_database('app', 'snap', keep_as => 'kept')").exec("SELECT drop_clone('kept')");
+        admin.exec("SELECT clone_database('copy', 'busy')");
+
         for (sql, name, end) in [
-            ("SELECT clone_database('app', 'undone')", "undone", "ROLLBACK"),
-            ("SELECT clone_database('app', 'brief')", "brief", "SELECT drop_clone('brief'); COMMIT"),
+            ("SELECT clone_database('busy', 'undone')", "undone", "ROLLBACK"),
+            ("SELECT clone_database('busy', 'brief')", "brief", "SELECT drop_clone('brief'); COMMIT"),
             ("", "copy", "SELECT drop_clone('copy'); COMMIT"),
-            ("SELECT restore_database('app', 'snap', keep_as => 'kept')", "kept", "COMMIT"),
         ] {
             admin.exec(format!("BEGIN; {sql}"));
             let oid = oid(name);

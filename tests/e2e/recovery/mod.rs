@@ -4,6 +4,7 @@ mod checkpoints;
 mod disks;
 mod drops;
 mod durability;
+mod edges;
 mod failover;
 mod library;
 mod orphans;
