@@ -17,8 +17,8 @@ use crate::pg::statement::{self, CreateDatabase, Statement};
 use crate::pg::text::Name;
 use crate::pg::{backends, roles};
 
-/// Time for a session to exit whose client has just disconnected.
-const GRACE: Duration = Duration::from_millis(500);
+/// Time for a session to exit whose client has just disconnected, on a machine that is busy running tests.
+const GRACE: Duration = Duration::from_secs(2);
 
 pub fn run(statement: Statement) -> Result<bool> {
     match statement {

@@ -44,12 +44,15 @@ fn create_database_has_postgresqls_outcome_on_either_path() {
     admin
         .exec("CREATE DATABASE outdated")
         .exec("UPDATE pg_database SET datcollversion = '0' WHERE datname = 'outdated'");
+    admin.exec("CREATE DATABASE versioned TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en'");
+    assert!(admin.is("SELECT datcollversion <> '' FROM pg_database WHERE datname = 'versioned'"));
     // The last column is the path taken, or the SQLSTATE.
     for (role, rest, expected) in [
         ("postgres", "made TEMPLATE app", "clone"),
         ("keeper", "made WITH TEMPLATE = 'app' ENCODING 'utf-8' CONNECTION LIMIT 3 ALLOW_CONNECTIONS false", "clone"),
         ("postgres", "made TEMPLATE app OWNER stranger IS_TEMPLATE true", "clone"),
         ("stranger", "made TEMPLATE template0", "clone"),
+        ("postgres", "made TEMPLATE versioned", "clone"),
         ("postgres", "made", "database"),
         ("postgres", "made TEMPLATE DEFAULT", "database"),
         ("postgres", "made TEMPLATE app STRATEGY file_copy", "database"),
@@ -118,7 +121,7 @@ fn drop_database_has_postgresqls_outcome_on_either_path() {
     let [stock, intercepted] = sessions(cluster, "postgres").map(notices);
     assert_eq!((intercepted.len(), &intercepted), (1, &stock));
 
-    // Each of these waits five seconds, so they run together. A template that is in use is an error, as ever.
+    // Each of these waits some seconds, so they run together. A template that is in use is an error, as ever.
     let _reader = cluster.connect("app");
     let waiting = ["DROP DATABASE busy", "CREATE DATABASE new TEMPLATE app"].map(|sql| {
         let [_, intercepted] = sessions(cluster, "postgres");

@@ -7,14 +7,12 @@ const WARM_UP: usize = 40;
 /// Every tenth cycle also takes the other ways in and out.
 fn cycle(cluster: &Cluster, driver: &Session, number: usize) {
     driver.exec("SELECT clone_database('app', 'test')");
-    let (test, folder) = (cluster.connect("test"), "SELECT oid FROM pg_database WHERE datname = 'test'");
-    assert_eq!(test.int("UPDATE t SET n = n + 1 RETURNING n"), 2, "cycle {number}");
-    drop(test);
-    if number % 10 != 0 {
+    assert_eq!(run_in(cluster, "test", "UPDATE t SET n = n + 1 RETURNING n"), ["2"], "cycle {number}");
+    if !number.is_multiple_of(10) {
         driver.exec("SELECT drop_clone('test')");
         return;
     }
-    let oid = driver.value(folder);
+    let oid = driver.value("SELECT oid FROM pg_database WHERE datname = 'test'");
     driver.exec("DROP DATABASE test");
     assert!(!driver.is(format!("SELECT pg_stat_have_stats('database', {oid}, 0)")));
     driver.exec("SELECT restore_database('dev', 'snap')");

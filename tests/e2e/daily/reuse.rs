@@ -173,14 +173,15 @@ fn spares_are_bounded_and_given_up_when_they_cannot_serve() {
     assert_eq!((copy.int("copied_bytes"), count("app")), (copy.int("logical_bytes"), 8));
 
     admin.exec("SET pg_clone.max_spare_folders = 2; SELECT remove_clone_orphans(); RESET pg_clone.max_spare_folders");
-    admin.exec("SELECT snapshot_database('copy', 'stays'), snapshot_database('copy', 'goes')");
+    admin.exec("SELECT snapshot_database('template1', 'stays'), snapshot_database('copy', 'goes')");
     ["stays", "goes"].into_iter().for_each(|source| leave_spares(&admin, source, 1));
     assert_eq!(["app", "stays", "goes"].map(count), [2, 1, 1]);
     insert(cluster, "app", 2);
     admin.exec("CHECKPOINT").exec("DROP DATABASE goes");
     eventually("the worker has given up three spares", || admin.rows(SPARES) == ["stays|reflink"]);
 
-    // What is known of a spare's files does not outlast a crash, not even one that the postmaster survives.
+    // What is known of a spare's files does not outlast a crash, not even one that the postmaster survives. This source
+    // has no unlogged table, so recovery leaves its files as they are.
     let before = identity(&cluster.data_dir().join(admin.value("SELECT path FROM pg_clone_spares")));
     cluster.crashing(|| admin.exec("SET pg_clone.fault = 'claimed:crash'").fails(CLONE));
     cluster.admin().exec("SELECT clone_database('stays', 'test')");
