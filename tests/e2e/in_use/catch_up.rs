@@ -1,5 +1,8 @@
 //! A large file is reflinked whole before the pause, and after that only in the blocks that the log names.
 
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+
 use super::*;
 
 /// A table of 4 MB whose pages are nearly full, so that readers prune them.
@@ -17,18 +20,22 @@ fn update(remainder: u32) -> String {
     format!("UPDATE large SET version = version + 1 WHERE id % 500 = {remainder}")
 }
 
+/// Clones to `dst`, with these writes after the catch-up. Returns whether the clone kept its first file for the table.
+fn is_patched_after(cluster: &Cluster, source: &Session, writes: &[&str]) -> bool {
+    let name = cluster.relation_file("src", "large").file_name().unwrap().to_owned();
+    let held = HeldClone::unguarded(cluster, "caught_up", "dst");
+    let first = File::open(cluster.stray_files().into_iter().find(|file| file.ends_with(&name)).unwrap()).unwrap();
+    writes.iter().for_each(|write| _ = source.exec(write));
+    held.finish();
+    first.metadata().unwrap().nlink() > 0
+}
+
 #[test]
 fn a_large_file_is_patched_in_place_with_every_change() {
     for fs in [Fs::Xfs, Fs::Btrfs] {
         let (cluster, source) = with_large_table(Cluster::on(fs).preloaded(true).set("autovacuum", "off"));
-        let name = cluster.relation_file("src", "large").file_name().unwrap().to_owned();
-        let held = HeldClone::unguarded(&cluster, "caught_up", "dst");
-        let aside = cluster.stray_files().into_iter().find(|file| file.ends_with(&name)).unwrap();
-        let early = std::fs::File::open(aside).unwrap();
-        source.exec(update(1)).exec("INSERT INTO large SELECT n, 0, 'grown' FROM generate_series(20000, 21000) n");
-        held.finish();
-        let links = std::os::unix::fs::MetadataExt::nlink(&early.metadata().unwrap());
-        assert_eq!(links, 1, "the file was replaced, not patched");
+        let grow = "INSERT INTO large SELECT n, 0, 'grown' FROM generate_series(20000, 21000) n";
+        assert!(is_patched_after(&cluster, &source, &[&update(1), grow]));
         cluster.assert_same("src", "dst");
     }
 }
@@ -54,10 +61,9 @@ fn a_change_that_comes_too_late_for_one_patch_is_in_the_next() {
 #[test]
 fn a_file_that_shrinks_and_grows_again_is_reflinked_anew() {
     let (cluster, source) = with_large_table(server(true));
-    let held = HeldClone::unguarded(&cluster, "caught_up", "dst");
-    source.exec("DELETE FROM large WHERE id > 5000").exec("VACUUM large");
-    source.exec("INSERT INTO large SELECT n, 1, repeat('y', 300) FROM generate_series(5001, 11000) n");
-    held.finish();
+    let grow = "INSERT INTO large SELECT n, 1, repeat('y', 300) FROM generate_series(5001, 11000) n";
+    // A file grows by pages of zeros that the log does not name, and a patch would leave old rows in their place.
+    assert!(!is_patched_after(&cluster, &source, &["DELETE FROM large WHERE id > 5000", "VACUUM large", grow]));
     cluster.assert_same("src", "dst");
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::process::{Child, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use super::workload::{CLIENTS, Workload, transfers_in};
@@ -20,7 +20,14 @@ fn every_clone_of_a_busy_database_is_consistent() {
     let primary = builder.set("shared_buffers", "16MB").set("max_wal_size", "128MB").start();
     primary.create_database("src").exec(include_str!("bank.sql"));
     let standby = primary.standby();
-    let mut trial = Trial { primary: &primary, standby: &standby, clones: 0, retried: 0, causes: BTreeMap::new() };
+    let mut trial = Trial {
+        primary: &primary,
+        standby: &standby,
+        clones: 0,
+        retried: 0,
+        slowest: Duration::ZERO,
+        causes: BTreeMap::new(),
+    };
 
     let size = wanted.div_ceil(FEWEST_BATCHES).min(LARGEST_BATCH);
     for batch in 0..wanted.div_ceil(size) {
@@ -32,10 +39,10 @@ fn every_clone_of_a_busy_database_is_consistent() {
         victim.start();
         trial.check_again_and_drop(&clones);
     }
-    let Trial { clones, retried, causes, .. } = trial;
+    let Trial { clones, retried, slowest, causes, .. } = trial;
     let seconds = began.elapsed().as_secs();
     println!(
-        "{clones} consistent clones in {seconds} s; {retried} took more than one attempt; failed attempts: {causes:?}"
+        "{clones} consistent clones in {seconds} s, the slowest in {slowest:.1?}; {retried} took more than one attempt; failed attempts: {causes:?}"
     );
     assert_eq!(clones, wanted);
     assert!(!primary.log().text().contains("deadlock detected"));
@@ -46,6 +53,7 @@ struct Trial<'a> {
     standby: &'a Cluster,
     clones: usize,
     retried: usize,
+    slowest: Duration,
     causes: BTreeMap<String, usize>,
 }
 
@@ -66,7 +74,7 @@ impl Trial<'_> {
         pooler: Option<&Pooler>,
         victim: &Cluster,
         random: &mut Random,
-    ) -> BTreeMap<String, Fingerprint> {
+    ) -> Vec<(String, Fingerprint)> {
         let primary = self.primary;
         let connect = |database| pooler.map_or_else(|| primary.connect(database), |pooler| pooler.connect(database));
         let workload = &Workload::resume(&primary.connect("src"));
@@ -90,10 +98,11 @@ impl Trial<'_> {
 
     fn clone_and_check(&mut self, caller: &Session, workload: &Workload) -> (String, Fingerprint) {
         let name = format!("clone_{}", self.clones);
-        let at_least = workload.acknowledged();
+        let (at_least, began) = (workload.acknowledged(), Instant::now());
         caller.exec(format!("SET LOCAL client_min_messages = debug1; {}", clone_as(&name, "60s")));
         let at_most = workload.begun();
         let causes = failed_attempts(caller);
+        self.slowest = self.slowest.max(began.elapsed());
         self.clones += 1;
         self.retried += usize::from(!causes.is_empty());
         causes.into_iter().for_each(|cause| *self.causes.entry(cause).or_default() += 1);
@@ -103,31 +112,37 @@ impl Trial<'_> {
         let is_in_bounds = (0..CLIENTS).all(|id| (at_least[id]..=at_most[id]).contains(&held[id]));
         assert!(is_in_bounds, "{name} holds {held:?} transfers, not from {at_least:?} to {at_most:?}");
         assert_eq!(clone.rows("SELECT faults()"), [""; 0], "in {name}");
-        self.primary.amcheck(&name);
         (name, first_sight)
     }
 
-    fn check_again_and_drop(&self, clones: &BTreeMap<String, Fingerprint>) {
+    fn check_again_and_drop(&self, clones: &[(String, Fingerprint)]) {
         self.standby.catch_up(self.primary);
-        let mut written = Vec::new();
-        for (name, first_sight) in clones {
-            let (clone, twin) = (self.primary.connect(name), self.standby.connect(name));
-            assert_eq!(&clone.logged_fingerprint(), first_sight, "{name} has changed");
-            assert_eq!(&twin.logged_fingerprint(), first_sight, "{name} differs on the standby");
-            clone.exec(
-                "SET synchronous_commit = off; DELETE FROM notes; UPDATE clients SET noted = 0, ticket = nextval('tickets');
-                 SELECT transfer(0, n, n + 50, 1) FROM generate_series(1, 3900, 100) n; CREATE TABLE added AS TABLE clients",
-            );
-            clone.exec("VACUUM (FREEZE) accounts, branches, clients, notes, pg_class, pg_largeobject");
-            assert_eq!(clone.rows("SELECT faults()"), [""; 0], "in {name}, after writing");
-            written.push((name, clone.value(DIGEST), twin));
-        }
+        thread::scope(|scope| {
+            for half in clones.chunks(clones.len().div_ceil(2)) {
+                scope
+                    .spawn(move || half.iter().for_each(|(name, first_sight)| self.check_and_write(name, first_sight)));
+            }
+        });
         self.standby.catch_up(self.primary);
-        for (name, digest, twin) in written {
-            assert_eq!(twin.value(DIGEST), digest, "{name} differs on the standby after writing");
+        for (name, _) in clones {
+            let [clone, twin] = [self.primary, self.standby].map(|server| server.connect(name).value(DIGEST));
+            assert_eq!(twin, clone, "{name} differs on the standby after writing");
         }
-        let names = clones.keys().map(|name| literal(name)).collect::<Vec<_>>().join(", ");
+        let names = clones.iter().map(|(name, _)| literal(name)).collect::<Vec<_>>().join(", ");
         self.primary.admin().exec(format!("SELECT drop_clone(name, force => true) FROM unnest(ARRAY[{names}]) name"));
+    }
+
+    fn check_and_write(&self, name: &str, first_sight: &Fingerprint) {
+        let clone = self.primary.connect(name);
+        assert_eq!(&clone.logged_fingerprint(), first_sight, "{name} has changed");
+        assert_eq!(&self.standby.logged_fingerprint(name), first_sight, "{name} differs on the standby");
+        self.primary.amcheck(name);
+        clone.exec(
+            "SET synchronous_commit = off; DELETE FROM notes; UPDATE clients SET noted = 0, ticket = nextval('tickets');
+             SELECT transfer(0, n, n + 50, 1) FROM generate_series(1, 3900, 100) n; CREATE TABLE added AS TABLE clients",
+        );
+        clone.exec("VACUUM (FREEZE) accounts, branches, clients, notes, pg_class, pg_largeobject");
+        assert_eq!(clone.rows("SELECT faults()"), [""; 0], "in {name}, after writing");
     }
 }
 

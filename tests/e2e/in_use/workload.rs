@@ -57,7 +57,7 @@ impl Workload {
             if let Err(error) = outcome {
                 assert!(self.is_ending.load(SeqCst), "client {id}: {error}");
             }
-            thread::sleep(Duration::from_millis(random.u64(..60)));
+            thread::sleep(Duration::from_millis(random.u64(..10)));
         }
     }
 
