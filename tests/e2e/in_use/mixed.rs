@@ -40,7 +40,9 @@ fn every_clone_of_a_busy_database_is_consistent() {
         trial.check_again_and_drop(&clones);
     }
     let Trial { clones, retried, slowest, causes, .. } = trial;
-    let seconds = began.elapsed().as_secs();
+    let (seconds, transfers) = (began.elapsed().as_secs(), transfers_in(&primary.connect("src")).iter().sum::<i64>());
+    println!("{transfers} transfers");
+    assert!(transfers > 0);
     println!(
         "{clones} consistent clones in {seconds} s, the slowest in {slowest:.1?}; {retried} took more than one attempt; failed attempts: {causes:?}"
     );
