@@ -3,22 +3,33 @@
 use super::world::{Step, World};
 use super::{Crash, Variant, abandoned_folders, restartpoint};
 
+/// Replaying a change to a page makes a missing folder. Replaying one to the relation map does not, so that comes first.
 #[test]
 fn recovery_replays_a_relation_map_update_of_a_dropped_clone() {
     for (variant, crash) in Variant::PAIRWISE.into_iter().zip(Crash::BOTH.into_iter().cycle()) {
         let mut world = World::new(variant.cluster());
+        let cluster = world.cluster.clone();
+        let standby = variant.preloaded.then(|| cluster.standby());
+        let folders = cluster.database_dirs();
         world.run([Step::clone_of("src", "dst")]);
-        let admin = world.cluster.admin();
-        admin.exec("CHECKPOINT");
-        world.run([Step::Maintain("dst".into(), "VACUUM FULL pg_class"), Step::drop("dst")]);
-        let folders = world.cluster.database_dirs();
-        admin.exec("SELECT remove_clone_orphans()");
-        assert_eq!(world.cluster.database_dirs(), folders, "the emptied folder must wait for a checkpoint");
-        crash.and_recover(&world.cluster);
+        let dst = cluster.connect("dst");
+        dst.exec("BEGIN; REINDEX INDEX pg_class_tblspc_relfilenode_index");
+        cluster.admin().exec("CHECKPOINT");
+        standby.iter().for_each(|standby| restartpoint(&cluster, standby));
+        dst.exec("COMMIT");
+        drop(dst);
+        world.run([Step::drop("dst")]);
+        cluster.admin().exec("SELECT remove_clone_orphans()");
+
+        if let Some(standby) = standby {
+            standby.catch_up(&cluster);
+            crash.and_recover(&standby);
+            world.check_standby(&standby);
+        }
+        crash.and_recover(&cluster);
         world.check();
         assert_eq!(world.clean_up(), 0);
-        let databases = world.cluster.databases().len();
-        assert_eq!(world.cluster.database_dirs().len(), databases + 1, "wide has two folders, and the rest one");
+        assert_eq!(cluster.database_dirs(), folders, "recovery ends with a checkpoint, so the emptied folder can go");
     }
 }
 

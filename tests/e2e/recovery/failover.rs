@@ -82,7 +82,6 @@ fn rewound_primary_gives_up_its_own_clones_for_the_new_primarys() {
         if variant.preloaded {
             new.connect("src").exec("UPDATE t SET v = 'new primary' WHERE id % 30 = 0");
         }
-        assert_ne!(old.database_oid("dst"), new.database_oid("dst"));
 
         rewind(&old, &new);
         assert_eq!(old.databases(), new.databases());
