@@ -87,23 +87,21 @@ pub fn remove() -> Result<Vec<PathBuf>> {
 /// Removes what has served its purpose: emptied folders that recovery no longer needs, claims on nothing, and spares.
 pub fn sweep() -> Result<()> {
     let (tablespaces, recovery_start) = (TablespaceOid::on_disk()?, wal::checkpoint_completed());
-    let mut claims = Claim::all()?;
-    claims.retain(|claim| claim.dropped_at.is_none_or(|lsn| lsn <= recovery_start));
-    for tablespace in &tablespaces {
-        let dropped = claims.iter().filter(|claim| claim.dropped_at.is_some());
-        // A power cut must not bring back a folder whose claim has gone.
-        if dropped.filter(|claim| fs::remove_dir(tablespace.folder(claim.database)).is_ok()).count() > 0 {
-            claims::sync_folder(&tablespace.root())?;
-        }
-    }
-    for claim in claims {
+    let mut spent = Vec::new();
+    for claim in Claim::all()? {
         let folders = || tablespaces.iter().map(|tablespace| tablespace.folder(claim.database));
+        match claim.dropped_at {
+            Some(lsn) if lsn > recovery_start => continue,
+            Some(_) => folders().for_each(|folder| _ = fs::remove_dir(folder)),
+            None => {}
+        }
         // Replay holds no lock while it builds a folder aside and renames it, so look in that order.
         let aside = || tablespaces.iter().map(|&tablespace| claims::aside(tablespace, claim.database));
         let is_gone = || !aside().chain(folders()).any(|folder| folder.exists());
         if is_gone() && when_at_rest(claim.database, is_gone) == Some(true) {
-            claim.remove()?;
+            spent.push(claim);
         }
     }
+    removal::release(&spent)?;
     spares::sweep()
 }

@@ -101,15 +101,15 @@ fn before_commit(pending: &[Work]) -> Result<()> {
         let is_wanted = move |work: &Work| matches!(work, Work::Dropped(_, records) if *records == wanted);
         pending.iter().copied().filter(is_wanted).filter_map(Work::database).collect::<Vec<_>>()
     };
-    for database in dropped_with(Records::Own) {
-        // If the server crashes right after the commit, this is what makes the folder an orphan of ours.
+    for database in [Records::Own, Records::Stock].into_iter().flat_map(dropped_with) {
+        // If the server crashes before the folder is gone for good, this is what makes it an orphan of ours.
         let claim = Claim::on(database);
         if !claim.exists() {
             claim.make()?;
             claim.sync()?;
         }
-        replication::drop_slots(database);
     }
+    dropped_with(Records::Own).into_iter().for_each(replication::drop_slots);
     drop_before_commit(&dropped_with(Records::Stock))?;
     fault::point("before_commit");
     Ok(())

@@ -46,7 +46,15 @@ pub fn remove(database: DatabaseOid) -> Result<()> {
         cowfs::remove_folder(&tablespace.folder(database))?;
     }
     remove_aside(database)?;
-    Claim::on(database).remove()
+    release(&[Claim::on(database)])
+}
+
+/// Removes claims whose folders are gone. A power cut must not bring a folder back without its claim.
+pub fn release(spent: &[Claim]) -> Result<()> {
+    if !spent.is_empty() {
+        TablespaceOid::on_disk()?.into_iter().try_for_each(|tablespace| claims::sync_folder(&tablespace.root()))?;
+    }
+    spent.iter().try_for_each(|claim| claim.remove())
 }
 
 pub fn remove_aside(database: DatabaseOid) -> Result<()> {

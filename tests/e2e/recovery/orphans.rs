@@ -103,3 +103,24 @@ fn spare_folder_is_not_trusted_after_a_crash() {
     world.check();
     cluster.admin().wait_until("SELECT count(*) = 0 FROM pg_clone_spares");
 }
+
+/// btrfs forgets a removal that was not synced, and replaying PostgreSQL's drop record syncs nothing.
+#[test]
+fn folder_that_a_power_cut_brings_back_is_an_orphan() {
+    let mut world = World::new(quiet_cluster(Fs::Btrfs, false));
+    let cluster = world.cluster.clone();
+    for is_interrupted in [false, true] {
+        world.run([Step::clone_of("wide", "dst")]);
+        if is_interrupted {
+            let (hold, session) = (cluster.hold("drop_logged"), cluster.admin());
+            session.exec("SET pg_clone.fault = 'drop_logged:hold'").spawn("SELECT drop_clone('dst')");
+            hold.wait_until_reached();
+            Crash::Kill.and_recover(&cluster);
+        } else {
+            world.run([Step::drop("dst")]);
+        }
+        cluster.admin().exec("CHECKPOINT").exec("SELECT remove_clone_orphans()");
+        Crash::PowerCut.and_recover(&cluster);
+        world.clean_up();
+    }
+}

@@ -88,6 +88,8 @@ impl World {
         let digest = cluster.create_database("src").exec(SCHEMA).value("TABLE digest");
         cluster.admin().exec("CREATE DATABASE wide TEMPLATE src");
         cluster.connect("wide").exec("ALTER TABLE t SET TABLESPACE space");
+        // PostgreSQL fails to recover if a power cut keeps a new unlogged table's main fork and loses its init fork.
+        cluster.volume().sync();
         let acknowledged = SOURCES.iter().map(|&name| (name.into(), digest.clone())).collect();
         let (snapshots, unchecked) = Default::default();
         Self { cluster: Arc::new(cluster), snapshots, acknowledged, under_way: None, unchecked, changes: 0 }
@@ -197,6 +199,8 @@ impl World {
         assert_eq!(admin.rows("SELECT * FROM remove_clone_orphans()"), listed);
         for invalid in admin.rows("SELECT datname FROM pg_database WHERE datconnlimit = -2") {
             admin.exec(format!("DROP DATABASE {invalid}"));
+            // PostgreSQL does not sync the removal, so a later power cut could bring the folder back.
+            self.cluster.volume().sync();
         }
         assert_eq!(abandoned_folders(&self.cluster), [""; 0]);
         listed.len()
@@ -226,7 +230,7 @@ fn change(number: u32) -> String {
          DELETE FROM t WHERE id IN (SELECT id FROM t ORDER BY v LIMIT 20);
          INSERT INTO t (v) SELECT md5(n || '/{number}') FROM generate_series(1, 20) n;
          UPDATE docs SET body = md5('{number}') || left(body, -32) WHERE id = {number} % 3;
-         TRUNCATE renewed, scratch;
+         TRUNCATE renewed;
          INSERT INTO renewed VALUES ({number});
          INSERT INTO scratch VALUES ({number});
          TABLE digest"
