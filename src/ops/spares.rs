@@ -3,6 +3,8 @@
 //! A test changes a few of its database's hundreds of files, and creating files is most of what a small clone costs.
 //! Every file that was written to is removed when the clone is dropped. What is known of the rest counts only until the
 //! server restarts.
+//!
+//! A spare never leaves `base`. btrfs can fail to mount after a power cut if a folder has just moved to another parent.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -20,16 +22,19 @@ use crate::pg::database::DatabaseOid;
 use crate::pg::tablespace::TablespaceOid;
 use crate::pg::{settings, shared};
 
-const SPARES: &str = "base/pgsql_tmp_clone_spares";
+/// Holds an empty file for each spare, because `base` can have thousands of entries to read.
+const INDEX: &str = "base/pgsql_tmp_clone_spares";
+const PREFIX: &str = "pgsql_tmp_clone_spare_";
 const MANIFEST: &str = "pgsql_tmp_manifest";
-/// The name of a spare that is being removed.
-const DOOMED: &str = "doomed";
+/// Begins the name of a spare that is being removed.
+const DOOMED: &str = "doomed_";
 
 const LONGEST_IDLE: Duration = Duration::from_secs(600);
 const OPTIONS: Options = Options { durable: true, reusable: true };
 
-/// A folder named `SOURCE_METHOD_CLONE`.
 pub struct Spare {
+    /// `SOURCE_METHOD_CLONE`
+    name: String,
     pub path: PathBuf,
     pub source: DatabaseOid,
     pub is_copy: bool,
@@ -39,9 +44,21 @@ pub fn all() -> Result<Vec<Spare>> {
     let parse = |name: &String| {
         let mut parts = name.split('_');
         let source = DatabaseOid(positive(parts.next()?.as_bytes())?);
-        Some(Spare { path: Path::new(SPARES).join(name), source, is_copy: parts.next()? == "copy" })
+        Some(Spare { name: name.clone(), path: path_of(name), source, is_copy: parts.next()? == "copy" })
     };
-    Ok(cowfs::names(SPARES.as_ref())?.iter().filter_map(parse).collect())
+    Ok(cowfs::names(INDEX.as_ref())?.iter().filter_map(parse).collect())
+}
+
+fn path_of(name: &str) -> PathBuf {
+    TablespaceOid::DEFAULT.root().join(format!("{PREFIX}{name}"))
+}
+
+fn index_entry(name: &str) -> PathBuf {
+    Path::new(INDEX).join(name)
+}
+
+fn strike_off(name: &str) -> Result<()> {
+    Ok(fs::remove_file(index_entry(name)).if_found("remove file", || index_entry(name)).map(drop)?)
 }
 
 /// Notes, for the day it is dropped, what a new clone's only folder holds.
@@ -73,19 +90,20 @@ pub fn keep(dropped: DatabaseOid) -> Result<()> {
     cowfs::exchange(&folder, &aside)?;
     fault::point("drop_exchanged");
     fs::write(aside.join(MANIFEST), mirror.manifest(shared.token)).at("write a file in", &aside)?;
-    if !Path::new(SPARES).exists() {
-        claims::make_folder(SPARES.as_ref())?;
+    if !Path::new(INDEX).exists() {
+        claims::make_folder(INDEX.as_ref())?;
     }
     let method = if mirror.has_copies() { "copy" } else { "reflink" };
-    Ok(fs::rename(&aside, format!("{SPARES}/{source}_{method}_{dropped}")).at("rename folder", &aside)?)
+    let name = format!("{source}_{method}_{dropped}");
+    fs::rename(&aside, path_of(&name)).at("rename folder", &aside)?;
+    Ok(fs::write(index_entry(&name), "").at("create file", &index_entry(&name))?)
 }
 
 /// Moves a spare folder of this source to `path`. Renaming decides between backends that want the same one.
 pub fn take(source: DatabaseOid, is_copy: bool, path: &Path, options: Options) -> Result<Option<Mirror>> {
     let mut suitable = all()?.into_iter().filter(|spare| spare.source == source && spare.is_copy == is_copy);
-    if !suitable.any(|spare| fs::rename(spare.path, path).is_ok()) {
-        return Ok(None);
-    }
+    let Some(taken) = suitable.find(|spare| fs::rename(&spare.path, path).is_ok()) else { return Ok(None) };
+    strike_off(&taken.name)?;
     let mirror = resume(path, options)?.filter(|_| fs::remove_file(path.join(MANIFEST)).is_ok());
     if mirror.is_none() {
         cowfs::remove_folder(path)?;
@@ -100,13 +118,14 @@ fn resume(path: &Path, options: Options) -> Result<Option<Mirror>> {
 
 /// Removes the spares that are surplus, long unused, from before a restart, or of a source that has changed or gone.
 pub fn sweep() -> Result<()> {
-    remove_doomed()?;
     for (index, spare) in all()?.into_iter().enumerate() {
         if index >= settings::max_spare_folders() || !spare.is_useful().unwrap_or(false) {
-            spare.give_up()?;
+            strike_off(&spare.name)?;
         }
     }
-    Ok(())
+    let folders = cowfs::names(&TablespaceOid::DEFAULT.root())?;
+    let names = folders.iter().filter_map(|folder| folder.strip_prefix(PREFIX));
+    names.filter(|name| !index_entry(name).exists()).try_for_each(give_up)
 }
 
 impl Spare {
@@ -117,19 +136,11 @@ impl Spare {
         Ok(kept_at.is_ok_and(|time| time.elapsed().is_ok_and(|idle| idle < LONGEST_IDLE))
             && source.is_some_and(|source| !source.files.is_empty() && mirror.matches(&source)))
     }
-
-    /// Renames it first, so that no clone takes a folder that is being emptied.
-    fn give_up(&self) -> Result<()> {
-        let name = self.path.file_name().unwrap_or_default().display();
-        fs::rename(&self.path, format!("{SPARES}/{DOOMED}_{name}")).if_found("rename folder", || self.path.clone())?;
-        remove_doomed()
-    }
 }
 
-fn remove_doomed() -> Result<()> {
-    let names = cowfs::names(SPARES.as_ref())?;
-    Ok(names
-        .iter()
-        .filter(|name| name.starts_with(DOOMED))
-        .try_for_each(|name| cowfs::remove_folder(&Path::new(SPARES).join(name)))?)
+/// Renames it first, so that no clone takes a folder that is being emptied.
+fn give_up(name: &str) -> Result<()> {
+    let doomed = path_of(&format!("{DOOMED}{}", name.trim_start_matches(DOOMED)));
+    fs::rename(path_of(name), &doomed).if_found("rename folder", || path_of(name))?;
+    Ok(cowfs::remove_folder(&doomed)?)
 }

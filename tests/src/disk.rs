@@ -116,5 +116,5 @@ fn is_query_spill(file: &Path) -> bool {
 fn is_kept_on_purpose(file: &Path, databases: &[String]) -> bool {
     let is_in = |folder| file.ancestors().any(|ancestor| ancestor.ends_with(folder));
     let marks_database = file.extension().is_some() || databases.iter().any(|oid| file.ends_with(oid));
-    is_in("pgsql_tmp_clone_spares") || is_in("pgsql_tmp_clone_claims") && marks_database
+    file.to_string_lossy().contains("/pgsql_tmp_clone_spare") || is_in("pgsql_tmp_clone_claims") && marks_database
 }

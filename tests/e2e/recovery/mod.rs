@@ -96,7 +96,8 @@ fn abandoned_folders(cluster: &Cluster) -> Vec<String> {
     let entries = cluster.tablespace_dirs().into_iter().flat_map(|root| std::fs::read_dir(root).unwrap());
     let is_abandoned = |folder: &std::path::PathBuf| {
         let name = folder.file_name().unwrap().to_str().unwrap();
-        let is_bookkeeping = ["pgsql_tmp", "pgsql_tmp_clone_claims", "pgsql_tmp_clone_spares"].contains(&name);
+        let is_bookkeeping =
+            ["pgsql_tmp", "pgsql_tmp_clone_claims"].contains(&name) || name.starts_with("pgsql_tmp_clone_spare");
         !is_bookkeeping && !known.iter().any(|oid| oid == name) && !files_below(folder).is_empty()
     };
     let folders = entries.map(|entry| entry.unwrap().path()).filter(is_abandoned);

@@ -89,6 +89,8 @@ fn spare_folder_is_not_trusted_after_a_crash() {
         let spares = cluster.admin().rows("SELECT path FROM pg_clone_spares");
         spares.first().map(|spare| cluster.data_dir().join(spare).join(table.file_name().unwrap()))
     });
+    // btrfs can fail to mount after a power cut if a folder has just moved to another parent.
+    assert_eq!(kept.parent().unwrap().parent(), table.parent().unwrap().parent());
     // Recovery then writes nothing in the source, which would be another reason to give the folder up.
     cluster.admin().exec("CHECKPOINT");
     Crash::Kill.strike(&cluster);
@@ -101,7 +103,7 @@ fn spare_folder_is_not_trusted_after_a_crash() {
     cluster.start();
     world.run([Step::clone_of("src", "dst")]);
     world.check();
-    cluster.admin().wait_until("SELECT count(*) = 0 FROM pg_clone_spares");
+    eventually("the spare is gone", || !kept.parent().unwrap().exists());
 }
 
 /// btrfs forgets a removal that was not synced, and replaying PostgreSQL's drop record syncs nothing.
