@@ -70,22 +70,24 @@ fn orphans_are_listed_and_removed_and_nothing_else_is() {
 }
 
 #[test]
-fn clone_in_the_callers_own_transaction_is_no_orphan() {
+fn what_the_callers_own_transaction_has_cloned_or_dropped_is_no_orphan() {
     let cluster = quiet_cluster(Fs::Xfs, true).start();
     let admin = cluster.admin();
     admin.exec("BEGIN").exec(clone_sql("template1", "dst"));
     assert_eq!(admin.rows("SELECT * FROM remove_clone_orphans()"), [""; 0]);
-    admin.exec("COMMIT");
+    admin.exec("COMMIT").exec("BEGIN").exec("SELECT drop_clone('dst')");
+    assert_eq!(admin.rows("SELECT * FROM remove_clone_orphans()"), [""; 0]);
+    admin.exec("ROLLBACK");
     cluster.assert_same("template1", "dst");
 }
 
 #[test]
 fn spare_folder_is_not_trusted_after_a_crash() {
-    let mut world = World::new(Variant::PAIRWISE[0].cluster());
-    let cluster = world.cluster.clone();
+    let cluster = quiet_cluster(Fs::Xfs, true).start();
+    cluster.create_sample("src");
     let table = cluster.relation_file("src", "t");
     let kept = eventually_some("a folder is kept", || {
-        world.run([Step::clone_of("src", "dst"), Step::drop("dst")]);
+        cluster.admin().exec(clone_sql("src", "dst")).exec("SELECT drop_clone('dst')");
         let spares = cluster.admin().rows("SELECT path FROM pg_clone_spares");
         spares.first().map(|spare| cluster.data_dir().join(spare).join(table.file_name().unwrap()))
     });
@@ -101,8 +103,8 @@ fn spare_folder_is_not_trusted_after_a_crash() {
     file.write_all_at(&[0; 8192], 0).unwrap();
     file.set_modified(modified).unwrap();
     cluster.start();
-    world.run([Step::clone_of("src", "dst")]);
-    world.check();
+    cluster.admin().exec(clone_sql("src", "dst"));
+    cluster.assert_same("src", "dst");
     eventually("the spare is gone", || !kept.parent().unwrap().exists());
 }
 
