@@ -63,7 +63,7 @@ fn cycles_leak_nothing_and_recovery_does_not_repeat_them() {
     assert_eq!(checkpoints, 0);
     assert_eq!(rows(&driver), rows_before);
     assert!(after.descriptors <= before.descriptors + 5 && after.threads == 1);
-    assert!(growth < 32 * 1024 && after.private_kilobytes < before.private_kilobytes + 1024);
+    assert!(growth < 32 * 1024 && after.private_kilobytes < before.private_kilobytes + 512);
     assert_eq!(driver.int("SELECT count(*) FROM pg_locks WHERE locktype IN ('advisory', 'object', 'frozenid')"), 0);
     assert_eq!(driver.warnings(), []);
     eventually("no process holds a removed file open", || {

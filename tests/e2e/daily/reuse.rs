@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::*;
 
@@ -104,6 +104,9 @@ fn a_reused_folder_keeps_the_untouched_files_and_nothing_else(fs: Fs) {
             .join(admin.rows(format!("{DROP}; COMMIT; {CLONE}; {find_folder}")).pop().unwrap())
             .join(&table);
         let file = fs::File::options().read(true).write(true).open(file).unwrap();
+        // Newer kernels tell two writes in one tick apart. On the others, only a time that is set back does.
+        let times = file.metadata().unwrap();
+        assert!(times.modified().unwrap() + Duration::from_millis(500) < times.created().unwrap());
         let mut seen = [0; 5];
         file.read_exact_at(&mut seen, 4000).unwrap();
         assert_eq!(seen, [0; 5], "round {round}");
