@@ -20,12 +20,12 @@ move_conda_prefix() {
     LC_ALL=C sed -i -E "s#(${prefix%/bin}/(share|lib)\\x00)\\x00{$room}#$STAGE\\1#g" "$STAGED_BINDIR"/{postgres,pg_config}
 }
 
-# stage_postgres [INSTALL-OPTION...]: copies PG_CONFIG's installation and installs the extension in the copy.
+# Copies PG_CONFIG's installation, without the extension.
 # Sets STAGE, the copy's root, which is removed at exit, and STAGED_BINDIR.
 #
 # PostgreSQL finds its libraries and shared files relative to its real executable. So the programs are copied,
 # the rest is linked, and every folder keeps its full path below STAGE.
-stage_postgres() {
+copy_postgres() {
     local bindir sharedir folder folders
     bindir=$("$PG_CONFIG" --bindir)
     sharedir=$("$PG_CONFIG" --sharedir)
@@ -46,6 +46,11 @@ stage_postgres() {
     done
     is_relocated || move_conda_prefix
     is_relocated || die "a copy of $bindir does not use its own files, so the extension cannot be tried in private"
+}
+
+# stage_postgres [INSTALL-OPTION...]: as copy_postgres, and installs the extension in the copy.
+stage_postgres() {
+    copy_postgres
     "$REPO/scripts/install" --pg-config "$PG_CONFIG" --destdir "$STAGE" "$@"
 }
 

@@ -1,5 +1,6 @@
 //! The end-to-end tests, a module for each topic. Run them with `scripts/test`.
 
+mod backups;
 mod clone;
 mod daily;
 mod harness;

@@ -2,12 +2,12 @@
 
 use std::fs::{self, File};
 use std::net::TcpListener;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
 use crate::cluster::Cluster;
-use crate::host::{Run, Scratch, major, program};
+use crate::host::{Run, Scratch, bindir, major, program};
 use crate::volume::Volume;
 
 /// Small and quick to start. A statement that hangs fails its test instead of the whole run.
@@ -27,6 +27,7 @@ pub struct ClusterBuilder {
     pub(crate) volume: Volume,
     pub(crate) settings: Vec<(String, String)>,
     pub(crate) checksums: bool,
+    pub(crate) bindir: PathBuf,
     extension: bool,
     tcp: bool,
 }
@@ -34,7 +35,7 @@ pub struct ClusterBuilder {
 impl ClusterBuilder {
     pub(crate) fn new(volume: Volume) -> Self {
         let settings = DEFAULT_SETTINGS.map(|(name, value)| (name.to_owned(), value.to_owned())).to_vec();
-        Self { volume, settings, checksums: true, extension: true, tcp: false }
+        Self { volume, settings, checksums: true, bindir: bindir(), extension: true, tcp: false }
     }
 
     pub fn checksums(self, checksums: bool) -> Self {
@@ -48,6 +49,11 @@ impl ClusterBuilder {
     /// Leaves out `CREATE EXTENSION`. Otherwise `postgres` and `template1` have pg_clone and amcheck.
     pub fn without_extension(self) -> Self {
         Self { extension: false, ..self }
+    }
+
+    /// Runs another installation's programs. For another major, make the data directory with [`Self::restore`].
+    pub fn installation(self, bindir: PathBuf) -> Self {
+        Self { bindir, ..self }
     }
 
     /// Also listens on a free port of 127.0.0.1.

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::builder::ClusterBuilder;
-use crate::host::{Scratch, give_to_server_user, program};
+use crate::host::{Scratch, as_server_user, give_to_server_user};
 use crate::log::Log;
 use crate::postmaster::Postmaster;
 use crate::reply::{Report, ident, literal};
@@ -68,7 +68,7 @@ impl Cluster {
 
     /// One of PostgreSQL's programs, pointed at this cluster through its environment.
     pub fn program(&self, name: &str) -> Command {
-        let mut command = program(name);
+        let mut command = as_server_user(self.recipe.bindir.join(name));
         command.env("PGHOST", &*self.home).env("PGPORT", self.port().to_string());
         command.env("PGUSER", "postgres").env("PGDATA", &self.data).env("HOME", &*self.home);
         command.current_dir(&*self.home);

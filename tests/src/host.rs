@@ -34,6 +34,16 @@ pub fn server_headers() -> PathBuf {
     provided("PG_CLONE_HEADERS").into()
 }
 
+/// The programs of a copy of the same installation that lacks the extension.
+pub fn bare_bindir() -> PathBuf {
+    provided("PG_CLONE_BARE_BINDIR").into()
+}
+
+/// The programs of the installation that `--upgrade-from` names. It has the extension too.
+pub fn old_bindir() -> PathBuf {
+    provided("PG_CLONE_OLD_BINDIR").into()
+}
+
 /// The major version of the server under test.
 pub fn major() -> u32 {
     static MAJOR: LazyLock<u32> = LazyLock::new(|| {

@@ -31,7 +31,10 @@ pub use builder::ClusterBuilder;
 pub use cluster::Cluster;
 pub use disk::{files_below, is_shared};
 pub use fault::Hold;
-pub use host::{Run, Scratch, as_server_user, bindir, give_to_server_user, major, program, repo, server_headers};
+pub use host::{
+    Run, Scratch, as_server_user, bare_bindir, bindir, give_to_server_user, major, old_bindir, program, repo,
+    server_headers,
+};
 pub use log::Log;
 pub use oracle::Fingerprint;
 pub use random::Random;

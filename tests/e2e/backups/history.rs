@@ -1,0 +1,56 @@
+//! All that can happen to clones between a full backup and an incremental one.
+
+use super::*;
+
+pub struct History<'a> {
+    primary: &'a Cluster,
+    in_snapshot: Fingerprint,
+}
+
+impl<'a> History<'a> {
+    /// What comes before the full backup.
+    pub fn begin(primary: &'a Cluster) -> Self {
+        primary.create_sample("src").exec("VACUUM FREEZE");
+        let in_snapshot = primary.fingerprint("src");
+        primary.admin().exec(
+            "SELECT clone_database('src', name) FROM unnest('{kept, dropped, restored}'::text[]) name;
+             SELECT snapshot_database('restored', 'snap')",
+        );
+        change(primary, "restored");
+        change(primary, "dropped");
+        Self { primary, in_snapshot }
+    }
+
+    /// What comes between the backups.
+    pub fn go_on(&self, setup: Setup) -> State {
+        let (primary, admin) = (self.primary, self.primary.admin());
+        let untouched_file = |database| {
+            let name = primary.relation_file("kept", "docs").file_name().unwrap().to_owned();
+            let file = std::fs::metadata(primary.dirs_of(database)[0].join(name)).unwrap();
+            (std::os::unix::fs::MetadataExt::ino(&file), file.created().unwrap())
+        };
+        let before = untouched_file("dropped");
+        admin.exec("SELECT drop_clone('dropped')").exec("SELECT clone_database('src', 'reused')");
+        assert_eq!(untouched_file("reused") == before, setup.preloaded, "whether the folder was reused");
+
+        admin.exec("BEGIN; SELECT clone_database('src', 'undone'); ROLLBACK");
+        admin.exec("SELECT restore_database('restored', 'snap')");
+        change(primary, "src");
+        admin.exec("SELECT clone_database('src', 'new')");
+        for database in ["kept", "reused", "new"] {
+            change(primary, database);
+        }
+        let state = State::of(primary);
+        assert_eq!(state.contents["restored"], self.in_snapshot);
+        state
+    }
+
+    #[track_caller]
+    pub fn assert_restored(&self, state: &State, copy: &Cluster) {
+        let ours = |file: &&std::path::PathBuf| file.to_string_lossy().contains("pgsql_tmp_clone_spares");
+        assert_eq!(files_below(copy.data_dir()).iter().find(ours), None);
+        state.assert_in(copy);
+        assert_snapshot_holds(copy, "snap", &self.in_snapshot);
+        copy.verify_checksums();
+    }
+}

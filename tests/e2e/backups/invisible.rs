@@ -1,0 +1,181 @@
+//! Base backups that a clone cannot see, in the worst order: they list the databases before the clone exists, and read
+//! the source's files after it.
+
+use std::fs;
+use std::path::PathBuf;
+
+use super::*;
+
+/// What a backup tool leaves out or, in the case of `pg_wal`, empties.
+const LEFT_OUT: [&str; 5] = ["pg_wal/*", "pg_replslot/*", "postmaster.*", "standby.signal", "pgsql_tmp*"];
+
+struct Overlap {
+    setup: Setup,
+    archive: Archive,
+    primary: Cluster,
+    /// A preloaded primary sees its own backups, so those are taken here.
+    standby: Option<Cluster>,
+    backup: PathBuf,
+    /// The source's contents when the backup began.
+    original: Fingerprint,
+}
+
+impl Overlap {
+    /// Takes a backup that reads the source only after `meanwhile` has run on the primary.
+    fn with(setup: Setup, meanwhile: impl FnOnce(&Cluster)) -> Self {
+        let archive = Archive::new();
+        let primary = archive.written_by(setup.on(Fs::Xfs)).start();
+        primary.create_sample("src");
+        if setup.checksums {
+            // With checksums, a reader that sets hint bits changes the source too.
+            primary.connect("src").exec("VACUUM FREEZE");
+        }
+        let original = primary.fingerprint("src");
+        let standby = setup.preloaded.then(|| primary.standby_with(primary.volume(), |b| b.set("archive_mode", "off")));
+        let overlap = Self { setup, archive, backup: primary.volume().folder("backup"), primary, standby, original };
+
+        let source = format!("base/{}", overlap.primary.database_oid("src"));
+        overlap.write_out();
+        let session = overlap.server().admin();
+        session.exec("SELECT pg_backup_start('overlap', fast => true)");
+        overlap.read(".", &[&source]);
+        meanwhile(&overlap.primary);
+        overlap.write_out();
+        if overlap.server().data_dir().join(&source).exists() {
+            overlap.read(&source, &[]);
+        }
+        overlap.read("global/pg_control", &[]);
+        let label = session.value("SELECT labelfile FROM pg_backup_stop(wait_for_archive => false)");
+        fs::write(overlap.backup.join("backup_label"), label).unwrap();
+        give_to_server_user(&overlap.backup.join("backup_label"));
+        overlap
+    }
+
+    fn server(&self) -> &Cluster {
+        self.standby.as_ref().unwrap_or(&self.primary)
+    }
+
+    fn write_out(&self) {
+        self.primary.admin().exec("CHECKPOINT");
+        if let Some(standby) = &self.standby {
+            standby.catch_up(&self.primary);
+            standby.admin().exec("CHECKPOINT");
+        }
+    }
+
+    fn read(&self, path: &str, but: &[&str]) {
+        let tar = self.primary.volume().path().join("part.tar");
+        let excluded = LEFT_OUT.iter().chain(but).map(|pattern| format!("--exclude={pattern}"));
+        // Status 1 says that a file changed while it was read.
+        let mut create = Command::new("tar");
+        create.arg("-cf").arg(&tar).args(excluded).arg(path).current_dir(self.server().data_dir());
+        assert!(matches!(create.status().unwrap().code(), Some(0 | 1)));
+        Command::new("tar").arg("-xf").arg(&tar).current_dir(&self.backup).run();
+    }
+
+    fn restore(&self) -> Cluster {
+        self.archive.complete(&self.primary);
+        let copy = self.archive.restore(self.setup.on(self.primary.volume()), &self.backup);
+        fs::create_dir_all(copy.data_dir().join("pg_wal")).unwrap();
+        copy
+    }
+
+    fn recovered(&self) -> Cluster {
+        let copy = self.restore();
+        recover(&copy);
+        copy
+    }
+}
+
+fn clone(primary: &Cluster) {
+    primary.admin().exec("SELECT clone_database('src', 'dst')");
+}
+
+#[track_caller]
+fn assert_refused_and_drop(copy: &Cluster, clone: &str) {
+    let log = copy.log().text();
+    let warning = format!("WARNING:  pg_clone cannot make database {} from", copy.database_oid(clone));
+    assert!(log.contains(&warning) && log.contains("The base backup overlapped the clone"), "{log}");
+    let Err(refusal) = copy.try_connect(clone) else { panic!("{clone} accepts connections") };
+    refusal.mentions("is not a valid data directory");
+    copy.admin().fails(format!("SELECT clone_database('{clone}', 'damaged')")).has_code("XX001").mentions("is damaged");
+
+    copy.admin().exec(format!("SELECT drop_clone('{clone}')"));
+}
+
+#[test]
+fn clone_of_an_unchanged_source_is_restored_whole() {
+    for setup in [OWN, STOCK] {
+        let overlap = Overlap::with(setup, |primary| {
+            clone(primary);
+            change(primary, "dst");
+        });
+        change(&overlap.primary, "src");
+        change(&overlap.primary, "dst");
+        let copy = overlap.recovered();
+        State::of(&overlap.primary).assert_in(&copy);
+        copy.verify_checksums();
+    }
+}
+
+#[test]
+fn clone_of_a_newer_source_refuses_connections_with_own_records() {
+    // Each leaves a different sign in the source's files: newer pages, a missing file, a new relation map.
+    let changes = ["UPDATE t SET v = 'later' WHERE id = 1", "TRUNCATE t", "VACUUM FULL pg_class"];
+    for (setup, sql) in [OWN.without_checksums(), OWN, OWN].into_iter().zip(changes) {
+        let overlap = Overlap::with(setup, |primary| {
+            clone(primary);
+            primary.connect("src").exec(sql);
+            change(primary, "dst");
+        });
+        change(&overlap.primary, "dst");
+        let copy = overlap.recovered();
+        assert_refused_and_drop(&copy, "dst");
+        overlap.primary.admin().exec("SELECT drop_clone('dst')");
+        State::of(&overlap.primary).assert_in(&copy);
+        copy.verify_checksums();
+    }
+}
+
+#[test]
+fn restore_is_completed_when_the_source_was_dropped_meanwhile() {
+    let overlap = Overlap::with(OWN.without_checksums(), |primary| {
+        clone(primary);
+        primary.admin().exec("DROP DATABASE src");
+    });
+    // Marking a page all-visible logs no image of it, so replay needs the page.
+    overlap.primary.connect("dst").exec("VACUUM t");
+    overlap.primary.create_sample("other");
+
+    let copy = overlap.restore();
+    copy.configure([("hot_standby", "off")]);
+    let log = copy.try_start().unwrap_err();
+    assert!(log.contains("PANIC:  WAL contains references to invalid pages"), "{log}");
+    copy.configure([("ignore_invalid_pages", "on")]);
+    recover(&copy);
+    let clone = format!("base/{}/", copy.database_oid("dst"));
+    let log = copy.log().text();
+    let mut invalid = log.lines().filter(|line| line.contains("WARNING:  page ")).peekable();
+    assert!(invalid.peek().is_some() && invalid.all(|line| line.contains(&clone)), "{log}");
+    assert_refused_and_drop(&copy, "dst");
+    assert_eq!(copy.fingerprint("other"), overlap.original);
+    copy.amcheck("other");
+    copy.verify_checksums();
+}
+
+/// The limit that docs/replication.md states.
+#[test]
+fn stock_record_restores_the_newer_source_as_postgresqls_own_file_copy_does() {
+    let overlap = Overlap::with(STOCK, |primary| {
+        clone(primary);
+        primary.admin().exec("CREATE DATABASE file_copy TEMPLATE src STRATEGY FILE_COPY");
+        primary.admin().exec("CREATE DATABASE wal_log TEMPLATE src STRATEGY WAL_LOG");
+        change(primary, "src");
+    });
+    let (copy, newer) = (overlap.recovered(), overlap.primary.fingerprint("src"));
+    assert_ne!(newer, overlap.original);
+    assert_eq!(overlap.primary.fingerprint("dst"), overlap.original);
+
+    let restored = ["src", "dst", "file_copy", "wal_log"].map(|database| copy.fingerprint(database));
+    assert_eq!(restored.each_ref(), [&newer, &newer, &newer, &overlap.original]);
+}

@@ -1,0 +1,137 @@
+//! Clones in backups, dumps, upgrades and replication tools.
+
+mod decoding;
+mod dump;
+mod history;
+mod incremental;
+mod invisible;
+mod patroni;
+mod pgbackrest;
+mod point_in_time;
+mod upgrade;
+mod visible;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
+
+use pg_clone_tests::*;
+
+#[derive(Clone, Copy, Debug)]
+struct Setup {
+    preloaded: bool,
+    checksums: bool,
+}
+
+const OWN: Setup = Setup { preloaded: true, checksums: true };
+const STOCK: Setup = Setup { preloaded: false, checksums: true };
+
+impl Setup {
+    const fn without_checksums(self) -> Self {
+        Self { checksums: false, ..self }
+    }
+
+    /// Without autovacuum, a database changes only when the test changes it.
+    fn on(self, volume: impl Into<Volume>) -> ClusterBuilder {
+        Cluster::on(volume).preloaded(self.preloaded).checksums(self.checksums).set("autovacuum", "off")
+    }
+}
+
+/// What a restored cluster must have.
+#[derive(Debug, PartialEq)]
+struct State {
+    lineage: Vec<String>,
+    /// Of the tests' own databases that accept connections.
+    contents: BTreeMap<String, Fingerprint>,
+}
+
+impl State {
+    fn of(cluster: &Cluster) -> Self {
+        let admin = cluster.admin();
+        let lineage = admin.rows(
+            "SET TimeZone = 'UTC';
+             SELECT * FROM pg_clone_databases WHERE database !~ '^(postgres|template.)$' ORDER BY database",
+        );
+        let open =
+            admin.rows("SELECT datname FROM pg_database WHERE oid >= 16384 AND datallowconn AND datconnlimit <> -2");
+        Self { lineage, contents: open.into_iter().map(|name| (name.clone(), cluster.fingerprint(&name))).collect() }
+    }
+
+    #[track_caller]
+    fn assert_in(&self, cluster: &Cluster) {
+        assert_eq!(&Self::of(cluster), self);
+        self.contents.keys().for_each(|database| cluster.amcheck(database));
+    }
+}
+
+/// Changes some pages of a sample database, and adds others. Each call leaves different contents.
+fn change(cluster: &Cluster, database: &str) {
+    cluster.connect(database).exec(
+        "UPDATE t SET v = md5(random()::text) WHERE id % 500 = 0;
+         INSERT INTO t SELECT (SELECT max(id) FROM t) + n, 'new' FROM generate_series(1, 300) n",
+    );
+}
+
+/// Looks inside a snapshot, through a clone of it.
+#[track_caller]
+fn assert_snapshot_holds(cluster: &Cluster, snapshot: &str, expected: &Fingerprint) {
+    cluster.admin().exec(format!("SELECT clone_database({}, 'inside')", literal(snapshot)));
+    assert_eq!(&cluster.fingerprint("inside"), expected);
+    cluster.amcheck("inside");
+    cluster.admin().exec("SELECT drop_clone('inside')");
+}
+
+fn restart_with(cluster: &Cluster, libraries: &str) {
+    cluster.configure([("shared_preload_libraries", libraries)]);
+    cluster.restart();
+}
+
+fn copy_folder(from: &Path, to: &Path) {
+    Command::new("cp").args(["-a", "--reflink=auto"]).arg(from.join(".")).arg(to).run();
+}
+
+/// Starts a restored backup, and waits until it is a primary.
+#[track_caller]
+fn recover(cluster: &Cluster) {
+    cluster.start();
+    cluster.admin().wait_until("SELECT NOT pg_is_in_recovery()");
+}
+
+/// A folder of archived WAL.
+struct Archive(Scratch);
+
+impl Archive {
+    fn new() -> Self {
+        Self(Scratch::new("archive"))
+    }
+
+    fn written_by(&self, cluster: ClusterBuilder) -> ClusterBuilder {
+        cluster
+            .set("archive_mode", "on")
+            .set("archive_command", format!("cp --sparse=always %p {}/%f", self.0.display()))
+    }
+
+    /// Waits until the archive has all that `cluster` has logged.
+    fn complete(&self, cluster: &Cluster) {
+        let admin = cluster.admin();
+        admin.exec("SELECT pg_create_restore_point('end')");
+        let last = admin.value("SELECT pg_walfile_name(pg_switch_wal() - 1)");
+        admin.wait_until(format!("SELECT last_archived_wal >= '{last}' FROM pg_stat_archiver"));
+    }
+
+    /// A copy of `backup` that will replay this archive when it is started.
+    fn restore(&self, cluster: ClusterBuilder, backup: &Path) -> Cluster {
+        let cluster = cluster
+            .set("restore_command", format!("cp {}/%f %p", self.0.display()))
+            .set("recovery_target_action", "promote")
+            .restore(|data| copy_folder(backup, data));
+        cluster.write_file("recovery.signal", "");
+        cluster
+    }
+}
+
+fn base_backup(cluster: &Cluster, to: &Path) -> Command {
+    let mut backup = cluster.program("pg_basebackup");
+    backup.args(["--checkpoint=fast", "--no-sync", "--pgdata"]).arg(to);
+    backup
+}

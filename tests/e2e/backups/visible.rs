@@ -1,0 +1,119 @@
+//! A clone waits for the base backups that its server knows of.
+
+use std::process::{Child, Stdio};
+
+use super::*;
+
+/// A base backup that runs until it is told to finish.
+enum Backup {
+    /// pg_basebackup, stuck on a pipe that nobody reads yet.
+    Streamed(Child),
+    LowLevel(Session),
+}
+
+/// Starts a backup, and returns the pid of its server process too.
+type Start = fn(&Cluster) -> (Backup, i32);
+
+impl Backup {
+    fn streamed(cluster: &Cluster) -> (Self, i32) {
+        let mut backup = base_backup(cluster, "-".as_ref());
+        let backup = Self::Streamed(
+            backup
+                .args(["--format=tar", "--wal-method=none"])
+                .stdout(Stdio::piped())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        );
+        let admin = cluster.admin();
+        let sending = "SELECT pid FROM pg_stat_progress_basebackup WHERE phase = 'streaming database files'";
+        admin.wait_until(format!("SELECT EXISTS ({sending})"));
+        (backup, admin.get(sending))
+    }
+
+    fn low_level(cluster: &Cluster) -> (Self, i32) {
+        let session = cluster.admin();
+        // The backup outlives the transaction that began it.
+        let pid = session.exec("BEGIN; SELECT pg_backup_start('test', fast => true); ROLLBACK").pid();
+        (Self::LowLevel(session), pid)
+    }
+
+    fn finish(&mut self) {
+        match self {
+            Self::Streamed(child) => {
+                std::io::copy(child.stdout.as_mut().unwrap(), &mut std::io::sink()).unwrap();
+                assert!(child.wait().unwrap().success());
+            }
+            Self::LowLevel(session) => _ = session.exec("SELECT pg_backup_stop(wait_for_archive => false)"),
+        }
+    }
+}
+
+#[test]
+fn clone_waits_for_pg_basebackup_with_own_records() {
+    clone_waits_for(Backup::streamed, OWN);
+}
+
+#[test]
+fn clone_waits_for_pg_basebackup_with_stock_records() {
+    clone_waits_for(Backup::streamed, STOCK);
+}
+
+#[test]
+fn clone_waits_for_pg_backup_start_when_preloaded() {
+    clone_waits_for(Backup::low_level, OWN);
+}
+
+fn clone_waits_for(start: Start, setup: Setup) {
+    let cluster = setup.on(Fs::Xfs).start();
+    cluster.create_sample("src");
+    let (admin, cloner) = (cluster.admin(), cluster.admin());
+    let impatient = "SELECT clone_database('src', 'dst', wait => '100ms')";
+    let assert_refused = |error: Report, pid: i32| {
+        error.has_code("55006").mentions("while a base backup is running").mentions(format!("(pid {pid})"));
+    };
+
+    // Before and after the clone's record.
+    for point in ["mirrored", "logged"] {
+        let hold = cluster.hold(point);
+        let clone = cloner.exec(format!("SET pg_clone.fault = '{point}:hold'")).spawn(impatient);
+        hold.wait_until_reached();
+        let (mut backup, pid) = start(&cluster);
+        hold.release();
+        assert_refused(clone.fails(), pid);
+        backup.finish();
+    }
+
+    let (mut backup, pid) = start(&cluster);
+    assert_refused(cloner.exec("RESET pg_clone.fault").fails(impatient), pid);
+    admin.exec("CHECKPOINT").exec("SELECT remove_clone_orphans()");
+    cluster.assert_no_trace_of("dst");
+
+    let clone = cloner.spawn("SELECT clone_database('src', 'dst', wait => '80s')");
+    eventually("the clone waits", || {
+        cloner.notices().iter().any(|notice| notice.contains("waiting for a base backup"))
+    });
+    backup.finish();
+    clone.join();
+    cluster.assert_same("src", "dst");
+}
+
+#[test]
+fn backup_that_is_over_holds_up_no_clone() {
+    let cluster = OWN.on(Fs::Xfs).start();
+    let admin = cluster.admin();
+    let clone = |target: &str| _ = admin.exec(format!("SELECT clone_database('template1', '{target}', wait => '1s')"));
+
+    let (abandoned, pid) = Backup::low_level(&cluster);
+    drop(abandoned);
+    cluster.wait_for_exit(pid);
+    clone("after_disconnecting");
+
+    let (mut stopped, _) = Backup::low_level(&cluster);
+    stopped.finish();
+    clone("after_stopping");
+
+    let failed = cluster.admin();
+    failed.fails("SELECT pg_backup_start(repeat('x', 2000))").mentions("backup label too long");
+    clone("after_failing");
+}
