@@ -15,8 +15,13 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// Has it run for as long as the server does, on a standby too.
+    /// Has it run for as long as the server does, on a standby too. Not while pg_upgrade runs the server, though: it
+    /// counts on nobody else changing either cluster.
     pub fn keep_running(&self) {
+        // SAFETY: set from the command line, before libraries are preloaded.
+        if unsafe { pg_sys::IsBinaryUpgrade } {
+            return;
+        }
         let mut worker = self.describe(DatabaseOid(0));
         worker.bgw_restart_time = 10;
         // SAFETY: called while libraries are preloaded. The struct is copied.
