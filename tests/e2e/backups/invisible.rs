@@ -25,7 +25,7 @@ impl Overlap {
     fn with(setup: Setup, meanwhile: impl FnOnce(&Cluster)) -> Self {
         let archive = Archive::new();
         let primary = archive.written_by(setup.on(Fs::Xfs)).start();
-        primary.create_sample("src");
+        primary.create_sample("src").exec("CREATE TABLE empty (n int)");
         if setup.checksums {
             // With checksums, a reader that sets hint bits changes the source too.
             primary.connect("src").exec("VACUUM FREEZE");
@@ -94,10 +94,10 @@ fn clone(primary: &Cluster) {
 #[track_caller]
 fn assert_refused_and_drop(copy: &Cluster, clone: &str) {
     let log = copy.log().text();
+    let refusal = copy.try_connect(clone).map(|session| session.fingerprint()).expect_err("the clone is open");
+    refusal.mentions("is not a valid data directory");
     let warning = format!("WARNING:  pg_clone cannot make database {} from", copy.database_oid(clone));
     assert!(log.contains(&warning) && log.contains("The base backup overlapped the clone"), "{log}");
-    let Err(refusal) = copy.try_connect(clone) else { panic!("{clone} accepts connections") };
-    refusal.mentions("is not a valid data directory");
     copy.admin().fails(format!("SELECT clone_database('{clone}', 'damaged')")).has_code("XX001").mentions("is damaged");
 
     copy.admin().exec(format!("SELECT drop_clone('{clone}')"));
@@ -119,22 +119,37 @@ fn clone_of_an_unchanged_source_is_restored_whole() {
 }
 
 #[test]
-fn clone_of_a_newer_source_refuses_connections_with_own_records() {
-    // Each leaves a different sign in the source's files: newer pages, a missing file, a new relation map.
-    let changes = ["UPDATE t SET v = 'later' WHERE id = 1", "TRUNCATE t", "VACUUM FULL pg_class"];
-    for (setup, sql) in [OWN.without_checksums(), OWN, OWN].into_iter().zip(changes) {
-        let overlap = Overlap::with(setup, |primary| {
-            clone(primary);
-            primary.connect("src").exec(sql);
-            change(primary, "dst");
-        });
-        change(&overlap.primary, "dst");
-        let copy = overlap.recovered();
-        assert_refused_and_drop(&copy, "dst");
-        overlap.primary.admin().exec("SELECT drop_clone('dst')");
-        State::of(&overlap.primary).assert_in(&copy);
-        copy.verify_checksums();
-    }
+fn clone_is_refused_if_the_source_has_a_newer_page() {
+    clone_is_refused_after("UPDATE t SET v = 'later' WHERE id = 1", OWN);
+}
+
+#[test]
+fn clone_is_refused_if_an_empty_table_of_the_source_has_grown() {
+    clone_is_refused_after("INSERT INTO empty VALUES (1)", OWN.without_checksums());
+}
+
+#[test]
+fn clone_is_refused_if_the_source_has_lost_a_file() {
+    clone_is_refused_after("TRUNCATE t", OWN.without_checksums());
+}
+
+#[test]
+fn clone_is_refused_if_the_sources_catalog_has_moved() {
+    clone_is_refused_after("VACUUM FULL pg_class", OWN);
+}
+
+fn clone_is_refused_after(change_to_source: &str, setup: Setup) {
+    let overlap = Overlap::with(setup, |primary| {
+        clone(primary);
+        primary.connect("src").exec(change_to_source);
+        change(primary, "dst");
+    });
+    change(&overlap.primary, "dst");
+    let copy = overlap.recovered();
+    assert_refused_and_drop(&copy, "dst");
+    overlap.primary.admin().exec("SELECT drop_clone('dst')");
+    State::of(&overlap.primary).assert_in(&copy);
+    copy.verify_checksums();
 }
 
 #[test]
@@ -158,7 +173,7 @@ fn restore_is_completed_when_the_source_was_dropped_meanwhile() {
     let mut invalid = log.lines().filter(|line| line.contains("WARNING:  page ")).peekable();
     assert!(invalid.peek().is_some() && invalid.all(|line| line.contains(&clone)), "{log}");
     assert_refused_and_drop(&copy, "dst");
-    assert_eq!(copy.fingerprint("other"), overlap.original);
+    assert_eq!(copy.fingerprint("other"), overlap.primary.fingerprint("other"));
     copy.amcheck("other");
     copy.verify_checksums();
 }
