@@ -1,5 +1,6 @@
 //! What our clone record says of the source, and checking a source against it.
 
+use std::collections::HashSet;
 use std::ffi::{CStr, CString};
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -28,7 +29,7 @@ pub fn describe<'a>(
     let folder = |(tablespace, mirror): (TablespaceOid, &Mirror)| {
         let files: Vec<_> =
             mirror.files().filter_map(|(name, size)| Some((RelationFile::parse(name.to_bytes())?, size))).collect();
-        let unlogged: std::collections::HashSet<_> =
+        let unlogged: HashSet<_> =
             files.iter().filter(|(file, _)| file.fork == Fork::Init).map(|(file, _)| file.relfilenode).collect();
         let wanted = files
             .iter()
@@ -70,8 +71,15 @@ pub fn difference(record: &CloneRecord, folder: &Folder, source: &Listing, recor
             return Ok(Some(format!("block {block} of {} is newer or empty", path.display())));
         }
     }
+    // The record leaves out the other forks, and files that were empty. Any of them can have been written since.
+    let checked: HashSet<_> = folder.segments.iter().map(|segment| (segment.relfilenode, segment.number)).collect();
+    let is_unchecked = |file: &RelationFile| match file.fork {
+        Fork::Main => !checked.contains(&(file.relfilenode, file.segment)),
+        Fork::Visibility | Fork::Init => true,
+        Fork::FreeSpace => false,
+    };
     for listed in &source.files {
-        if let Some(file) = RelationFile::parse(listed.name.to_bytes()).filter(|file| file.fork == Fork::Visibility) {
+        if let Some(file) = RelationFile::parse(listed.name.to_bytes()).filter(is_unchecked) {
             let path = source.path.join(file.to_string());
             if find_page(&path, listed.size(), |_, lsn, _| lsn > record_end)?.is_some() {
                 return Ok(Some(format!("{} is newer", path.display())));
