@@ -86,6 +86,8 @@ fn spare_folder_is_not_trusted_after_a_crash() {
     let cluster = quiet_cluster(Fs::Xfs, true).start();
     cluster.create_sample("src");
     let table = cluster.relation_file("src", "t");
+    // A file that was written just before a clone is never reused, so this one is written by an earlier clone.
+    cluster.admin().exec(clone_sql("src", "earlier"));
     let kept = eventually_some("a folder is kept", || {
         cluster.admin().exec(clone_sql("src", "dst")).exec("SELECT drop_clone('dst')");
         let spares = cluster.admin().rows("SELECT path FROM pg_clone_spares");
@@ -124,6 +126,8 @@ fn folder_that_a_power_cut_brings_back_is_an_orphan() {
             world.run([Step::drop("dst")]);
         }
         cluster.admin().exec("CHECKPOINT").exec("SELECT remove_clone_orphans()");
+        // The next claim is synced, and with it the absence of the last.
+        let _next = clones_held_at(&cluster, &["claimed"]);
         Crash::PowerCut.and_recover(&cluster);
         world.clean_up();
     }
