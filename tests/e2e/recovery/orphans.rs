@@ -117,6 +117,7 @@ fn folder_that_a_power_cut_brings_back_is_an_orphan() {
     let cluster = world.cluster.clone();
     for is_interrupted in [false, true] {
         world.run([Step::clone_of("wide", "dst")]);
+        cluster.volume().sync();
         if is_interrupted {
             let (hold, session) = (cluster.hold("drop_logged"), cluster.admin());
             session.exec("SET pg_clone.fault = 'drop_logged:hold'").spawn("SELECT drop_clone('dst')");
