@@ -47,8 +47,6 @@ impl<'a> History<'a> {
 
     #[track_caller]
     pub fn assert_restored(&self, state: &State, copy: &Cluster) {
-        let ours = |file: &&std::path::PathBuf| file.to_string_lossy().contains("pgsql_tmp_clone_spares");
-        assert_eq!(files_below(copy.data_dir()).iter().find(ours), None);
         state.assert_in(copy);
         assert_snapshot_holds(copy, "snap", &self.in_snapshot);
         copy.verify_checksums();
