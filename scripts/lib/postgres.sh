@@ -5,6 +5,10 @@ SUPPORTED_MAJORS=(15 16 17 18)
 
 pg_major() { "$PG_CONFIG" --version | sed -E 's/^PostgreSQL ([0-9]+).*/\1/'; }
 
+extension_version() { sed -n "s/^default_version = '\(.*\)'/\1/p" "$REPO/pg_clone.control"; }
+
+is_debian_postgres() { [[ $PG_CONFIG == /usr/lib/postgresql/* ]]; }
+
 is_supported() { [[ " ${SUPPORTED_MAJORS[*]} " == *" $1 "* ]]; }
 
 # Checks PG_CONFIG, and spells it one way: pgrx regenerates its bindings whenever the spelling changes.
@@ -70,7 +74,7 @@ choose_postgres() {
         fi
     fi
     resolve_pg_config
-    if [[ $PG_CONFIG == /usr/lib/postgresql/* ]]; then use_debian_postgres "$(pg_major)"; fi
+    if is_debian_postgres; then use_debian_postgres "$(pg_major)"; fi
     [[ -x $("$PG_CONFIG" --bindir)/postgres ]] || die "$PG_CONFIG has no server beside it"
 }
 
