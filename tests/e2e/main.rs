@@ -6,4 +6,6 @@ mod daily;
 mod harness;
 mod in_use;
 mod look;
+mod real;
 mod recovery;
+mod release;

@@ -13,7 +13,7 @@ SELECT method AS used FROM clone_database('app', 'copy') \gset
 CALL expect(:'used', :'method');
 
 \connect copy
-SELECT count(*) AS rows, shared_bytes('t') > 0 AS shares FROM t \gset
+SELECT count(*) AS rows, shared_bytes('t') > 0 IS TRUE AS shares FROM t \gset
 CALL expect(:rows, 50000);
 CALL expect(:'shares', :'method' = 'reflink');
 DELETE FROM t;
@@ -30,6 +30,6 @@ SELECT count(*) AS rows FROM t \gset
 CALL expect(:rows, 50000);
 
 \connect postgres
-SELECT FROM drop_clone('copy', force => true), drop_clone('before');
-SELECT FROM drop_expired_clones();
+SELECT FROM drop_clone('copy', force => true);
+SELECT FROM drop_clone('before');
 DROP DATABASE app WITH (FORCE);

@@ -28,6 +28,7 @@ pub struct ClusterBuilder {
     pub(crate) settings: Vec<(String, String)>,
     pub(crate) checksums: bool,
     pub(crate) bindir: PathBuf,
+    pub(crate) launcher: &'static [&'static str],
     extension: bool,
     tcp: bool,
 }
@@ -35,7 +36,7 @@ pub struct ClusterBuilder {
 impl ClusterBuilder {
     pub(crate) fn new(volume: Volume) -> Self {
         let settings = DEFAULT_SETTINGS.map(|(name, value)| (name.to_owned(), value.to_owned())).to_vec();
-        Self { volume, settings, checksums: true, bindir: bindir(), extension: true, tcp: false }
+        Self { volume, settings, checksums: true, bindir: bindir(), launcher: &[], extension: true, tcp: false }
     }
 
     pub fn checksums(self, checksums: bool) -> Self {
@@ -54,6 +55,11 @@ impl ClusterBuilder {
     /// Runs another installation's programs. For another major, make the data directory with [`Self::restore`].
     pub fn installation(self, bindir: PathBuf) -> Self {
         Self { bindir, ..self }
+    }
+
+    /// Starts the server through a program that then becomes it, such as `prlimit`.
+    pub fn launcher(self, launcher: &'static [&'static str]) -> Self {
+        Self { launcher, ..self }
     }
 
     /// Also listens on a free port of 127.0.0.1.

@@ -12,6 +12,7 @@ use crate::log::Log;
 use crate::postmaster::Postmaster;
 use crate::reply::{Report, ident, literal};
 use crate::session::Session;
+use crate::valgrind;
 use crate::volume::Volume;
 use crate::wait::{eventually, eventually_some};
 
@@ -161,7 +162,11 @@ impl Cluster {
         assert!(!self.is_running(), "the server is already running");
         // A power cut can leave this file empty, which PostgreSQL will not start with.
         let _ = fs::remove_file(self.data.join("postmaster.pid"));
-        let mut postgres = self.program("postgres");
+        let mut postgres = self.program("/usr/bin/env");
+        postgres
+            .args(self.recipe.launcher)
+            .args(valgrind::launcher(&self.home))
+            .arg(self.recipe.bindir.join("postgres"));
         postgres.stdout(self.log.appender()).stderr(self.log.appender());
         *self.postmaster() = Some(Postmaster(postgres.spawn().expect("the servers' user can run postgres")));
     }

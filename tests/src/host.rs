@@ -44,6 +44,11 @@ pub fn old_bindir() -> PathBuf {
     provided("PG_CLONE_OLD_BINDIR").into()
 }
 
+/// The programs of a copy of the same installation that has pg_clone's previous release.
+pub fn previous_bindir() -> PathBuf {
+    provided("PG_CLONE_PREVIOUS_BINDIR").into()
+}
+
 /// The major version of the server under test.
 pub fn major() -> u32 {
     static MAJOR: LazyLock<u32> = LazyLock::new(|| {
