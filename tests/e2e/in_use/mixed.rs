@@ -16,7 +16,7 @@ const LARGEST_BATCH: usize = 20;
 fn every_clone_of_a_busy_database_is_consistent() {
     let wanted: usize = std::env::var("PG_CLONE_LIVE_CLONES").map_or(6, |count| count.parse().unwrap());
     let (mut random, began) = (Random::seeded(), Instant::now());
-    let builder = Cluster::on(Fs::Xfs).preloaded(true).checksums(random.bool());
+    let builder = Cluster::on(if random.bool() { Fs::Xfs } else { Fs::Btrfs }).preloaded(true).checksums(random.bool());
     let primary = builder.set("shared_buffers", "16MB").set("max_wal_size", "128MB").start();
     primary.create_database("src").exec(include_str!("bank.sql"));
     let standby = primary.standby();
