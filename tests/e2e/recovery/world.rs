@@ -85,6 +85,8 @@ impl World {
     pub fn new(builder: ClusterBuilder) -> Self {
         let cluster = builder.start();
         cluster.create_tablespace("space", cluster.volume());
+        // Replaying CREATE TABLESPACE makes its link again and does not sync it, so a later power cut could lose it.
+        cluster.admin().exec("CHECKPOINT");
         let digest = cluster.create_database("src").exec(SCHEMA).value("TABLE digest");
         cluster.admin().exec("CREATE DATABASE wide TEMPLATE src");
         cluster.connect("wide").exec("ALTER TABLE t SET TABLESPACE space");
