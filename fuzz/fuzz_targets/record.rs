@@ -1,4 +1,4 @@
-//! A WAL record has one encoding, and no length in it makes the reader allocate more than the record holds.
+//! A WAL record has one encoding, and no length in it makes the reader panic or run out of memory.
 #![no_main]
 
 use clone_format::record::Record;
