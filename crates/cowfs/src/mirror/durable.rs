@@ -29,12 +29,13 @@ impl Mirror {
             rustix::fs::syncfs(&self.folder).at("sync the file system of", &self.path)?;
         } else {
             companion.map(crate::sync_folder).transpose()?;
-            pool::run(&names, pool::MAX_THREADS, tick, |&name, _| {
-                let file = rustix::fs::openat(&self.folder, name, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
-                file.and_then(rustix::fs::fsync).with("sync file", || join(&self.path, name))
+            // Syncs that overlap share one commit of the file system's journal, so the two folders go with the files.
+            let folders = [c".", c".."].map(|name| (name, OFlags::DIRECTORY));
+            let all: Vec<_> = names.iter().map(|name| (name.as_c_str(), OFlags::WRONLY)).chain(folders).collect();
+            pool::run(&all, pool::MAX_THREADS, tick, |&(name, flags), _| {
+                let file = rustix::fs::openat(&self.folder, name, flags | OFlags::CLOEXEC, Mode::empty());
+                file.and_then(rustix::fs::fsync).with("sync", || join(&self.path, name))
             })?;
-            self.folder.sync_all().at("sync folder", &self.path)?;
-            crate::sync_folder(&self.path.join(".."))?;
         }
         self.entries.values_mut().for_each(|entry| entry.is_synced = true);
         Ok(())
