@@ -10,7 +10,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clone_format::file_name::{belongs_in_clone, positive};
+use clone_format::file_name::{is_useful_in_clone, positive};
 use cowfs::mirror::{Listing, Mirror, Options};
 use cowfs::{Context, Volume};
 
@@ -132,7 +132,7 @@ impl Spare {
     fn is_useful(&self) -> Result<bool> {
         let kept_at = fs::metadata(self.path.join(MANIFEST)).and_then(|manifest| manifest.modified());
         let Some(mirror) = resume(&self.path, OPTIONS)? else { return Ok(false) };
-        let source = Listing::of(&TablespaceOid::DEFAULT.folder(self.source), belongs_in_clone, &mut || ())?;
+        let source = Listing::of(&TablespaceOid::DEFAULT.folder(self.source), is_useful_in_clone, &mut || ())?;
         Ok(kept_at.is_ok_and(|time| time.elapsed().is_ok_and(|idle| idle < LONGEST_IDLE))
             && source.is_some_and(|source| !source.files.is_empty() && mirror.matches(&source)))
     }

@@ -67,10 +67,18 @@ pub fn parse_temporary(name: &[u8]) -> Option<(u32, RelationFile)> {
     Some((if backend == b"0" { 0 } else { positive(backend)? }, RelationFile::parse(rest?)?))
 }
 
+/// Saves the first session in a database several milliseconds. PostgreSQL removes it just after a commit that outdates it.
+pub const RELATION_CACHE: &[u8] = b"pg_internal.init";
+
 /// Whether a clone needs the file. Temporary relations belong to a session, and the relation cache's file can be stale.
 pub fn belongs_in_clone(name: &[u8]) -> bool {
-    let transient = [&b"pg_internal.init"[..], b"pg_filenode.map.", b"pgsql_tmp"];
+    let transient = [RELATION_CACHE, b"pg_filenode.map.", b"pgsql_tmp"];
     parse_temporary(name).is_none() && !transient.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// [`belongs_in_clone`], for a source whose relation cache is known to be current.
+pub fn is_useful_in_clone(name: &[u8]) -> bool {
+    name == RELATION_CACHE || belongs_in_clone(name)
 }
 
 fn split(bytes: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {

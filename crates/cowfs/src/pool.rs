@@ -13,6 +13,7 @@ use crate::Result;
 /// No more run at once. Each keeps at most two files open.
 pub const MAX_THREADS: usize = 8;
 
+const STACK_BYTES: usize = 256 << 10;
 const TICK: Duration = Duration::from_millis(10);
 
 /// Counts calls of [`halt`]. Workers that began before one stop.
@@ -59,7 +60,7 @@ pub fn run<T: Sync, R: Send>(
                 let _alive = alive;
                 work(&mut || !stop.load(SeqCst) && HALTS.load(SeqCst) == halts)
             };
-            thread::Builder::new().stack_size(256 << 10).spawn_scoped(scope, worker).ok()
+            thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, worker).ok()
         };
         let workers: Vec<_> =
             if threads > 1 { with_signals_blocked(|| (0..threads).filter_map(spawn).collect()) } else { Vec::new() };
@@ -86,6 +87,29 @@ pub fn run<T: Sync, R: Send>(
     assert!(HALTS.load(SeqCst) == halts, "work that was halted must not be continued");
     done.sort_unstable_by_key(|&(index, _)| index);
     Ok(done.into_iter().map(|(_, result)| result).collect())
+}
+
+/// One short job that runs while the caller does other work. Dropping it waits for the job too.
+pub struct Errand(Option<thread::JoinHandle<Result<()>>>);
+
+impl Errand {
+    /// Does the job at once if no thread can be had.
+    pub fn start(job: fn() -> Result<()>) -> Result<Self> {
+        match with_signals_blocked(|| thread::Builder::new().stack_size(STACK_BYTES).spawn(job)) {
+            Ok(thread) => Ok(Self(Some(thread))),
+            Err(_) => job().map(|()| Self(None)),
+        }
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        self.0.take().map_or(Ok(()), |thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    }
+}
+
+impl Drop for Errand {
+    fn drop(&mut self) {
+        self.0.take().map(thread::JoinHandle::join);
+    }
 }
 
 /// Stops all workers and waits until they touch no file. For a caller whose `tick` ends the process without unwinding.
@@ -128,6 +152,12 @@ mod tests {
         for threads in [1, 4] {
             assert_eq!(run(&items, threads, &mut || (), |&item, _| Ok(item)).unwrap(), items);
         }
+    }
+
+    #[test]
+    fn an_errand_reports_its_error() {
+        let errand = Errand::start(|| Err(rustix::io::Errno::IO).at("sync", "folder".as_ref())).unwrap();
+        assert_eq!(errand.finish().unwrap_err().cause.raw_os_error(), Some(libc::EIO));
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use clone_format::file_name::{Fork, RelationFile};
+use clone_format::file_name::{Fork, RELATION_CACHE, RelationFile};
 use cowfs::Context;
 use cowfs::mirror::{Listed, Listing};
 
@@ -123,9 +123,10 @@ pub fn flush(source: &Source) {
     }
 }
 
-/// The log says nothing of unlogged relations. And a copy, unlike a reflink, can catch a page half-written.
+/// The log says nothing of unlogged relations or the relation cache. And a copy, unlike a reflink, can catch a page half-written.
 fn needs_watching(nursery: &Nursery, tablespace: TablespaceOid, listing: &Listing, file: &Listed) -> bool {
     nursery.copies_file(tablespace, &file.name)
+        || file.name.to_bytes() == RELATION_CACHE
         || RelationFile::parse(file.name.to_bytes()).is_some_and(|file| is_unlogged(listing, file))
 }
 
@@ -135,7 +136,7 @@ fn flush_and_list(source: &Source, nursery: &mut Nursery) -> Result<Option<Listi
     let oid = source.database.oid;
     for _ in 0..12 {
         flush(source);
-        let listings = nursery.list()?;
+        let listings = nursery.list_at_rest()?;
         nursery.prepare(&listings)?;
         let is_settled = |(&tablespace, listing): (&TablespaceOid, &Listing)| {
             listing.files.iter().all(|file| file.is_settled || !needs_watching(nursery, tablespace, listing, file))

@@ -6,8 +6,9 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use clone_format::file_name::belongs_in_clone;
+use clone_format::file_name::{belongs_in_clone, is_useful_in_clone};
 use cowfs::mirror::{Listing, Mirror, Options, Progress, Sharing};
+use cowfs::pool::Errand;
 use cowfs::reflink::{self, Refusal};
 use cowfs::{Context, Volume, pool};
 
@@ -25,7 +26,7 @@ use crate::pg::settings::{self, Records};
 use crate::pg::storage::Descriptors;
 use crate::pg::tablespace::TablespaceOid;
 use crate::pg::wal::{self, Lsn};
-use crate::pg::{clock, lifecycle};
+use crate::pg::{backends, clock, lifecycle};
 
 const MOST_FILES: usize = 1_000_000;
 const MOST_TABLESPACES: usize = 100;
@@ -62,6 +63,8 @@ pub struct Nursery<'a> {
     /// Why something had to be copied.
     pub refusal: Option<Refusal>,
     options: Options,
+    /// Makes the claim durable while the files are mirrored.
+    claim_sync: Option<Errand>,
     _descriptors: Descriptors,
 }
 
@@ -74,15 +77,27 @@ impl<'a> Nursery<'a> {
             && settings::max_spare_folders() > 0
             && Volume::of(&TablespaceOid::DEFAULT.root())?.is_well_known();
         let options = Options { durable: wal::fsync_is_on(), reusable };
-        let oid = claim_oid(records)?;
-        Ok(Self { source, oid, records, folders: BTreeMap::new(), refusal: None, options, _descriptors })
+        let (oid, claim_sync) = claim_oid(records)?;
+        Ok(Self { source, oid, records, folders: BTreeMap::new(), refusal: None, options, claim_sync, _descriptors })
     }
 
     pub fn list(&self) -> Result<Listings> {
+        self.list_only(belongs_in_clone)
+    }
+
+    /// For the quiet moment. Where folders are reused, the first connection is most of what a clone costs, so this takes
+    /// the relation cache's file too, as `CREATE DATABASE` does. Only a session that is still there can have outdated
+    /// it and not yet removed it, and whatever a later one does shows in the log.
+    pub fn list_at_rest(&self) -> Result<Listings> {
+        let is_deserted = backends::in_database(self.source.database.oid).next().is_none();
+        self.list_only(if self.options.reusable && is_deserted { is_useful_in_clone } else { belongs_in_clone })
+    }
+
+    fn list_only(&self, wanted: fn(&[u8]) -> bool) -> Result<Listings> {
         let Database { oid, name, tablespace: default, .. } = &self.source.database;
         let mut listings = Listings::new();
         for tablespace in TablespaceOid::on_disk()? {
-            let listing = Listing::of(&tablespace.folder(*oid), belongs_in_clone, &mut clock::check_for_interrupts)?;
+            let listing = Listing::of(&tablespace.folder(*oid), wanted, &mut clock::check_for_interrupts)?;
             listings.extend(listing.filter(|listing| !listing.files.is_empty()).map(|listing| (tablespace, listing)));
             if listings.len() > MOST_TABLESPACES
                 || listings.values().map(|listing| listing.files.len()).sum::<usize>() > MOST_FILES
@@ -208,6 +223,7 @@ impl<'a> Nursery<'a> {
 
     /// Gives the folders their real names. A base backup that begins after this has them whole.
     pub fn place(&mut self) -> Result<()> {
+        self.claim_sync.take().map(Errand::finish).transpose()?;
         Ok(self
             .folders
             .iter_mut()
@@ -233,7 +249,7 @@ impl<'a> Nursery<'a> {
     /// Withdraws a logged attempt. The files are kept for the next, under a new OID.
     pub fn start_over(&mut self) -> Result<()> {
         let (old, dropped_at) = (self.oid, removal::log(self.oid, self.records)?);
-        self.oid = claim_oid(self.records)?;
+        (self.oid, self.claim_sync) = claim_oid(self.records)?;
         for (&tablespace, folder) in &mut self.folders {
             folder.mirror.move_to(&claims::aside(tablespace, self.oid))?;
             std::fs::create_dir(tablespace.folder(old)).at("create folder", &tablespace.folder(old))?;
@@ -281,7 +297,7 @@ impl<'a> Nursery<'a> {
 }
 
 /// Chooses an OID that nothing uses, locks it, and claims it on disk.
-fn claim_oid(records: Records) -> Result<DatabaseOid> {
+fn claim_oid(records: Records) -> Result<(DatabaseOid, Option<Errand>)> {
     let tablespaces = TablespaceOid::on_disk()?;
     let oid = loop {
         clock::check_for_interrupts();
@@ -300,9 +316,8 @@ fn claim_oid(records: Records) -> Result<DatabaseOid> {
     Claim::on(oid).make()?;
     // No folder may outlive its claim. Replaying the stock record makes the folder and no claim, and a tablespace on
     // another file system reaches the disk in its own time. Otherwise the claim is synced with the files.
-    if records == Records::Stock || tablespaces.len() > 1 {
-        Claim::on(oid).sync()?;
-    }
+    let is_urgent = wal::fsync_is_on() && (records == Records::Stock || tablespaces.len() > 1);
+    let sync = is_urgent.then(|| Errand::start(|| cowfs::sync_folder(claims::CLAIMS.as_ref()))).transpose()?;
     fault::point("claimed");
-    Ok(oid)
+    Ok((oid, sync))
 }

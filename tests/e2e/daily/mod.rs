@@ -7,6 +7,7 @@ mod intercept;
 mod leaks;
 mod model;
 mod recipes;
+mod relation_cache;
 mod restores;
 mod reuse;
 mod roles;

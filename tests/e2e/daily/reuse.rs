@@ -51,7 +51,8 @@ fn assert_reused_and_exact(cluster: &Cluster, before: (u64, SystemTime)) {
 fn assert_exact(cluster: &Cluster) {
     let [mut source, clone] =
         ["app", "test"].map(|name| each_file(&folder(cluster, name), |file| fs::read(file).unwrap()));
-    source.remove(&OsString::from("pg_internal.init"));
+    // A clone can do without this file, but must have no other than the source's.
+    source.retain(|name, _| name != "pg_internal.init" || clone.contains_key(name));
     let differing: Vec<_> =
         source.keys().chain(clone.keys()).filter(|&name| source.get(name) != clone.get(name)).collect();
     assert!(differing.is_empty(), "these files differ: {differing:?}");
