@@ -66,6 +66,8 @@ impl Source {
         let catalogs = "SELECT string_agg(relname, ',') FROM pg_class
                         WHERE relnamespace = 'pg_catalog'::regnamespace AND relkind = 'r'";
         session.exec(format!("VACUUM (FREEZE) {}", session.value(catalogs)));
+        // And it has a relation cache file, which that VACUUM has just removed.
+        cluster.connect(name).exec("SELECT");
         settle(cluster);
     }
 

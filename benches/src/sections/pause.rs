@@ -20,9 +20,12 @@ pub fn run(bench: &Bench) {
     ));
     let copy_of = |source: String| Strategy::FileCopy.create(&Strategy::FileCopy.connect(cluster), &source, "live");
 
-    copy_of(bench.large().load(cluster));
-    let (rounds, clones) = bench.size((5, 10), (1, 3));
-    let (pauses, idle) = compare(cluster, rounds, clones, 8, &[]);
+    // Writing beside clones fragments the source, which slows both sides more with every clone. So start afresh often.
+    let (mut pauses, mut idle) = (Samples::default(), Samples::default());
+    for _ in 0..bench.size(10, 1) {
+        copy_of(bench.large().load(cluster));
+        compare(cluster, bench.size(5, 3), 8, &[], &mut pauses, &mut idle);
+    }
     let case = format!("{}, `pgbench -c 8`", bench.large().describe(cluster));
     table.row(&case, Unit::Seconds, &pauses, (PEER, &idle), Target::Ratio(1.0));
     let worst = format!("… the worst of {}", pauses.count());
@@ -31,7 +34,8 @@ pub fn run(bench: &Bench) {
     cluster.write_file("writer.sql", "UPDATE t1 SET v = random() WHERE id = 1");
     let script = format!("--file={}", cluster.data_dir().join("writer.sql").display());
     let growth = |case: String| {
-        let (pauses, idle) = compare(cluster, 1, bench.size(3, 1), 1, &[&script]);
+        let (mut pauses, mut idle) = (Samples::default(), Samples::default());
+        compare(cluster, bench.size(3, 1), 1, &[&script], &mut pauses, &mut idle);
         table.row(&format!("{case}, one writer"), Unit::Seconds, &pauses, (PEER, &idle), Target::None);
     };
     for source in [bench.small(), bench.wide()] {
@@ -46,22 +50,19 @@ pub fn run(bench: &Bench) {
     }
 }
 
-/// Pauses under load, and the built-in clone's times between the bouts of load. Drops `live` afterwards.
-fn compare(cluster: &Cluster, rounds: u32, clones: u32, clients: u32, options: &[&str]) -> (Samples, Samples) {
-    let (admin, mut pauses, mut idle) = (cluster.admin(), Samples::default(), Samples::default());
-    for _ in 0..rounds {
-        pgbench::under_load(cluster, "live", clients, options, || {
-            for _ in 0..clones {
-                // Lets the writers dirty some buffers again.
-                admin.exec("SELECT pg_sleep(0.2)");
-                pauses.push(
-                    admin.get("SELECT extract(epoch FROM paused) FROM clone_database('live', 'copy', wait => '5min')"),
-                );
-                Strategy::PgClone.drop(&admin, "copy");
-            }
-        });
-        idle.push(Strategy::BuiltInClone.time(cluster, "live", || ())[0]);
-    }
+/// Adds some pauses under load, and the built-in clone's time after the load has ended. Drops `live` afterwards.
+fn compare(cluster: &Cluster, clones: u32, clients: u32, options: &[&str], pauses: &mut Samples, idle: &mut Samples) {
+    let admin = cluster.admin();
+    pgbench::under_load(cluster, "live", clients, options, || {
+        for _ in 0..clones {
+            // Lets the writers dirty some buffers again.
+            admin.exec("SELECT pg_sleep(0.2)");
+            pauses.push(
+                admin.get("SELECT extract(epoch FROM paused) FROM clone_database('live', 'copy', wait => '5min')"),
+            );
+            Strategy::PgClone.drop(&admin, "copy");
+        }
+    });
+    idle.push(Strategy::BuiltInClone.time(cluster, "live", || ())[0]);
     admin.exec("DROP DATABASE live");
-    (pauses, idle)
 }
