@@ -142,7 +142,10 @@ impl Look<'_> {
         // Only the large files, which spares cmp hundreds of processes. It exits with 1 for files that differ.
         let cmp = || {
             let script = r#"for file in $(find . -size +1M); do cmp -l "$file" "$0/$file"; [ $? -le 1 ] || exit; done"#;
-            silently(Command::new("sh").current_dir(&a).args(["-c", script]).arg(&b).stderr(Stdio::null()));
+            // With its output going to /dev/null, cmp would stop at the first difference.
+            let differences =
+                Command::new("sh").current_dir(&a).args(["-c", script]).arg(&b).stderr(Stdio::null()).run();
+            assert!(differences.lines().count() >= 1000, "cmp has not seen every update");
         };
         let diff = self.query("changed", &format!("SELECT * FROM database_diff('{name}', 'changed')"));
         let [ours, theirs] = self.race([&diff, &cmp]);

@@ -30,6 +30,28 @@ fn relation_extents_agree_with_filefrag() {
     }
 }
 
+/// Many batches, of uneven lengths and with a long hole.
+#[test]
+fn tens_of_thousands_of_extents_agree_with_filefrag() {
+    let cluster = quiet(mounted((Fs::Xfs, ""))).start();
+    let session = cluster.admin();
+    session.exec("CREATE TABLE holes ()");
+    let path = cluster.relation_file("postgres", "holes");
+    let file = File::options().write(true).open(&path).unwrap();
+    file.set_len(1 << 30).unwrap();
+    let mut offset = 0;
+    for extent in 0..30_000 {
+        let length = 4096 * (1 + extent % 3);
+        file.write_all_at(&[0; 3 * 4096][..length], offset).unwrap();
+        offset += length as u64 + if extent == 20_000 { 400 << 20 } else { 4096 };
+    }
+    file.sync_all().unwrap();
+    let expected: Vec<_> =
+        filefrag(&path).iter().map(|one| format!("{}|{}|{}", one.logical, one.physical, one.length)).collect();
+    assert!(expected.len() >= 30_000);
+    assert!(session.rows("SELECT logical_offset, physical_offset, length FROM relation_extents('holes')") == expected);
+}
+
 #[test]
 fn an_update_shows_at_once() {
     for fs in Fs::REFLINKING {
