@@ -312,6 +312,9 @@ fn claim_oid(records: Records) -> Result<(DatabaseOid, Option<Errand>)> {
             break oid;
         }
     };
+    // After a crash the counter goes back to what the log holds. If it gave out an orphan's OID again, replaying that
+    // orphan's removal would empty the new clone.
+    wal::flush(wal::end());
     pending::add(Work::Building(oid));
     Claim::on(oid).make()?;
     // No folder may outlive its claim. Replaying the stock record makes the folder and no claim, and a tablespace on

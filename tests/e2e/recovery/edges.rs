@@ -43,3 +43,25 @@ fn tablespace_dropped_after_a_clone_does_not_spoil_it_in_a_backup() {
     restored.start();
     restored.assert_same("src", "dst");
 }
+
+#[test]
+fn orphans_oid_is_never_given_out_again() {
+    let cluster = Cluster::on(Fs::Xfs).preloaded(true).set("wal_writer_delay", "10s").start();
+    cluster.create_sample("src").exec("VACUUM (FREEZE)");
+    // The first OID after a start is the one that logs the counter.
+    cluster.restart();
+    let (hold, admin) = (cluster.hold("mirrored"), cluster.admin());
+    let interrupted = admin.exec("SET pg_clone.fault = 'mirrored:hold'").spawn("SELECT clone_database('src', 'dst')");
+    hold.wait_until_reached();
+    cluster.kill();
+    assert!(interrupted.try_join().is_err());
+    hold.release();
+    cluster.start();
+
+    let orphan = cluster.admin().value("SELECT remove_clone_orphans()");
+    cluster.admin().exec("SELECT clone_database('src', 'dst')");
+    assert!(!orphan.ends_with(&cluster.database_oid("dst").to_string()), "{orphan}");
+    cluster.kill();
+    cluster.start();
+    cluster.assert_same("src", "dst");
+}
