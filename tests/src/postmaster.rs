@@ -31,9 +31,24 @@ impl Postmaster {
 
 impl Drop for Postmaster {
     fn drop(&mut self) {
-        if !self.is_running() {
-            return;
+        if self.is_running() {
+            self.kill();
         }
+        // One that has ended by itself can leave children, and no server starts while they have its memory.
+        eventually("the server's shared memory is unused", || !has_attached_memory(self.pid()));
+    }
+}
+
+fn has_attached_memory(creator: i32) -> bool {
+    let (segments, creator) = (fs::read_to_string("/proc/sysvipc/shm").unwrap(), creator.to_string());
+    segments.lines().any(|segment| {
+        let fields: Vec<_> = segment.split_whitespace().collect();
+        fields[4] == creator && fields[6] != "0"
+    })
+}
+
+impl Postmaster {
+    fn kill(&mut self) {
         // Each child has a session of its own, so they are found one by one, while the postmaster can neither fork
         // nor reap. All stop before any dies, or the survivors would get to react.
         let pid = self.pid();

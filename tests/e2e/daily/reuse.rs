@@ -61,9 +61,10 @@ fn assert_exact(cluster: &Cluster) {
 fn a_reused_folder_keeps_the_untouched_files_and_nothing_else(fs: Fs) {
     let cluster = &set_up(fs);
     let admin = cluster.admin();
+    // Whether the source has a session decides whether its relation cache is among the files.
+    let table = OsString::from(run_in(cluster, "app", "SELECT pg_relation_filenode('t')").remove(0));
     let first = admin.row(CLONE);
     let (home, files) = (identity(&folder(cluster, "test")), each_file(&folder(cluster, "test"), identity));
-    let table = cluster.relation_file("app", "t").file_name().unwrap().to_owned();
 
     run_in(cluster, "test", "UPDATE t SET n = 2");
     admin.exec("CHECKPOINT").exec(DROP);
