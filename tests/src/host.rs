@@ -149,3 +149,9 @@ pub(crate) fn new_folder(parent: &Path, label: &str) -> PathBuf {
     give_to_server_user(&path);
     path
 }
+
+/// conda-forge's PostgreSQL 16 is built without ICU.
+pub fn has_icu() -> bool {
+    let options = program("pg_config").arg("--configure").run();
+    if major() >= 16 { !options.contains("--without-icu") } else { options.contains("--with-icu") }
+}

@@ -33,8 +33,8 @@ pub use cluster::Cluster;
 pub use disk::{files_below, is_shared};
 pub use fault::Hold;
 pub use host::{
-    Run, Scratch, as_server_user, bare_bindir, bindir, give_to_server_user, major, old_bindir, previous_bindir,
-    program, repo, server_headers,
+    Run, Scratch, as_server_user, bare_bindir, bindir, give_to_server_user, has_icu, major, old_bindir,
+    previous_bindir, program, repo, server_headers,
 };
 pub use log::Log;
 pub use oracle::Fingerprint;

@@ -44,8 +44,9 @@ fn create_database_has_postgresqls_outcome_on_either_path() {
     admin
         .exec("CREATE DATABASE outdated")
         .exec("UPDATE pg_database SET datcollversion = '0' WHERE datname = 'outdated'");
-    admin.exec("CREATE DATABASE versioned TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en'");
-    assert!(admin.is("SELECT datcollversion <> '' FROM pg_database WHERE datname = 'versioned'"));
+    let locale = if has_icu() { "LOCALE_PROVIDER icu ICU_LOCALE 'en'" } else { "" };
+    admin.exec(format!("CREATE DATABASE versioned TEMPLATE template0 {locale}"));
+    assert_eq!(admin.is("SELECT datcollversion IS NOT NULL FROM pg_database WHERE datname = 'versioned'"), has_icu());
     // The last column is the path taken, or the SQLSTATE.
     for (role, rest, expected) in [
         ("postgres", "made TEMPLATE app", "clone"),

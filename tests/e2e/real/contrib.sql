@@ -7,7 +7,11 @@ CREATE EXTENSION hstore;
 CREATE EXTENSION intarray;
 CREATE EXTENSION ltree;
 CREATE EXTENSION pg_trgm;
-CREATE COLLATION numeric_german (provider = icu, locale = 'de-u-kn');
+DO $$ BEGIN
+    CREATE COLLATION numeric_german (provider = icu, locale = 'de-u-kn');
+EXCEPTION WHEN feature_not_supported THEN  -- a server that is built without ICU
+    CREATE COLLATION numeric_german FROM "C";
+END $$;
 
 CREATE TABLE items (
     id serial PRIMARY KEY,
@@ -74,3 +78,7 @@ INSERT INTO probes VALUES
     ('items_btree_gist', $$SELECT id FROM items WHERE price BETWEEN 10 AND 12$$),
     ('events_late_1_day_idx', $$SELECT item FROM events WHERE day BETWEEN '2020-06-29' AND '2020-07-02'$$),
     ('shelves_shelf', $$SELECT total FROM shelves WHERE shelf = 3$$);
+
+-- This probe finds rows only in ICU's numeric order.
+DELETE FROM probes
+WHERE index = 'items_icu' AND (SELECT collprovider <> 'i' FROM pg_collation WHERE collname = 'numeric_german');

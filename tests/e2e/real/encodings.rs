@@ -6,11 +6,12 @@ use super::*;
 fn clone_keeps_the_encoding_and_the_collation() {
     let cluster = Cluster::on(Fs::Xfs).start();
     let admin = cluster.admin();
-    for (name, options, word, order) in [
+    let icu = has_icu().then_some(("german", "LOCALE_PROVIDER icu ICU_LOCALE 'de'", "'äb'", "äb|apfel|Zebra"));
+    let encodings = [
         ("latin", "ENCODING LATIN1", "'äb'", "Zebra|apfel|äb"),
         ("bytes", "ENCODING SQL_ASCII", "E'b\\xe4\\xff'", "Zebra|apfel|b\\344\\377"),
-        ("german", "LOCALE_PROVIDER icu ICU_LOCALE 'de'", "'äb'", "äb|apfel|Zebra"),
-    ] {
+    ];
+    for (name, options, word, order) in encodings.into_iter().chain(icu) {
         admin.exec(format!("CREATE DATABASE {name} TEMPLATE template0 {options}"));
         cluster.connect(name).exec(format!(
             "CREATE TABLE words (word text PRIMARY KEY); INSERT INTO words VALUES ('Zebra'), ({word}), ('apfel')"
