@@ -6,15 +6,16 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use clone_format::file_name::{Fork, RelationFile};
+use clone_format::file_name::{Fork, RelationFile, Unlogged};
 use clone_format::record::{CloneRecord, Folder, Record, Segment};
 use cowfs::Context;
 use cowfs::mirror::{Listing, Mirror};
 
 use crate::error::Result;
+use crate::pg::buffers::BLOCK_BYTES;
 use crate::pg::database::{Database, DatabaseOid};
 use crate::pg::tablespace::TablespaceOid;
-use crate::pg::wal::{BLOCK_BYTES, Lsn};
+use crate::pg::wal::Lsn;
 
 const RELATION_MAP: &str = "pg_filenode.map";
 
@@ -29,11 +30,9 @@ pub fn describe<'a>(
     let folder = |(tablespace, mirror): (TablespaceOid, &Mirror)| {
         let files: Vec<_> =
             mirror.files().filter_map(|(name, size)| Some((RelationFile::parse(name.to_bytes())?, size))).collect();
-        let unlogged: HashSet<_> =
-            files.iter().filter(|(file, _)| file.fork == Fork::Init).map(|(file, _)| file.relfilenode).collect();
-        let wanted = files
-            .iter()
-            .filter(|(file, size)| file.fork == Fork::Main && *size > 0 && !unlogged.contains(&file.relfilenode));
+        let unlogged: Unlogged = files.iter().map(|&(file, _)| file).collect();
+        let wanted =
+            files.iter().filter(|&&(file, size)| file.fork == Fork::Main && size > 0 && !unlogged.includes(file));
         let segment = |&(file, size): &(RelationFile, u64)| Segment {
             relfilenode: file.relfilenode,
             number: file.segment,

@@ -44,10 +44,7 @@ fn lock_replaced(name: &Name, source: &Database, how: How) -> Result<Database> {
     let (reporter, deadline) = (Reporter::new(format!("replacing snapshot \"{name}\"")), Instant::now() + how.wait);
     let check = |old: &Database| require_snapshot_of(old, source).and_then(|()| drop::check(old, "replace"));
     Database::lock_named(name, Mode::AccessExclusive, check, |lock| {
-        reporter.wait_until("its lock", deadline, || lock.try_acquire()).then_some(()).ok_or_else(|| {
-            Error::in_use(format!("snapshot \"{name}\" is in use by another transaction"))
-                .hint("Try again when that transaction has ended, or pass a longer wait.")
-        })
+        reporter.lock(lock, "its lock", deadline, || format!("snapshot \"{name}\" is in use by another transaction"))
     })
 }
 

@@ -8,6 +8,10 @@ use super::database::DatabaseOid;
 use super::tablespace::TablespaceOid;
 use super::version;
 
+pub const BLOCK_BYTES: u64 = pg_sys::BLCKSZ as u64;
+/// A fork is cut into files of this many blocks.
+pub const SEGMENT_BLOCKS: u32 = pg_sys::RELSEG_SIZE;
+
 /// Where a page belongs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct PageAddress {
@@ -50,7 +54,7 @@ pub fn dirty_pages() -> impl Iterator<Item = DirtyPage> {
 
 impl DirtyPage {
     /// Writes the page to its file, or waits for whoever is writing it.
-    pub fn write(self) {
+    fn write(self) {
         let PageAddress { fork, block, .. } = self.address;
         // SAFETY: ReadRecentBuffer pins the buffer only if it still holds this page. If it does not, the page has been
         // written or its relation dropped. FlushOneBuffer needs the pin and a content lock.
@@ -64,10 +68,10 @@ impl DirtyPage {
     }
 }
 
-/// Writes out the wanted dirty pages. Unlike PostgreSQL's FlushDatabaseBuffers, this can be cancelled.
-pub fn flush(mut wanted: impl FnMut(&PageAddress) -> bool) {
+/// Writes out the wanted dirty pages. Unlike PostgreSQL's FlushDatabaseBuffers, this can be cancelled, by `tick`.
+pub fn flush(mut wanted: impl FnMut(&PageAddress) -> bool, mut tick: impl FnMut()) {
     for page in dirty_pages().filter(|page| wanted(&page.address)) {
-        pgrx::check_for_interrupts!();
+        tick();
         page.write();
     }
 }

@@ -14,10 +14,6 @@ use super::database::DatabaseOid;
 use super::tablespace::TablespaceOid;
 use super::text::{Name, Text};
 
-pub const BLOCK_BYTES: u64 = pg_sys::BLCKSZ as u64;
-/// A fork is cut into files of this many blocks.
-pub const SEGMENT_BLOCKS: u64 = pg_sys::RELSEG_SIZE as u64;
-
 const CLASSES: Catalog = Catalog::new(1259, 2662);
 const CHILDREN: Catalog = Catalog::new(2611, 2187);
 const INDEXES_OF_TABLE: Catalog = Catalog::new(2610, 2678);

@@ -128,10 +128,14 @@ pub fn subtransaction() -> Subtransaction {
 /// A number that grows with every statement of this transaction that has written or locked a row.
 pub fn writing_commands() -> u32 {
     // SAFETY: our functions never run in parallel mode, where this is not allowed.
-    unsafe {
-        pg_sys::CommandCounterIncrement();
-        pg_sys::GetCurrentCommandId(false)
-    }
+    unsafe { pg_sys::CommandCounterIncrement() };
+    command()
+}
+
+/// The same number, without counting a command that is still running.
+pub fn command() -> u32 {
+    // SAFETY: reads a variable of the backend.
+    unsafe { pg_sys::GetCurrentCommandId(false) }
 }
 
 /// Raises PostgreSQL's own errors on a standby, and in a read-only transaction.
@@ -148,10 +152,4 @@ pub fn require_writable(function: &CStr) {
 pub fn commit_synchronously() {
     // SAFETY: sets a flag.
     unsafe { pg_sys::ForceSyncCommit() }
-}
-
-/// The same number, without counting a command that is still running.
-pub fn command() -> u32 {
-    // SAFETY: reads a variable of the backend.
-    unsafe { pg_sys::GetCurrentCommandId(false) }
 }

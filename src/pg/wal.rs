@@ -6,7 +6,7 @@ use std::ops::Range;
 use clone_format::record::Record;
 use pgrx::pg_sys;
 
-use super::buffers::PageAddress;
+use super::buffers::{BLOCK_BYTES, PageAddress};
 use super::database::DatabaseOid;
 use super::ffi::guarded;
 use super::tablespace::TablespaceOid;
@@ -20,9 +20,6 @@ pub type Lsn = u64;
 
 /// Stored in users' WAL, so it can never change.
 pub(super) const RESOURCE_MANAGER: u8 = 203;
-
-pub const BLOCK_BYTES: u64 = pg_sys::BLCKSZ as u64;
-pub const SEGMENT_BLOCKS: u32 = pg_sys::RELSEG_SIZE;
 
 const STOCK_MANAGER: u8 = pg_sys::RmgrIds::RM_DBASE_ID as u8;
 const STOCK_FILE_COPY: u8 = pg_sys::XLR_SPECIAL_REL_UPDATE as u8;

@@ -12,8 +12,8 @@ use pgrx::pg_sys::{self, RmgrIds};
 use super::buffers::PageAddress;
 use super::database::DatabaseOid;
 use super::tablespace::TablespaceOid;
-use super::version;
 use super::wal::{self, Lsn};
+use super::{clock, version};
 
 pub enum Change {
     /// Hint bits were set. The page means what it meant, but has a new LSN.
@@ -50,7 +50,7 @@ pub fn read(range: Range<Lsn>, database: DatabaseOid, mut visit: impl FnMut(Chan
         let mut complaint = null_mut();
         let mut whole = true;
         while whole && (*reader).EndRecPtr < range.end {
-            pgrx::check_for_interrupts!();
+            clock::check_for_interrupts();
             whole = !pg_sys::XLogReadRecord(reader, &raw mut complaint).is_null()
                 && changes(&*(*reader).record, reader, database).try_for_each(&mut visit).is_continue();
         }

@@ -1,5 +1,6 @@
 //! The names of the files in a database's folder.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 /// The parts of a relation, with PostgreSQL's numbers.
@@ -61,6 +62,26 @@ impl fmt::Display for RelationFile {
     }
 }
 
+/// The unlogged relations of a folder, collected from its files: they are those that have an init fork.
+pub struct Unlogged(BTreeSet<u32>);
+
+impl Unlogged {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether changes to this file bypass the log. Those to an init fork do not.
+    pub fn includes(&self, file: RelationFile) -> bool {
+        file.fork != Fork::Init && self.0.contains(&file.relfilenode)
+    }
+}
+
+impl FromIterator<RelationFile> for Unlogged {
+    fn from_iter<I: IntoIterator<Item = RelationFile>>(files: I) -> Self {
+        Self(files.into_iter().filter(|file| file.fork == Fork::Init).map(|file| file.relfilenode).collect())
+    }
+}
+
 /// A file of a temporary relation, such as `t3_16384`: the number of its backend, and the rest.
 pub fn parse_temporary(name: &[u8]) -> Option<(u32, RelationFile)> {
     let (backend, rest) = split(name.strip_prefix(b"t")?, b'_');
@@ -107,6 +128,14 @@ mod tests {
         for name in ["16384", "16384_init", "16384.12", "PG_VERSION", "pg_filenode.map", "t_1", "tde_keys"] {
             assert!(belongs_in_clone(name.as_bytes()), "{name}");
         }
+    }
+
+    #[test]
+    fn an_init_fork_makes_the_other_files_of_its_relation_unlogged() {
+        let files =
+            ["7", "7.1", "7_vm", "7_init", "8", "8_vm"].map(|name| RelationFile::parse(name.as_bytes()).unwrap());
+        let unlogged: Unlogged = files.into_iter().collect();
+        assert_eq!(files.map(|file| unlogged.includes(file)), [true, true, true, false, false, false]);
     }
 
     proptest! {

@@ -11,8 +11,9 @@ use crate::api::arguments::required;
 use crate::error::{Error, Result, or_raise};
 use crate::ops::look::extents::RelationExtents;
 use crate::ops::look::{DirtyBytes, relations};
+use crate::pg::buffers::{BLOCK_BYTES, SEGMENT_BLOCKS};
 use crate::pg::call::{Call, Record};
-use crate::pg::relation::{BLOCK_BYTES, SEGMENT_BLOCKS, StorageKey};
+use crate::pg::relation::StorageKey;
 use crate::pg::text::Text;
 use crate::pg::text_array::TextArray;
 
@@ -44,7 +45,7 @@ fn relation_extents(
     let mut flags = BTreeMap::new();
     TableIterator::new(std::iter::from_fn(move || or_raise(|| extents.advance())).map(
         move |(relation, file, extent)| {
-            let offset = u64::from(file.segment) * SEGMENT_BLOCKS * BLOCK_BYTES + extent.logical;
+            let offset = u64::from(file.segment) * u64::from(SEGMENT_BLOCKS) * BLOCK_BYTES + extent.logical;
             (
                 relation,
                 file.relfilenode.into(),

@@ -90,8 +90,9 @@ impl Attempts<'_, '_> {
 
     /// Does all that can be done while writers run. Returns how long the open transactions took to finish.
     fn get_ready(&mut self) -> Result<Result<Duration, Obstacle>> {
-        if self.nursery.folders.is_empty() {
-            self.nursery.prepare(&self.nursery.list()?)?;
+        // The first survey tells whether this is a copy, for which nobody is paused.
+        if self.nursery.mirrors().next().is_none() {
+            self.nursery.survey()?;
         }
         let began = Instant::now();
         let open = writers::now(self.source.database.oid);
@@ -107,7 +108,7 @@ impl Attempts<'_, '_> {
             return Ok(Err(Obstacle::Writers));
         }
 
-        if self.nursery.copies() {
+        if self.nursery.why_copy.is_some() {
             let start = wal::end();
             self.source.reporter.wait_until("a calm", Instant::now() + CALM, || false);
             if !changes::Watch::from(start, self.source.database.oid).is_quiet_until(wal::end()) {
@@ -126,11 +127,12 @@ impl Attempts<'_, '_> {
             let began = Instant::now();
             let changes = self.changes_until(wal::end());
             moment::flush(self.source);
-            self.nursery.refresh(&self.nursery.list()?, changes.as_ref(), false)?;
+            let survey = self.nursery.survey()?;
+            self.nursery.refresh(&survey, changes.as_ref(), false)?;
             let took = self.finish_refresh(began);
             if took < Duration::from_millis(5)
                 || took > before / 4 * 3
-                || self.nursery.copies()
+                || self.nursery.why_copy.is_some()
                 || Instant::now() > self.deadline
             {
                 break;
@@ -214,8 +216,8 @@ impl Attempts<'_, '_> {
     }
 
     fn pausing(&self) -> Pausing {
-        if self.nursery.copies() {
-            Pausing::NotForCopy(self.nursery.refusal)
+        if let Some(why) = self.nursery.why_copy {
+            Pausing::NotForCopy(why)
         } else if shared::get().is_none() {
             Pausing::NotPreloaded
         } else if !roles::acts_as(self.source.database.owner) {

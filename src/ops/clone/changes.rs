@@ -1,16 +1,15 @@
 //! What the log says has happened in the source.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::ffi::{CStr, CString};
+use std::ffi::CStr;
 use std::ops::{ControlFlow, Range};
 
-use clone_format::file_name::{Fork, RelationFile};
-use cowfs::mirror::Listing;
+use clone_format::file_name::{Fork, RelationFile, Unlogged};
 
-use crate::pg::buffers::PageAddress;
+use crate::pg::buffers::{BLOCK_BYTES, PageAddress, SEGMENT_BLOCKS};
 use crate::pg::database::DatabaseOid;
 use crate::pg::tablespace::TablespaceOid;
-use crate::pg::wal::{BLOCK_BYTES, Lsn, SEGMENT_BLOCKS};
+use crate::pg::wal::Lsn;
 use crate::pg::wal_reader::{self, Change};
 
 /// These bound memory and log volume. Past the first, files are reflinked whole; past the second, an attempt fails.
@@ -50,10 +49,10 @@ impl Changes {
     }
 
     /// The byte ranges in which the file has changed, if the log can tell.
-    pub fn ranges(&self, tablespace: TablespaceOid, listing: &Listing, name: &CStr) -> Option<Vec<Range<u64>>> {
+    pub fn ranges(&self, tablespace: TablespaceOid, unlogged: &Unlogged, name: &CStr) -> Option<Vec<Range<u64>>> {
         let file = RelationFile::parse(name.to_bytes())?;
         let relation = (tablespace, file.relfilenode);
-        if file.fork != Fork::Main || self.resized.contains(&relation) || is_unlogged(listing, file) {
+        if file.fork != Fork::Main || self.resized.contains(&relation) || unlogged.includes(file) {
             return None;
         }
         let first = file.segment.checked_mul(SEGMENT_BLOCKS)?;
@@ -66,12 +65,6 @@ impl Changes {
         let runs = blocks.chunk_by(|one, next| next - one <= GAP);
         Some(runs.map(|run| u64::from(run[0]) * BLOCK_BYTES..u64::from(run[run.len() - 1] + 1) * BLOCK_BYTES).collect())
     }
-}
-
-/// Whether changes to this file bypass the log.
-pub fn is_unlogged(listing: &Listing, file: RelationFile) -> bool {
-    let init = RelationFile { fork: Fork::Init, segment: 0, ..file };
-    file.fork != Fork::Init && CString::new(init.to_string()).is_ok_and(|name| listing.find(&name).is_some())
 }
 
 /// Watches the log from the start of a quiet moment.

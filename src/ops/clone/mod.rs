@@ -7,17 +7,20 @@
 
 mod attempts;
 mod changes;
+mod method;
 mod moment;
 mod nursery;
 mod obstacle;
+mod oid;
 mod settle;
+mod survey;
 mod warnings;
 mod writers;
 
 use std::time::{Duration, Instant};
 
 use clone_format::lineage::{Kind, Lineage, Origin};
-pub use nursery::{Method, Reflink};
+pub use method::{Method, Reflink};
 
 use super::caller::Caller;
 use super::progress::Reporter;
@@ -87,10 +90,8 @@ impl Source {
         let (reporter, deadline) = (Reporter::new(format!("cloning database \"{name}\"")), Instant::now() + how.wait);
         // `CREATE DATABASE` takes a share lock, which would hold new connections until the caller commits.
         let database = Database::lock_named(name, Mode::AccessShare, check_source, |lock| {
-            let is_locked = reporter.wait_until("its lock", deadline, || lock.try_acquire());
-            is_locked
-                .then_some(())
-                .ok_or_else(|| busy(format!("database \"{name}\" is being dropped, moved or renamed")))
+            reporter
+                .lock(lock, "its lock", deadline, || format!("database \"{name}\" is being dropped, moved or renamed"))
         })?;
         if caller.has_written && database.oid == DatabaseOid::current() {
             let message = format!("cannot clone database \"{name}\" in a transaction that has written in it");
@@ -103,11 +104,8 @@ impl Source {
 
     /// Keeps pg_clone's other callers from making, replacing or dropping a database of this name.
     pub fn reserve_name(&self, name: &Name) -> Result<()> {
-        let is_reserved =
-            self.reporter.wait_until("another use of the name", self.deadline, || Lock::name(name).try_acquire());
-        is_reserved
-            .then_some(())
-            .ok_or_else(|| busy(format!("another transaction is making or changing database \"{name}\"")))
+        let refusal = || format!("another transaction is making or changing database \"{name}\"");
+        self.reporter.lock(Lock::name(name), "another use of the name", self.deadline, refusal)
     }
 
     pub fn reserve_free_name(&self, name: &Name) -> Result<()> {
@@ -152,10 +150,6 @@ pub fn check_source(source: &Database) -> Result<()> {
 pub fn already_exists(name: &Name) -> Error {
     Error::new(Code::ERRCODE_DUPLICATE_DATABASE, format!("database \"{name}\" already exists"))
         .hint("Choose another name, or drop that database first.")
-}
-
-fn busy(message: String) -> Error {
-    Error::in_use(message).hint("Try again when that transaction has ended, or pass a longer wait.")
 }
 
 /// A clone that lacks only its catalog rows.

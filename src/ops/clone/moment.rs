@@ -3,28 +3,28 @@
 //! Nothing here relies on writers being paused. The log proves that logged relations did not change, and the files'
 //! stamps prove it of the rest.
 
-use std::hash::{DefaultHasher, Hasher};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use clone_format::file_name::{Fork, RELATION_CACHE, RelationFile};
 use cowfs::Context;
-use cowfs::mirror::{Listed, Listing};
+use cowfs::mirror::Listed;
 
-use super::changes::{Changes, Watch, is_unlogged};
-use super::nursery::{Listings, Nursery};
+use super::changes::{Changes, Watch};
+use super::nursery::Nursery;
 use super::obstacle::Obstacle;
+use super::survey::{self, SourceFolder, Survey};
 use super::{Source, writers};
 use crate::error::Result;
 use crate::fault;
-use crate::pg::buffers::{self, PageAddress};
+use crate::pg::buffers::{self, BLOCK_BYTES, PageAddress, SEGMENT_BLOCKS};
 use crate::pg::clock;
 use crate::pg::database::{Database, DatabaseOid};
 use crate::pg::gate::Gate;
 use crate::pg::lifecycle::Dependencies;
 use crate::pg::tablespace::TablespaceOid;
-use crate::pg::wal::{self, BLOCK_BYTES, Lsn, Page, SEGMENT_BLOCKS};
+use crate::pg::wal::{self, Lsn, Page};
 
 pub struct Setting<'a> {
     /// Where the log ended just before the source was seen to have no writer.
@@ -75,14 +75,14 @@ fn mirror_and_log(
     watch: &mut Watch,
 ) -> Result<Result<Moment, Obstacle>> {
     fault::point("quiet");
-    let Some(listings) = flush_and_list(source, nursery)? else { return Ok(Err(Obstacle::Unsettled)) };
+    let Some(survey) = flush_and_survey(source, nursery)? else { return Ok(Err(Obstacle::Unsettled)) };
     fault::point("flushed");
-    if !nursery.refresh(&listings, setting.changes.as_ref(), setting.gate.is_some())? {
+    if !nursery.refresh(&survey, setting.changes.as_ref(), setting.gate.is_some())? {
         return Ok(Err(Obstacle::Unsettled));
     }
     fault::point("mirrored");
-    for (&tablespace, listing) in &listings {
-        if !listing.is_unchanged(|file| needs_watching(nursery, tablespace, listing, file))? {
+    for (&tablespace, folder) in &survey {
+        if !folder.listing.is_unchanged(|file| needs_watching(nursery, tablespace, folder, file))? {
             return Ok(Err(Obstacle::Changed));
         }
     }
@@ -103,45 +103,37 @@ fn mirror_and_log(
         return Ok(Err(Obstacle::Backup));
     }
 
-    let mut hasher = DefaultHasher::new();
-    let fingerprint = listings.values().all(|listing| listing.fingerprint(&mut hasher)).then(|| hasher.finish());
-    let others = |listing: &Listing| {
-        listing
-            .others
-            .iter()
-            .map(|name| format!("{}/{}", listing.path.display(), name.to_bytes().escape_ascii()))
-            .collect::<Vec<_>>()
-    };
-    let left_out = listings.values().flat_map(others).collect();
+    let (fingerprint, left_out) = (survey::fingerprint(&survey), survey::left_out(&survey));
     Ok(Ok(Moment { start: setting.start, record, is_untouched: false, fingerprint, left_out, row, dependencies }))
 }
 
 pub fn flush(source: &Source) {
-    for page in buffers::dirty_pages().filter(|page| page.address.database == source.database.oid) {
-        source.reporter.tick(|| "writing out its changes".into());
-        page.write();
-    }
+    let tick = || source.reporter.tick(|| "writing out its changes".into());
+    buffers::flush(|page| page.database == source.database.oid, tick);
 }
 
 /// The log says nothing of unlogged relations or the relation cache. And a copy, unlike a reflink, can catch a page half-written.
-fn needs_watching(nursery: &Nursery, tablespace: TablespaceOid, listing: &Listing, file: &Listed) -> bool {
+fn needs_watching(nursery: &Nursery, tablespace: TablespaceOid, folder: &SourceFolder, file: &Listed) -> bool {
     nursery.copies_file(tablespace, &file.name)
         || file.name.to_bytes() == RELATION_CACHE
-        || RelationFile::parse(file.name.to_bytes()).is_some_and(|file| is_unlogged(listing, file))
+        || RelationFile::parse(file.name.to_bytes()).is_some_and(|file| folder.unlogged.includes(file))
 }
 
 /// Lists the source at an instant when its files hold all of it, with stamps that will show any later write to a file
 /// that needs watching. `None` if it does not keep still.
-fn flush_and_list(source: &Source, nursery: &mut Nursery) -> Result<Option<Listings>> {
+fn flush_and_survey(source: &Source, nursery: &mut Nursery) -> Result<Option<Survey>> {
     let oid = source.database.oid;
     for _ in 0..12 {
         flush(source);
-        let listings = nursery.list_at_rest()?;
-        nursery.prepare(&listings)?;
-        let is_settled = |(&tablespace, listing): (&TablespaceOid, &Listing)| {
-            listing.files.iter().all(|file| file.is_settled || !needs_watching(nursery, tablespace, listing, file))
+        let survey = nursery.survey_at_rest()?;
+        let is_settled = |(&tablespace, folder): (&TablespaceOid, &SourceFolder)| {
+            folder
+                .listing
+                .files
+                .iter()
+                .all(|file| file.is_settled || !needs_watching(nursery, tablespace, folder, file))
         };
-        if !listings.iter().all(is_settled) {
+        if !survey.iter().all(is_settled) {
             clock::nap(Duration::from_millis(1));
             continue;
         }
@@ -150,8 +142,9 @@ fn flush_and_list(source: &Source, nursery: &mut Nursery) -> Result<Option<Listi
         if !writers::now(oid).is_empty() {
             return Ok(None);
         }
-        if !buffers::dirty_pages().any(|page| page.address.database == oid && !page.is_logged) {
-            return Ok(Some(listings));
+        let has_unlogged = survey.values().any(|folder| !folder.unlogged.is_empty());
+        if !(has_unlogged && buffers::dirty_pages().any(|page| page.address.database == oid && !page.is_logged)) {
+            return Ok(Some(survey));
         }
     }
     Ok(None)

@@ -13,44 +13,23 @@ use cowfs::reflink::{self, Refusal};
 use cowfs::{Context, Volume, pool};
 
 use super::changes::Changes;
-use super::{Report, Source};
+use super::method::{Method, Reflink, WhyCopy};
+use super::survey::{self, MOST_TABLESPACES, SourceFolder, Survey};
+use super::{Report, Source, oid};
 use crate::error::{Code, Error, Result};
-use crate::fault;
-use crate::ops::claims::{self, Claim};
 use crate::ops::pending::{self, Work};
 use crate::ops::progress::size;
-use crate::ops::{record, removal, spares};
-use crate::pg::database::{Database, DatabaseOid};
+use crate::ops::{claims, record, removal, spares};
+use crate::pg::backends;
+use crate::pg::database::DatabaseOid;
 use crate::pg::lock::{Lock, Mode};
 use crate::pg::settings::{self, Records};
 use crate::pg::storage::Descriptors;
 use crate::pg::tablespace::TablespaceOid;
 use crate::pg::wal::{self, Lsn};
-use crate::pg::{backends, clock, lifecycle};
 
-const MOST_FILES: usize = 1_000_000;
-const MOST_TABLESPACES: usize = 100;
-
-/// As in `cp --reflink`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reflink {
-    Auto,
-    Always,
-    Never,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Method {
-    Reflink,
-    Copy,
-    Mixed,
-}
-
-/// The source's folders that are not empty.
-pub type Listings = BTreeMap<TablespaceOid, Listing>;
-
-pub struct Folder {
-    pub mirror: Mirror,
+struct Folder {
+    mirror: Mirror,
     /// Whether reflinks are tried.
     shares: bool,
 }
@@ -59,9 +38,9 @@ pub struct Nursery<'a> {
     source: &'a Source,
     pub oid: DatabaseOid,
     pub records: Records,
-    pub folders: BTreeMap<TablespaceOid, Folder>,
-    /// Why something had to be copied.
-    pub refusal: Option<Refusal>,
+    folders: BTreeMap<TablespaceOid, Folder>,
+    /// Set once it is known that some file has to be copied.
+    pub why_copy: Option<WhyCopy>,
     options: Options,
     /// Makes the claim durable while the files are mirrored.
     claim_sync: Option<Errand>,
@@ -77,106 +56,86 @@ impl<'a> Nursery<'a> {
             && settings::max_spare_folders() > 0
             && Volume::of(&TablespaceOid::DEFAULT.root())?.is_well_known();
         let options = Options { durable: wal::fsync_is_on(), reusable };
-        let (oid, claim_sync) = claim_oid(records)?;
-        Ok(Self { source, oid, records, folders: BTreeMap::new(), refusal: None, options, claim_sync, _descriptors })
+        let why_copy = (source.how.reflink == Reflink::Never).then_some(WhyCopy::Asked);
+        let (oid, claim_sync) = oid::claim(records)?;
+        Ok(Self { source, oid, records, folders: BTreeMap::new(), why_copy, options, claim_sync, _descriptors })
     }
 
-    pub fn list(&self) -> Result<Listings> {
-        self.list_only(belongs_in_clone)
+    /// Lists the source, and gets ready to mirror it.
+    pub fn survey(&mut self) -> Result<Survey> {
+        self.prepare(survey::take(&self.source.database, belongs_in_clone)?)
     }
 
     /// For the quiet moment. Where folders are reused, the first connection is most of what a clone costs, so this takes
     /// the relation cache's file too, as `CREATE DATABASE` does. Only a session that is still there can have outdated
     /// it and not yet removed it, and whatever a later one does shows in the log.
-    pub fn list_at_rest(&self) -> Result<Listings> {
+    pub fn survey_at_rest(&mut self) -> Result<Survey> {
         let is_deserted = backends::in_database(self.source.database.oid).next().is_none();
-        self.list_only(if self.options.reusable && is_deserted { is_useful_in_clone } else { belongs_in_clone })
-    }
-
-    fn list_only(&self, wanted: fn(&[u8]) -> bool) -> Result<Listings> {
-        let Database { oid, name, tablespace: default, .. } = &self.source.database;
-        let mut listings = Listings::new();
-        for tablespace in TablespaceOid::on_disk()? {
-            let listing = Listing::of(&tablespace.folder(*oid), wanted, &mut clock::check_for_interrupts)?;
-            listings.extend(listing.filter(|listing| !listing.files.is_empty()).map(|listing| (tablespace, listing)));
-            if listings.len() > MOST_TABLESPACES
-                || listings.values().map(|listing| listing.files.len()).sum::<usize>() > MOST_FILES
-            {
-                return Err(Error::new(
-                    Code::ERRCODE_PROGRAM_LIMIT_EXCEEDED,
-                    format!("database \"{name}\" is past pg_clone's limits"),
-                )
-                .detail(format!("A source can have {MOST_FILES} files in {MOST_TABLESPACES} tablespaces."))
-                .hint("Use CREATE DATABASE ... TEMPLATE."));
-            }
-        }
-        if let Some(missing) =
-            record::KEY_FILES.iter().find(|file| listings.get(default).and_then(|listing| listing.find(file)).is_none())
-        {
-            return Err(Error::new(Code::ERRCODE_DATA_CORRUPTED, format!("database \"{name}\" is damaged"))
-                .detail(format!("Its file {missing:?} is missing."))
-                .hint("If it is a clone that recovery could not make, drop it."));
-        }
-        Ok(listings)
+        let wanted = if self.options.reusable && is_deserted { is_useful_in_clone } else { belongs_in_clone };
+        self.prepare(survey::take(&self.source.database, wanted)?)
     }
 
     /// Gives each listed tablespace a folder, finds out whether it can share blocks, and whether a copy would fit.
-    pub fn prepare(&mut self, listings: &Listings) -> Result<()> {
-        for (_, unused) in self.folders.extract_if(.., |tablespace, _| !listings.contains_key(tablespace)) {
+    fn prepare(&mut self, survey: Survey) -> Result<Survey> {
+        for (_, unused) in self.folders.extract_if(.., |tablespace, _| !survey.contains_key(tablespace)) {
             cowfs::remove_folder(unused.mirror.path())?;
         }
         let mut to_copy = BTreeMap::new();
-        for (&tablespace, listing) in listings {
+        for (&tablespace, SourceFolder { listing, .. }) in &survey {
             if !self.folders.contains_key(&tablespace) {
-                let folder = self.new_folder(tablespace, listing, listings.len() == 1)?;
+                let folder = self.new_folder(tablespace, listing, survey.len() == 1)?;
                 self.folders.insert(tablespace, folder);
             }
-            if let Folder { mirror, shares: false } = &self.folders[&tablespace] {
+            if let (Folder { mirror, shares: false }, Some(why)) = (&self.folders[&tablespace], self.why_copy) {
                 let volume = Volume::of(mirror.path())?;
                 let needed = to_copy.entry(volume.device).or_insert(0);
                 *needed += mirror.growth(listing);
                 if *needed > volume.free_bytes {
-                    return Err(self.no_room(*needed, volume));
+                    return Err(self.no_room(*needed, volume, why));
                 }
             }
         }
-        Ok(())
+        Ok(survey)
     }
 
     fn new_folder(&mut self, tablespace: TablespaceOid, listing: &Listing, is_only: bool) -> Result<Folder> {
-        let mut shares = self.source.how.reflink != Reflink::Never;
-        if let Some(sample) = shares.then(|| listing.sample()).flatten()
-            && let Some(refusal) = reflink::probe_with(&sample, &tablespace.root())?
-        {
-            self.note(refusal)?;
-            shares = false;
-        }
-        let path = claims::aside(tablespace, self.oid);
-        let may_reuse = self.options.reusable && is_only && tablespace == TablespaceOid::DEFAULT;
+        let (source, path, options) = (self.source, claims::aside(tablespace, self.oid), self.options);
+        let may_reuse = options.reusable && is_only && tablespace == TablespaceOid::DEFAULT;
         let spare =
-            if may_reuse { spares::take(self.source.database.oid, !shares, &path, self.options)? } else { None };
-        Ok(Folder { mirror: spare.map_or_else(|| Mirror::create(&path, listing, self.options), Ok)?, shares })
+            |is_copy| if may_reuse { spares::take(source.database.oid, is_copy, &path, options) } else { Ok(None) };
+        let fresh = || Mirror::create(&path, listing, options);
+        if source.how.reflink != Reflink::Never {
+            // A spare that shares blocks is as good as a probe.
+            if let Some(mirror) = spare(false)? {
+                return Ok(Folder { mirror, shares: true });
+            }
+            match listing.sample().map_or(Ok(None), |sample| reflink::probe_with(&sample, &tablespace.root()))? {
+                None => return Ok(Folder { mirror: fresh()?, shares: true }),
+                Some(refusal) => self.note(refusal)?,
+            }
+        }
+        Ok(Folder { mirror: spare(true)?.map_or_else(fresh, Ok)?, shares: false })
     }
 
-    /// Returns false if a file would have had to be copied while writers are paused.
-    pub fn refresh(&mut self, listings: &Listings, changes: Option<&Changes>, is_paused: bool) -> Result<bool> {
-        self.prepare(listings)?;
-        let stale = || listings.iter().flat_map(|(tablespace, listing)| self.folders[tablespace].mirror.stale(listing));
-        let (files, bytes) = (stale().count(), stale().map(|file| file.size()).sum());
+    /// Mirrors the latest survey. Returns false if a file would have had to be copied while writers are paused.
+    pub fn refresh(&mut self, survey: &Survey, changes: Option<&Changes>, is_paused: bool) -> Result<bool> {
+        let stale =
+            || survey.iter().flat_map(|(tablespace, from)| self.folders[tablespace].mirror.stale(&from.listing));
+        let (files, bytes) = stale().fold((0, 0), |(files, bytes), file| (files + 1, bytes + file.size()));
         let (progress, source) = (Progress::default(), self.source);
         let mut tick = || {
             let (files_done, bytes_done) = (progress.files.load(Relaxed), progress.bytes.load(Relaxed));
             source.reporter.tick(|| format!("{files_done} of {files} files, {} of {}", size(bytes_done), size(bytes)));
         };
-        for (&tablespace, listing) in listings {
-            let folder = self.folders.get_mut(&tablespace).expect("prepared above");
+        for (&tablespace, SourceFolder { listing, unlogged }) in survey {
+            let folder = self.folders.get_mut(&tablespace).expect("the survey has prepared it");
             let sharing = match folder.shares {
                 false if is_paused => return Ok(false),
                 false => Sharing::Never,
                 true if is_paused || source.how.reflink == Reflink::Always => Sharing::Always,
                 true => Sharing::WherePossible,
             };
-            let known = |name: &CStr| changes?.ranges(tablespace, listing, name);
+            let known = |name: &CStr| changes?.ranges(tablespace, unlogged, name);
             if let Some(refusal) = folder.mirror.refresh(listing, sharing, &known, &progress, &mut tick)? {
                 self.note(refusal)?;
                 if is_paused {
@@ -188,7 +147,7 @@ impl<'a> Nursery<'a> {
     }
 
     fn note(&mut self, refusal: Refusal) -> Result<()> {
-        self.refusal.get_or_insert(refusal);
+        self.why_copy.get_or_insert(WhyCopy::Refused(refusal));
         if self.source.how.reflink != Reflink::Always {
             return Ok(());
         }
@@ -197,23 +156,17 @@ impl<'a> Nursery<'a> {
             .hint("Pass reflink => 'auto' to copy it, or move it to XFS or btrfs."))
     }
 
-    fn no_room(&self, needed: u64, volume: Volume) -> Error {
-        let cause = self.refusal.map_or("reflink is 'never'".into(), |refusal| refusal.to_string());
+    fn no_room(&self, needed: u64, volume: Volume, why: WhyCopy) -> Error {
         Error::new(
             Code::ERRCODE_DISK_FULL,
             format!("a copy of database \"{}\" would not fit on the disk", self.source.database.name),
         )
         .detail(format!(
-            "It needs {}, and {} are free. It would be a copy because {cause}.",
+            "It needs {}, and {} are free. It would be a copy because {why}.",
             size(needed),
             size(volume.free_bytes)
         ))
         .hint("Free some disk space, or clone with reflinks on XFS or btrfs.")
-    }
-
-    /// Whether some file has to be copied, as far as is known.
-    pub fn copies(&self) -> bool {
-        self.refusal.is_some() || self.source.how.reflink == Reflink::Never
     }
 
     /// Whether this file is a copy, or is about to be.
@@ -249,7 +202,7 @@ impl<'a> Nursery<'a> {
     /// Withdraws a logged attempt. The files are kept for the next, under a new OID.
     pub fn start_over(&mut self) -> Result<()> {
         let (old, dropped_at) = (self.oid, removal::log(self.oid, self.records)?);
-        (self.oid, self.claim_sync) = claim_oid(self.records)?;
+        (self.oid, self.claim_sync) = oid::claim(self.records)?;
         for (&tablespace, folder) in &mut self.folders {
             folder.mirror.move_to(&claims::aside(tablespace, self.oid))?;
             std::fs::create_dir(tablespace.folder(old)).at("create folder", &tablespace.folder(old))?;
@@ -294,33 +247,4 @@ impl<'a> Nursery<'a> {
             paused,
         }
     }
-}
-
-/// Chooses an OID that nothing uses, locks it, and claims it on disk.
-fn claim_oid(records: Records) -> Result<(DatabaseOid, Option<Errand>)> {
-    let tablespaces = TablespaceOid::on_disk()?;
-    let oid = loop {
-        clock::check_for_interrupts();
-        let Some(oid) = clone_format::oid::for_clone(lifecycle::next_oid(), wal::timeline()).map(DatabaseOid) else {
-            continue;
-        };
-        let has_folder =
-            |&tablespace: &TablespaceOid| tablespace.folder(oid).exists() || claims::aside(tablespace, oid).exists();
-        let is_free =
-            Database::by_oid(oid).is_none() && !Claim::on(oid).exists() && !tablespaces.iter().any(has_folder);
-        if is_free && Lock::database(oid, Mode::AccessExclusive).try_acquire() {
-            break oid;
-        }
-    };
-    // After a crash the counter goes back to what the log holds. If it gave out an orphan's OID again, replaying that
-    // orphan's removal would empty the new clone.
-    wal::flush(wal::end());
-    pending::add(Work::Building(oid));
-    Claim::on(oid).make()?;
-    // No folder may outlive its claim. Replaying the stock record makes the folder and no claim, and a tablespace on
-    // another file system reaches the disk in its own time. Otherwise the claim is synced with the files.
-    let is_urgent = wal::fsync_is_on() && (records == Records::Stock || tablespaces.len() > 1);
-    let sync = is_urgent.then(|| Errand::start(|| cowfs::sync_folder(claims::CLAIMS.as_ref()))).transpose()?;
-    fault::point("claimed");
-    Ok((oid, sync))
 }

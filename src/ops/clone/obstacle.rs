@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use cowfs::reflink::Refusal;
 use pgrx::PgLogLevel;
 
+use super::method::WhyCopy;
 use super::{Source, writers};
 use crate::error::Error;
 use crate::ops::sessions;
@@ -26,7 +26,7 @@ pub enum Pausing {
     Possible { needed: Duration },
     NotPreloaded,
     NotOwner,
-    NotForCopy(Option<Refusal>),
+    NotForCopy(WhyCopy),
 }
 
 impl Obstacle {
@@ -84,9 +84,8 @@ impl Pausing {
             Self::NotOwner => {
                 "Only the owner of a database may pause its writers. Pass a longer wait, or stop the writers.".into()
             }
-            Self::NotForCopy(refusal) => format!(
-                "Writers are never paused for a full copy, and this would be one because {}. Stop the writers, or use reflinks.",
-                refusal.map_or("reflink is 'never'".into(), |refusal| refusal.to_string())
+            Self::NotForCopy(why) => format!(
+                "Writers are never paused for a full copy, and this would be one because {why}. Stop the writers, or use reflinks."
             ),
         }
     }

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use cowfs::Volume;
 
+use super::method::{Method, WhyCopy};
 use super::moment::Moment;
-use super::nursery::{Method, Nursery};
+use super::nursery::Nursery;
 use super::{Report, Source};
 use crate::error::{Code, Error, Result};
 use crate::ops::progress::size;
@@ -16,7 +17,10 @@ pub fn give(source: &Source, nursery: &Nursery, moment: &Moment, report: &Report
     let name = &source.database.name;
     let warning = |message: String| Error::new(Code::ERRCODE_WARNING, message);
 
-    if let Some(refusal) = nursery.refusal.filter(|_| source.how.warns_of_copy && report.method != Method::Reflink) {
+    if let Some(WhyCopy::Refused(refusal)) = nursery.why_copy
+        && source.how.warns_of_copy
+        && report.method != Method::Reflink
+    {
         let part = if report.method == Method::Mixed { "part of " } else { "" };
         warning(format!("{part}database \"{name}\" was copied, not reflinked: {refusal}"))
             .hint("On XFS or btrfs a clone shares its source's blocks. Pass reflink => 'never' to copy without this warning.")

@@ -2,8 +2,9 @@
 
 use cowfs::extents::{Usage, Writeback, measure_folder};
 
-use super::{DirtyBytes, check_for_interrupts, flush_if};
+use super::{DirtyBytes, flush_if};
 use crate::error::{Code, Error, Result};
+use crate::pg::clock::check_for_interrupts;
 use crate::pg::database::{Database, DatabaseOid};
 use crate::pg::tablespace::TablespaceOid;
 use crate::pg::text::Name;

@@ -9,10 +9,12 @@ use cowfs::extents::{MappedFile, Writeback, unshared_ranges};
 use pgrx::pg_sys::Oid;
 
 use super::databases::Visible;
-use super::{check_for_interrupts, flush_if, map_error};
+use super::{flush_if, map_error};
 use crate::error::Result;
+use crate::pg::buffers::{BLOCK_BYTES, SEGMENT_BLOCKS};
+use crate::pg::clock::check_for_interrupts;
 use crate::pg::database::DatabaseOid;
-use crate::pg::relation::{BLOCK_BYTES, Relation, SEGMENT_BLOCKS};
+use crate::pg::relation::Relation;
 use crate::pg::tablespace::TablespaceOid;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -87,7 +89,7 @@ impl Diff {
         let b = MappedFile::open(&path_b).at("open file", &path_b)?;
         let [blocks_a, blocks_b] = [&a, &b].map(|side| side.as_ref().map_or(0, |open| open.size.div_ceil(BLOCK_BYTES)));
 
-        let (writeback, first) = (self.writeback, u64::from(file.segment) * SEGMENT_BLOCKS);
+        let (writeback, first) = (self.writeback, u64::from(file.segment) * u64::from(SEGMENT_BLOCKS));
         let mut add = |status, blocks: Range<u64>| {
             let RelationFile { relfilenode, fork, .. } = file;
             self.push(Run { tablespace, relfilenode, fork, status, blocks: first + blocks.start..first + blocks.end });

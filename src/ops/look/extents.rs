@@ -7,9 +7,10 @@ use cowfs::Context;
 use cowfs::extents::{Extent, Extents, MappedFile, Writeback};
 use pgrx::pg_sys::Oid;
 
+use super::map_error;
 use super::relations::{Family, Segment};
-use super::{check_for_interrupts, map_error};
 use crate::error::Result;
+use crate::pg::clock::check_for_interrupts;
 
 /// Holds one batch of extents at a time, and no open file: a session can keep any number of cursors.
 pub struct RelationExtents {

@@ -12,8 +12,8 @@ use std::hash::Hash;
 use cowfs::extents::{Writeback, is_unsupported};
 
 use crate::error::{Code, Error};
-use crate::pg::buffers::{self, PageAddress};
-use crate::pg::relation::BLOCK_BYTES;
+use crate::pg::buffers::{self, BLOCK_BYTES, PageAddress};
+use crate::pg::clock::check_for_interrupts;
 
 /// The bytes in dirty shared buffers, by whatever they belong to. Counting them takes one pass over all buffers, so a
 /// view does it once for all of its rows.
@@ -39,7 +39,7 @@ fn flush_if(flush: bool, wanted: impl FnMut(&PageAddress) -> bool) -> Writeback 
     if !flush {
         return Writeback::Skip;
     }
-    buffers::flush(wanted);
+    buffers::flush(wanted, check_for_interrupts);
     Writeback::Force
 }
 
@@ -51,8 +51,4 @@ fn map_error(error: cowfs::Error) -> Error {
     Error::new(Code::ERRCODE_FEATURE_NOT_SUPPORTED, "the file system does not tell where files lie on disk")
         .detail(format!("It refused FIEMAP for \"{}\".", error.path.display()))
         .hint("XFS, btrfs and ext4 do. The view pg_clone_storage shows what each tablespace supports.")
-}
-
-fn check_for_interrupts() {
-    pgrx::check_for_interrupts!();
 }

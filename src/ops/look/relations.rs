@@ -8,9 +8,11 @@ use cowfs::Context;
 use cowfs::extents::{MappedFile, Picture, Usage, Writeback, is_unsupported};
 use pgrx::pg_sys::Oid;
 
-use super::{DirtyBytes, check_for_interrupts, flush_if};
+use super::{DirtyBytes, flush_if};
 use crate::error::{Code, Error, Result};
-use crate::pg::relation::{self, BLOCK_BYTES, Relation, Storage, StorageKey};
+use crate::pg::buffers::BLOCK_BYTES;
+use crate::pg::clock::check_for_interrupts;
+use crate::pg::relation::{self, Relation, Storage, StorageKey};
 use crate::pg::visibility;
 
 /// One file of a relation.

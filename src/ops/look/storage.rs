@@ -7,8 +7,8 @@ use cowfs::Volume;
 use cowfs::extents::{self, Footprint, Usage, Writeback, measure_folder};
 use cowfs::reflink::{self, Refusal};
 
-use super::check_for_interrupts;
 use crate::error::Result;
+use crate::pg::clock::check_for_interrupts;
 use crate::pg::database::Database;
 use crate::pg::tablespace::TablespaceOid;
 use crate::pg::visibility;

@@ -1,0 +1,66 @@
+//! Lists the source's files, and refuses a source that is too large or damaged.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hasher};
+
+use clone_format::file_name::{RelationFile, Unlogged};
+use cowfs::mirror::Listing;
+
+use crate::error::{Code, Error, Result};
+use crate::ops::record::KEY_FILES;
+use crate::pg::clock;
+use crate::pg::database::Database;
+use crate::pg::tablespace::TablespaceOid;
+
+const MOST_FILES: usize = 1_000_000;
+pub const MOST_TABLESPACES: usize = 100;
+
+/// The source's folders that are not empty.
+pub type Survey = BTreeMap<TablespaceOid, SourceFolder>;
+
+pub struct SourceFolder {
+    pub listing: Listing,
+    pub unlogged: Unlogged,
+}
+
+pub fn take(source: &Database, wanted: fn(&[u8]) -> bool) -> Result<Survey> {
+    let (mut survey, mut files) = (Survey::new(), 0);
+    for tablespace in TablespaceOid::on_disk()? {
+        let listing = Listing::of(&tablespace.folder(source.oid), wanted, &mut clock::check_for_interrupts)?;
+        let Some(listing) = listing.filter(|listing| !listing.files.is_empty()) else { continue };
+        files += listing.files.len();
+        if survey.len() == MOST_TABLESPACES || files > MOST_FILES {
+            let message = format!("database \"{}\" is past pg_clone's limits", source.name);
+            return Err(Error::new(Code::ERRCODE_PROGRAM_LIMIT_EXCEEDED, message)
+                .detail(format!("A source can have {MOST_FILES} files in {MOST_TABLESPACES} tablespaces."))
+                .hint("Use CREATE DATABASE ... TEMPLATE."));
+        }
+        let unlogged = listing.files.iter().filter_map(|file| RelationFile::parse(file.name.to_bytes())).collect();
+        survey.insert(tablespace, SourceFolder { listing, unlogged });
+    }
+    let default = survey.get(&source.tablespace);
+    match KEY_FILES.iter().find(|file| default.and_then(|folder| folder.listing.find(file)).is_none()) {
+        None => Ok(survey),
+        Some(missing) => {
+            Err(Error::new(Code::ERRCODE_DATA_CORRUPTED, format!("database \"{}\" is damaged", source.name))
+                .detail(format!("Its file {missing:?} is missing."))
+                .hint("If it is a clone that recovery could not make, drop it."))
+        }
+    }
+}
+
+/// `None` unless equal fingerprints would prove equal contents.
+pub fn fingerprint(survey: &Survey) -> Option<u64> {
+    let mut hasher = DefaultHasher::new();
+    survey.values().all(|folder| folder.listing.fingerprint(&mut hasher)).then(|| hasher.finish())
+}
+
+/// The paths of what lies in the folders and is not a file.
+pub fn left_out(survey: &Survey) -> Vec<String> {
+    let mut paths = Vec::new();
+    for SourceFolder { listing, .. } in survey.values() {
+        let folder = listing.path.display();
+        paths.extend(listing.others.iter().map(|name| format!("{folder}/{}", name.to_bytes().escape_ascii())));
+    }
+    paths
+}
