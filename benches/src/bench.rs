@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::fs;
 
-use pg_clone_tests::{Cluster, Fs, GIB, Run, Volume, program};
+use pg_clone_tests::{Cluster, ClusterBuilder, Fs, GIB, Run, Volume, program};
 
 use crate::measure::Plan;
 use crate::strategy;
@@ -77,18 +77,21 @@ impl Bench {
     pub fn server(&self, fs: Fs, settings: &[(&str, &str)]) -> &Cluster {
         let slot = &self.clusters[FILESYSTEMS.iter().position(|&known| known == fs).unwrap()];
         let cluster = slot.get_or_init(|| {
-            let builder = Cluster::on(Volume::with(fs, 40 * GIB, ""));
-            let cluster = SETTINGS.iter().fold(builder, |builder, (name, value)| builder.set(name, value)).start();
+            let cluster = recipe(&Volume::with(fs, 40 * GIB, "")).start();
             if Fs::REFLINKING.contains(&fs) {
                 strategy::assert_peer_clones(&cluster);
             }
             cluster
         });
-        self.clusters.iter().filter_map(OnceCell::get).filter(|other| other.is_running()).for_each(Cluster::stop);
+        self.stop_servers();
         cluster.reset_configuration();
         cluster.configure(settings.iter().copied());
         cluster.start();
         cluster
+    }
+
+    pub fn stop_servers(&self) {
+        self.clusters.iter().filter_map(OnceCell::get).filter(|cluster| cluster.is_running()).for_each(Cluster::stop);
     }
 
     pub fn describe(&self) -> String {
@@ -98,18 +101,22 @@ impl Bench {
             value.unwrap_or("unknown").to_owned()
         };
         format!(
-            "{}; Linux {}; {} cores ({}); {} of memory; loop devices with direct I/O.\n\
+            "{}; Linux {}; {} cores ({}); {} GB of memory; loop devices with direct I/O.\n\
              Data checksums and fsync are on, and {}, unless a section says otherwise.\n\
              Runs are interleaved. A figure is a median, followed by the range and the number of runs.{}",
             program("pg_config").arg("--version").run(),
             fs::read_to_string("/proc/sys/kernel/osrelease").unwrap().trim(),
             std::thread::available_parallelism().unwrap(),
             field("/proc/cpuinfo", "model name"),
-            field("/proc/meminfo", "MemTotal"),
+            field("/proc/meminfo", "MemTotal").trim_end_matches(" kB").parse::<u64>().unwrap() >> 20,
             SETTINGS.map(|(name, value)| format!("`{name} = {value}`")).join(", "),
             self.size("", "\n\n**A quick run: its sizes are too small for the targets to mean anything.**"),
         )
     }
+}
+
+pub fn recipe(volume: &Volume) -> ClusterBuilder {
+    SETTINGS.iter().fold(Cluster::on(volume), |builder, (name, value)| builder.set(name, value))
 }
 
 /// Finishes all writing, so that the next measurement pays for nothing that came before it.

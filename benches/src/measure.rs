@@ -60,11 +60,26 @@ impl Samples {
         self.0[(self.count() - 1) / 2].midpoint(self.0[self.count() / 2])
     }
 
+    /// Where the true median lies with 95% confidence, whatever the distribution.
+    pub fn confidence(&self) -> [f64; 2] {
+        let count = self.count() as f64;
+        let outside = (count / 2.0 - 0.98 * count.sqrt() - 1.0).max(0.0) as usize;
+        [self.0[outside], self.0[self.count() - 1 - outside]]
+    }
+
     pub fn min(&self) -> f64 {
         self.0[0]
     }
 
     pub fn max(&self) -> f64 {
         self.0[self.count() - 1]
+    }
+}
+
+impl FromIterator<f64> for Samples {
+    fn from_iter<I: IntoIterator<Item = f64>>(figures: I) -> Self {
+        let mut samples = Self::default();
+        figures.into_iter().for_each(|figure| samples.push(figure));
+        samples
     }
 }

@@ -48,6 +48,19 @@ impl Table {
         let result = met.map_or("", |met| if met { "met" } else { "**MISS**" });
         println!("| {case} | {} | {other} | {} | {ratio} | {goal} | {result} |", unit.show(ours), unit.show(theirs));
     }
+
+    /// For a difference that is smaller than the noise: pairs of rates, pg_clone's first, each pair taken back to back.
+    pub fn paired_rates(&self, case: &str, pairs: &[[f64; 2]], other: &str, least: f64) {
+        let [ours, theirs] = [0, 1].map(|side| Unit::PerSecond.show(&pairs.iter().map(|pair| pair[side]).collect()));
+        let ratios: Samples = pairs.iter().map(|[ours, theirs]| ours / theirs).collect();
+        let (ratio, [low, high]) = (ratios.median(), ratios.confidence());
+        let result = match (low >= least, high >= least) {
+            (true, _) => "met",
+            (false, true) => "undecided",
+            (false, false) => "**MISS**",
+        };
+        println!("| {case} | {ours} | {other} | {theirs} | {ratio:.3}× ({low:.3}–{high:.3}) | {least}× | {result} |");
+    }
 }
 
 impl Unit {

@@ -73,7 +73,7 @@ pub fn keep(dropped: DatabaseOid) -> Result<()> {
     let (Some(shared), Some((source, manifest))) = (shared::get(), notes.split_first_chunk()) else { return Ok(()) };
     let source = DatabaseOid(u32::from_ne_bytes(*source));
     let (folder, aside) = (TablespaceOid::DEFAULT.folder(dropped), claims::aside(TablespaceOid::DEFAULT, dropped));
-    if all()?.len() >= settings::max_spare_folders() || removal::tablespaces_of(dropped)? != [TablespaceOid::DEFAULT] {
+    if removal::tablespaces_of(dropped)? != [TablespaceOid::DEFAULT] || !make_room(source)? {
         return Ok(());
     }
     let Some(mut mirror) = Mirror::resume(&folder, manifest, shared.token, OPTIONS)? else { return Ok(()) };
@@ -97,6 +97,21 @@ pub fn keep(dropped: DatabaseOid) -> Result<()> {
     let name = format!("{source}_{method}_{dropped}");
     fs::rename(&aside, path_of(&name)).at("rename folder", &aside)?;
     Ok(fs::write(index_entry(&name), "").at("create file", &index_entry(&name))?)
+}
+
+/// Whether this source may have one more spare. At the limit it takes the place of one whose source has two more, or any
+/// place if it has none, so that a source whose tests have ended keeps no other waiting.
+fn make_room(source: DatabaseOid) -> Result<bool> {
+    let (spares, most) = (all()?, settings::max_spare_folders());
+    if spares.len() != most {
+        return Ok(spares.len() < most);
+    }
+    let share = |source| spares.iter().filter(|spare| spare.source == source).count();
+    let own = share(source);
+    let richest = spares.iter().max_by_key(|spare| share(spare.source));
+    let Some(loser) = richest.filter(|spare| own == 0 || share(spare.source) > own + 1) else { return Ok(false) };
+    strike_off(&loser.name)?;
+    give_up(&loser.name).map(|()| true)
 }
 
 /// Moves a spare folder of this source to `path`. Renaming decides between backends that want the same one.

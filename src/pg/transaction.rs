@@ -101,8 +101,9 @@ pub fn never_raise(work: impl FnOnce() -> Result<()>) {
         Ok(Err(error)) => error,
         Err(_) => {
             // SAFETY: no lightweight lock is held when callbacks run, so any that is held now was left by the error.
-            // Releasing one decrements the count.
+            // Releasing one decrements the count. pgrx leaves the error on PostgreSQL's stack, which holds only five.
             unsafe {
+                pg_sys::FlushErrorState();
                 pg_sys::LWLockReleaseAll();
                 pg_sys::XLogResetInsertion();
                 pg_sys::InterruptHoldoffCount = held_off;

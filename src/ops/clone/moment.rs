@@ -125,6 +125,7 @@ fn flush_and_survey(source: &Source, nursery: &mut Nursery) -> Result<Option<Sur
     let oid = source.database.oid;
     for _ in 0..12 {
         flush(source);
+        fault::point("written_out");
         let survey = nursery.survey_at_rest()?;
         let is_settled = |(&tablespace, folder): (&TablespaceOid, &SourceFolder)| {
             folder

@@ -177,6 +177,13 @@ fn spares_are_bounded_and_given_up_when_they_cannot_serve() {
     let copy = admin.row("SELECT * FROM clone_database('app', 'copy', reflink => 'never')");
     assert_eq!((copy.int("copied_bytes"), count("app")), (copy.int("logical_bytes"), 8));
 
+    // At the limit, another source gets an equal share.
+    admin.exec("SELECT snapshot_database('template1', 'rival')");
+    leave_spares(&admin, "rival", 6);
+    assert_eq!(["app", "rival"].map(count), [4, 4]);
+    admin.exec("SELECT drop_clone('rival')");
+    eventually("the worker has given up the rival's spares", || admin.rows(SPARES) == ["app|reflink"; 4]);
+
     admin.exec("SET pg_clone.max_spare_folders = 2; SELECT remove_clone_orphans(); RESET pg_clone.max_spare_folders");
     admin.exec("SELECT snapshot_database('template1', 'stays'), snapshot_database('copy', 'goes')");
     ["stays", "goes"].into_iter().for_each(|source| leave_spares(&admin, source, 1));
