@@ -23,6 +23,11 @@ impl Error {
         Self { code, message: message.into(), detail: None, hint: None }
     }
 
+    /// For what is reported and is no fault.
+    pub fn news(message: impl Into<String>) -> Self {
+        Self::new(Code::ERRCODE_SUCCESSFUL_COMPLETION, message)
+    }
+
     pub fn invalid_argument(message: impl Into<String>) -> Self {
         Self::new(Code::ERRCODE_INVALID_PARAMETER_VALUE, message)
     }
@@ -61,13 +66,18 @@ impl Error {
     /// Unwinds to the function that PostgreSQL called, and raises the error there.
     #[track_caller]
     pub fn raise(self) -> ! {
-        self.report(PgLogLevel::ERROR);
+        self.into_report().report(PgLogLevel::ERROR);
         unreachable!("reporting at level ERROR does not return")
     }
 
     /// Reports without ending the statement, as a WARNING, NOTICE or LOG.
     #[track_caller]
     pub fn report(self, level: PgLogLevel) {
+        crate::pg::message::send(self.into_report(), level);
+    }
+
+    #[track_caller]
+    fn into_report(self) -> ErrorReport {
         let mut report = ErrorReport::new(self.code, self.message, "pg_clone");
         if let Some(detail) = self.detail {
             report = report.set_detail(detail);
@@ -75,7 +85,7 @@ impl Error {
         if let Some(hint) = self.hint {
             report = report.set_hint(hint);
         }
-        report.report(level);
+        report
     }
 
     #[track_caller]

@@ -118,9 +118,3 @@ impl Bench {
 pub fn recipe(volume: &Volume) -> ClusterBuilder {
     SETTINGS.iter().fold(Cluster::on(volume), |builder, (name, value)| builder.set(name, value))
 }
-
-/// Finishes all writing, so that the next measurement pays for nothing that came before it.
-pub fn settle(cluster: &Cluster) {
-    cluster.admin().exec("CHECKPOINT");
-    cluster.volume().sync();
-}

@@ -1,8 +1,8 @@
 //! Load from pgbench.
 
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
-use pg_clone_tests::{Cluster, Run};
+use pg_clone_tests::{Cluster, Run, Running};
 
 fn command(cluster: &Cluster, database: &str, limit: &str, options: &[&str]) -> Command {
     let mut pgbench = cluster.program("pgbench");
@@ -29,23 +29,15 @@ fn rate(mut pgbench: Command) -> f64 {
 /// Runs `work` while pgbench writes to `database`. Fails if one of its clients gets an error.
 pub fn under_load<T>(cluster: &Cluster, database: &str, clients: u32, options: &[&str], work: impl FnOnce() -> T) -> T {
     let mut pgbench = command(cluster, database, "--time=3600", options);
-    let mut load = Load(pgbench.args(["--client", &clients.to_string()]).stdout(Stdio::null()).spawn().unwrap());
+    let mut load = Running::start(pgbench.args(["--client", &clients.to_string()]).stdout(Stdio::null()));
     let admin = cluster.admin();
     let connected = |count| {
         format!("SELECT count(*) = {count} FROM pg_stat_activity WHERE application_name = 'pgbench' AND query <> ''")
     };
     admin.wait_until(connected(clients));
     let result = work();
-    assert!(load.0.try_wait().unwrap().is_none() && admin.is(connected(clients)), "pgbench lost clients");
+    assert!(!load.has_ended() && admin.is(connected(clients)), "pgbench lost clients");
     drop(load);
     admin.wait_until(connected(0));
     result
-}
-
-struct Load(Child);
-
-impl Drop for Load {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
 }

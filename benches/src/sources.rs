@@ -6,7 +6,7 @@ use std::path::Path;
 
 use pg_clone_tests::{Cluster, Run, Session, files_below};
 
-use crate::bench::{Bench, settle};
+use crate::bench::Bench;
 
 pub const PAGE: u64 = 8192;
 
@@ -68,7 +68,7 @@ impl Source {
         session.exec(format!("VACUUM (FREEZE) {}", session.value(catalogs)));
         // And it has a relation cache file, which that VACUUM has just removed.
         cluster.connect(name).exec("SELECT");
-        settle(cluster);
+        cluster.settle();
     }
 
     /// Such as `30 tables (420 files, 9 MB)`.

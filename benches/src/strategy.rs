@@ -2,7 +2,6 @@
 
 use pg_clone_tests::{Cluster, Fs, Session, is_shared};
 
-use crate::bench::settle;
 use crate::measure::seconds;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,7 +59,7 @@ impl Strategy {
     /// which leaves no folder to reuse. Gives the seconds until the commit, and until the copy has answered a query.
     pub fn time(self, cluster: &Cluster, source: &str, prepare: impl FnOnce()) -> [f64; 2] {
         let session = self.connect(cluster);
-        settle(cluster);
+        cluster.settle();
         prepare();
         let created = seconds(|| self.create(&session, source, "copy"));
         let answered =

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use pgrx::PgLogLevel;
 
 use super::{expiry, orphans};
+use crate::error::Error;
 use crate::pg::database::Database;
 use crate::pg::worker::{self, Worker};
 use crate::pg::{clock, recovery, shared};
@@ -52,7 +53,7 @@ fn start_reaper() -> bool {
 pub fn run_reaper() {
     let (dropped, next) = worker::in_transaction(|| (expiry::drop_expired(), expiry::next()));
     for name in dropped {
-        pgrx::log!("pg_clone dropped expired database \"{name}\"");
+        Error::news(format!("pg_clone dropped expired database \"{name}\"")).report(PgLogLevel::LOG);
     }
     if let Some((shared, next)) = shared::get().zip(next) {
         let now = clock::now();

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use pgrx::PgLogLevel;
 
-use crate::error::{Code, Error, Result};
+use crate::error::{Error, Result};
 use crate::pg::clock;
 use crate::pg::lock::Lock;
 
@@ -27,8 +27,7 @@ impl Reporter {
         clock::check_for_interrupts();
         if self.last_notice.get().elapsed() >= BETWEEN_NOTICES {
             self.last_notice.set(Instant::now());
-            Error::new(Code::ERRCODE_SUCCESSFUL_COMPLETION, format!("{}: {}", self.task, step()))
-                .report(PgLogLevel::NOTICE);
+            Error::news(format!("{}: {}", self.task, step())).report(PgLogLevel::NOTICE);
         }
     }
 

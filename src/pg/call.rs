@@ -10,7 +10,8 @@ use pgrx::{IntoHeapTuple, pg_func_extra};
 pub struct Call<'call, State = ()>(pg_sys::FunctionCallInfo, PhantomData<&'call State>);
 
 impl<State> Call<'_, State> {
-    /// Made on the first call from one place in a query, and dropped when the query ends.
+    /// Made on the first call from one place in a query, and dropped when the query ends, or in PL/pgSQL
+    /// the transaction.
     pub fn state(&self, make: impl FnOnce() -> State) -> &State {
         // SAFETY: only this function stores anything in its `fn_extra`, always a `State`, which outlives the call.
         unsafe { &*pg_func_extra(self.0, make).as_ptr() }

@@ -13,6 +13,7 @@ pub mod gate;
 pub mod hooks;
 pub mod lifecycle;
 pub mod lock;
+pub mod message;
 pub mod recovery;
 pub mod relation;
 pub mod replication;

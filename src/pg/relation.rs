@@ -77,8 +77,14 @@ impl Relation {
         // SAFETY: any OID may be locked.
         unsafe { pg_sys::LockRelationOid(oid, pg_sys::AccessShareLock as i32) };
         let relation = Self::by_oid(oid);
-        if relation.is_none() {
-            unlock(oid);
+        match &relation {
+            None => unlock(oid),
+            // SAFETY: sets a flag of the transaction, as opening the relation would. PREPARE TRANSACTION is then refused,
+            // since the lock would keep the table's session from ending.
+            Some(found) if found.is_temporary => unsafe {
+                pg_sys::MyXactFlags |= pg_sys::XACT_FLAGS_ACCESSEDTEMPNAMESPACE as i32;
+            },
+            Some(_) => {}
         }
         relation
     }
@@ -97,8 +103,11 @@ impl Relation {
     /// `None` for what has no files, such as a view, and for a relation that was just dropped.
     pub fn storage(&self) -> Option<Storage> {
         // SAFETY: the function takes an OID, and returns text or NULL. It knows the files of catalogs, and of other
-        // sessions' temporary tables.
-        let path: Text = unsafe { direct_function_call(pg_sys::pg_relation_filepath, &[self.oid.into_datum()]) }?;
+        // sessions' temporary tables. It reads a cache, which without a lock knows nothing of a rewrite.
+        let path: Text = unsafe {
+            pg_sys::AcceptInvalidationMessages();
+            direct_function_call(pg_sys::pg_relation_filepath, &[self.oid.into_datum()])
+        }?;
         let name = path.as_bytes().rsplit(|&byte| byte == b'/').next()?;
         let file = RelationFile::parse(name).or_else(|| Some(parse_temporary(name)?.1))?;
         // SAFETY: reads a variable of the backend.

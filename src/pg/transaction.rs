@@ -1,15 +1,14 @@
 //! The caller's transaction, and what happens when it ends.
 
 use std::ffi::{CStr, c_void};
-use std::panic::AssertUnwindSafe;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use pgrx::pg_guard;
 use pgrx::pg_sys::{self, SubXactEvent, XactEvent};
-use pgrx::{PgLogLevel, pg_guard};
 
-use super::{gate, shared};
+use super::{gate, message, shared};
 use crate::error::{Code, Error, Result, or_raise};
 
 /// Counts up within a transaction.
@@ -94,26 +93,17 @@ fn deliver(event: Event) {
 
 /// Turns any error into a warning, for clean-up after the outcome is decided. An error there would be a PANIC.
 pub fn never_raise(work: impl FnOnce() -> Result<()>) {
-    // SAFETY: raising an error resets the count, which the commit or abort around us will decrement.
-    let held_off = unsafe { pg_sys::InterruptHoldoffCount };
-    let error = match std::panic::catch_unwind(AssertUnwindSafe(work)) {
+    let error = match message::catch(work) {
         Ok(Ok(())) => return,
         Ok(Err(error)) => error,
-        Err(_) => {
-            // SAFETY: no lightweight lock is held when callbacks run, so any that is held now was left by the error.
-            // Releasing one decrements the count. pgrx leaves the error on PostgreSQL's stack, which holds only five.
-            unsafe {
-                pg_sys::FlushErrorState();
-                pg_sys::LWLockReleaseAll();
-                pg_sys::XLogResetInsertion();
-                pg_sys::InterruptHoldoffCount = held_off;
-            }
-            Error::new(Code::ERRCODE_INTERNAL_ERROR, "pg_clone could not finish cleaning up")
+        Err(cause) => {
+            Error::new(Code::ERRCODE_INTERNAL_ERROR, format!("pg_clone could not finish cleaning up: {cause}"))
         }
     };
-    error
-        .hint("pg_clone_orphans lists what is left, and remove_clone_orphans() removes it.")
-        .report(PgLogLevel::WARNING);
+    // The client's encoding may lack one of the warning's characters.
+    let _ = message::catch(|| {
+        error.hint("pg_clone_orphans lists what is left, and remove_clone_orphans() removes it.").warn()
+    });
 }
 
 pub fn id() -> Option<u32> {

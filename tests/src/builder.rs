@@ -1,13 +1,13 @@
 //! Describes a cluster and makes its data directory.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::OnceLock;
 
 use crate::cluster::Cluster;
+use crate::disk::copy_folder;
 use crate::host::{Run, Scratch, bindir, major, program};
+use crate::process::free_address;
 use crate::volume::Volume;
 
 /// Small and quick to start. A statement that hangs fails its test instead of the whole run.
@@ -47,6 +47,11 @@ impl ClusterBuilder {
         self.set("shared_preload_libraries", if preloaded { "pg_clone" } else { "" })
     }
 
+    /// The server changes no database, and starts no checkpoint, by itself.
+    pub fn quiet(self) -> Self {
+        self.set("autovacuum", "off").set("checkpoint_timeout", "1h")
+    }
+
     /// Leaves out `CREATE EXTENSION`. Otherwise `postgres` and `template1` have pg_clone and amcheck.
     pub fn without_extension(self) -> Self {
         Self { extension: false, ..self }
@@ -76,9 +81,7 @@ impl ClusterBuilder {
     /// A new cluster, running.
     pub fn start(self) -> Cluster {
         let template = template(self.checksums, self.extension);
-        let cluster = self.restore(|data| {
-            Command::new("cp").args(["-a", "--reflink=never"]).arg(template.join(".")).arg(data).run();
-        });
+        let cluster = self.restore(|data| copy_folder(template, data));
         cluster.start();
         cluster
     }
@@ -88,7 +91,7 @@ impl ClusterBuilder {
     pub fn restore(self, fill: impl FnOnce(&Path)) -> Cluster {
         let data = self.volume.folder("data");
         fill(&data);
-        let port = self.tcp.then(|| TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
+        let port = self.tcp.then(|| free_address().port());
         let cluster = Cluster::new(self, data, port);
         cluster.reset_configuration();
         // A power cut must not take the starting point with it.

@@ -153,10 +153,6 @@ impl Cluster {
         self.postmaster().as_mut().is_some_and(Postmaster::is_running)
     }
 
-    pub fn postmaster_pid(&self) -> i32 {
-        self.postmaster().as_ref().expect("the server was started").pid()
-    }
-
     /// Starts the server without waiting for it, so that its recovery can be interrupted.
     pub fn launch(&self) {
         assert!(!self.is_running(), "the server is already running");
@@ -234,6 +230,14 @@ impl Cluster {
         self.log.excuse(mark..self.log.mark());
         assert!(self.wait_until_ready(), "the server did not recover");
         result
+    }
+
+    /// How many checkpoints `action` causes. One more follows it, to wait for any that has been asked for.
+    pub fn checkpoints_during(&self, action: impl FnOnce()) -> usize {
+        let mark = self.log.mark();
+        action();
+        self.admin().exec("CHECKPOINT");
+        self.log.since(mark).matches("checkpoint starting").count() - 1
     }
 
     /// From here on, no crash fails the test.

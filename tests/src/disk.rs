@@ -22,6 +22,11 @@ pub fn files_below(folder: &Path) -> Vec<PathBuf> {
     files
 }
 
+/// Copies what is in `from` into the folder `to`, with its owners, and sharing no blocks.
+pub fn copy_folder(from: &Path, to: &Path) {
+    Command::new("cp").args(["-a", "--reflink=never"]).arg(from.join(".")).arg(to).run();
+}
+
 /// Whether `filefrag` finds all of a file's extents shared.
 pub fn is_shared(file: &Path) -> bool {
     let listing = Command::new("filefrag").args(["-v", "-s"]).arg(file).run();
@@ -31,6 +36,12 @@ pub fn is_shared(file: &Path) -> bool {
 }
 
 impl Cluster {
+    /// Finishes all writing, in the server and in the kernel.
+    pub fn settle(&self) {
+        self.admin().exec("CHECKPOINT");
+        self.volume().sync();
+    }
+
     /// The names of all databases, sorted.
     pub fn databases(&self) -> Vec<String> {
         self.admin().rows("SELECT datname FROM pg_database ORDER BY 1")
@@ -86,6 +97,12 @@ impl Cluster {
     #[track_caller]
     pub fn assert_no_trace_of(&self, target: &str) {
         assert!(!self.has_database(target), "{target} exists");
+        self.assert_no_leftovers();
+    }
+
+    /// Asserts that every file and every row of the shared catalogs belongs to a database.
+    #[track_caller]
+    pub fn assert_no_leftovers(&self) {
         let stray = self.stray_files();
         assert!(stray.is_empty(), "{} files were left, such as {:?}", stray.len(), stray[0]);
         let dangling = self.admin().rows(

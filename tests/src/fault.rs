@@ -41,3 +41,7 @@ impl Drop for Hold {
         let _ = fs::remove_file(&self.hold);
     }
 }
+
+/// The fault points that every clone of an idle source passes before it has a catalog row.
+pub const CLONE_STEPS: [&str; 9] =
+    ["claimed", "quiet", "flushed", "mirrored", "placed", "logged", "validated", "synced", "checkpointed"];

@@ -1,7 +1,6 @@
 //! Databases to clone.
 
 use crate::cluster::Cluster;
-use crate::host::Run;
 use crate::reply::ident;
 use crate::session::Session;
 
@@ -26,12 +25,5 @@ impl Cluster {
                  SELECT string_agg(md5(n::text), '') FROM generate_series(1, 3000) n GROUP BY n % 5",
         );
         session
-    }
-
-    /// Creates a database with pgbench's tables, vacuumed; about 15 MB for each unit of `scale`.
-    #[track_caller]
-    pub fn create_pgbench(&self, name: &str, scale: u32) {
-        self.create_database(name);
-        self.program("pgbench").args(["--initialize", "--quiet", "--scale", &scale.to_string(), name]).run();
     }
 }

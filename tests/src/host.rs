@@ -155,3 +155,9 @@ pub fn has_icu() -> bool {
     let options = program("pg_config").arg("--configure").run();
     if major() >= 16 { !options.contains("--without-icu") } else { options.contains("--with-icu") }
 }
+
+/// How often a test repeats: as the environment variable says, or else `default` times.
+pub fn rounds(variable: &str, default: usize) -> usize {
+    std::env::var(variable)
+        .map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{variable} is not a number")))
+}

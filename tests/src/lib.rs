@@ -20,6 +20,7 @@ mod host;
 mod log;
 mod oracle;
 mod postmaster;
+mod process;
 mod random;
 mod reply;
 mod session;
@@ -30,14 +31,15 @@ mod wait;
 
 pub use builder::ClusterBuilder;
 pub use cluster::Cluster;
-pub use disk::{files_below, is_shared};
-pub use fault::Hold;
+pub use disk::{copy_folder, files_below, is_shared};
+pub use fault::{CLONE_STEPS, Hold};
 pub use host::{
     Run, Scratch, as_server_user, bare_bindir, bindir, give_to_server_user, has_icu, major, old_bindir,
-    previous_bindir, program, repo, server_headers,
+    previous_bindir, program, repo, rounds, server_headers,
 };
 pub use log::Log;
 pub use oracle::Fingerprint;
+pub use process::{Running, free_address, open_files};
 pub use random::Random;
 pub use reply::{Report, Row, ident, literal};
 pub use session::{Background, Session};

@@ -11,7 +11,7 @@ use crate::wait::eventually;
 pub(crate) struct Postmaster(pub Child);
 
 impl Postmaster {
-    pub fn pid(&self) -> i32 {
+    fn pid(&self) -> i32 {
         self.0.id() as i32
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use pg_clone_tests::Cluster;
 
-use crate::bench::{Bench, FILESYSTEMS, PRELOADED, label, settle};
+use crate::bench::{Bench, FILESYSTEMS, PRELOADED, label};
 use crate::measure::{Plan, Samples, seconds};
 use crate::report::{Table, Target, Unit};
 use crate::strategy::Strategy;
@@ -81,7 +81,7 @@ impl Loop<'_> {
             how.drop(session, name);
             creating
         };
-        settle(self.cluster);
+        self.cluster.settle();
         let mut creating = 0.0;
         let elapsed = seconds(|| {
             creating = thread::scope(|scope| {

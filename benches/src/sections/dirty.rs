@@ -1,6 +1,6 @@
 use pg_clone_tests::{Cluster, Fs};
 
-use crate::bench::{Bench, PRELOADED, label, settle};
+use crate::bench::{Bench, PRELOADED, label};
 use crate::measure::Samples;
 use crate::report::{Table, Target, Unit};
 use crate::sources::Neighbour;
@@ -21,7 +21,7 @@ pub fn run(bench: &Bench) {
         table.row(&case, Unit::Seconds, &results[0][0], (peer, &results[1][0]), Target::Ratio(20.0));
 
         let [ours, theirs] = [(Strategy::PgClone, clones), (Strategy::BuiltInClone, 3)].map(|(how, clones)| {
-            settle(cluster);
+            cluster.settle();
             neighbour.dirty();
             Samples::one(checkpoints_per_clone(cluster, how, &source, clones))
         });

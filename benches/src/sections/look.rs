@@ -5,7 +5,7 @@ use cowfs::extents::{MappedFile, Writeback};
 use pg_clone_tests::{Cluster, Fs, Run};
 
 use super::memory::memory;
-use crate::bench::{Bench, label, settle};
+use crate::bench::{Bench, label};
 use crate::measure::{Samples, seconds};
 use crate::report::{Table, Target, Unit};
 use crate::sources::fragment;
@@ -59,7 +59,7 @@ impl Look<'_> {
             fragment(&self.cluster.relation_file(name, "t"), extents);
             self.clone(name, &format!("{name}_clone"));
         }
-        settle(self.cluster);
+        self.cluster.settle();
 
         let (file, extents) = (self.cluster.relation_file("many", "t"), "SELECT * FROM relation_extents('t')");
         let filefrag = || silently(Command::new("filefrag").arg("-v").arg(&file));
@@ -93,7 +93,7 @@ impl Look<'_> {
     fn many_files(&self) {
         let source = self.bench.wide();
         self.clone(&source.load(self.cluster), "wide");
-        settle(self.cluster);
+        self.cluster.settle();
         let folder = self.cluster.dirs_of("wide").remove(0);
         let names = cowfs::names(&folder).unwrap();
         let usage = self.query("postgres", "SELECT * FROM database_usage('wide')");
@@ -116,7 +116,7 @@ impl Look<'_> {
         self.cluster.admin().exec(format!(
             "SELECT clone_database('{source}', 'small_' || number) FROM generate_series(0, {count} - 1) number"
         ));
-        settle(self.cluster);
+        self.cluster.settle();
         let folders: Vec<_> = clones.iter().map(|name| self.cluster.dirs_of(name).remove(0)).collect();
         let [ours, theirs, floor] = self.race([
             &self.query("postgres", "SELECT * FROM pg_clone_usage WHERE database LIKE 'small%'"),
@@ -137,7 +137,7 @@ impl Look<'_> {
             "UPDATE pgbench_accounts SET abalance = 1 WHERE aid = ANY (ARRAY(
                  SELECT n * (SELECT max(aid) / 1000 FROM pgbench_accounts) FROM generate_series(1, 1000) n))",
         );
-        settle(self.cluster);
+        self.cluster.settle();
         let [a, b] = [&name, "changed"].map(|database| self.cluster.dirs_of(database).remove(0));
         // Only the large files, which spares cmp hundreds of processes. It exits with 1 for files that differ.
         let cmp = || {

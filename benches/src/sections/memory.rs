@@ -2,7 +2,7 @@ use std::fs;
 
 use pg_clone_tests::{Fs, give_to_server_user};
 
-use crate::bench::{Bench, label, settle};
+use crate::bench::{Bench, label};
 use crate::measure::Samples;
 use crate::report::{Table, Target, Unit};
 use crate::sources::PAGE;
@@ -20,7 +20,7 @@ pub fn run(bench: &Bench) {
         fs::write(&file, vec![0; if number % 4 == 0 { PAGE as usize } else { 0 }]).unwrap();
         give_to_server_user(&file);
     }
-    settle(cluster);
+    cluster.settle();
 
     // An fsync for each file would take the built-in clone minutes, and needs no memory.
     let [ours, theirs] = [(Strategy::PgClone, "on"), (Strategy::BuiltInClone, "off")].map(|(how, fsync)| {

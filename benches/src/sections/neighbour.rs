@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 
 use pg_clone_tests::{Cluster, Fs};
 
-use crate::bench::{Bench, PRELOADED, label, settle};
+use crate::bench::{Bench, PRELOADED, label};
 use crate::pgbench;
 use crate::report::{Table, Target, Unit};
 use crate::sources::Source;
@@ -35,7 +35,7 @@ pub fn run(bench: &Bench) {
 
 /// Transactions a second, and bytes of WAL for each.
 fn disturbed(cluster: &Cluster, how: Option<Strategy>, source: &str, seconds: u32) -> [f64; 2] {
-    settle(cluster);
+    cluster.settle();
     let admin = cluster.admin();
     let start_lsn = admin.value("SELECT pg_current_wal_insert_lsn()");
     let clones = || how.into_iter().flat_map(|how| (0..seconds).map(move |n| (how, n)));

@@ -1,6 +1,6 @@
 use pg_clone_tests::Fs;
 
-use crate::bench::{Bench, PRELOADED, label, settle};
+use crate::bench::{Bench, PRELOADED, label};
 use crate::measure::seconds;
 use crate::report::{Table, Target, Unit};
 use crate::strategy::Strategy;
@@ -17,7 +17,7 @@ pub fn run(bench: &Bench) {
 
         let results = bench.plan(15, 4.0).interleave(&Strategy::CLONES, |&how| {
             let database = if how == Strategy::PgClone { "ours" } else { "theirs" };
-            settle(cluster);
+            cluster.settle();
             let change = "UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid <= 100 RETURNING abalance";
             assert_eq!(cluster.connect(database).rows(change), ["1"; 100], "{database} was not restored");
             session.wait_until(format!("SELECT count(*) = 0 FROM pg_stat_activity WHERE datname = '{database}'"));

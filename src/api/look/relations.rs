@@ -64,7 +64,7 @@ fn relation_extents(
 
 fn forks(name: Option<Text>) -> Result<Vec<Fork>> {
     let Some(name) = name else { return Ok(Fork::ALL.into()) };
-    let fork = Fork::from_name(name.as_bytes()).ok_or_else(|| {
+    let fork = Fork::from_name(&name.as_bytes().to_ascii_lowercase()).ok_or_else(|| {
         Error::invalid_argument(format!("there is no fork named \"{name}\""))
             .hint("Pass 'main', 'fsm', 'vm' or 'init', or NULL for all of them.")
     })?;

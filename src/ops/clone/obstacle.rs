@@ -53,7 +53,7 @@ impl Obstacle {
                         "The backup ({}) could hold a newer source and no clone, and could not restore the clone.",
                         pids.join(", ")
                     ))
-                    .hint("Try again after the backup, or pass a longer wait.");
+                    .hint("Try again after the backup. clone_database and snapshot_database take a longer wait.");
             }
             Self::Vacuum => "A VACUUM is advancing its oldest transaction ID.".into(),
             _ if !last_writers.is_empty() => format!("Writers: {}.", sessions::describe(last_writers)),

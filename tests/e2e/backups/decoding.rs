@@ -18,7 +18,7 @@ fn decoding_sees_its_own_databases_changes_and_no_others() {
         let streamed = cluster.socket_dir().join("streamed");
         let mut receiver = cluster.program("pg_recvlogical");
         receiver.args(["--dbname=src", "--slot=streamed", "--start", "--no-loop", "--file"]).arg(&streamed);
-        let mut receiver = receiver.stderr(Stdio::null()).spawn().unwrap();
+        let _receiver = Running::start(receiver.stderr(Stdio::null()));
         admin.wait_until("SELECT active FROM pg_replication_slots WHERE slot_name = 'streamed'");
 
         src.exec(insert(-1));
@@ -41,8 +41,6 @@ fn decoding_sees_its_own_databases_changes_and_no_others() {
         let received = || std::fs::read_to_string(&streamed).unwrap_or_default();
         eventually("the last change has been streamed", || received().contains(&inserted(-6)));
         assert_eq!(received().lines().filter(|line| line.starts_with("table")).collect::<Vec<_>>(), expected);
-        receiver.kill().unwrap();
-        receiver.wait().unwrap();
     }
 }
 

@@ -1,5 +1,6 @@
 //! Clones in backups, dumps, upgrades and replication tools.
 
+mod archive;
 mod decoding;
 mod dump;
 mod history;
@@ -15,6 +16,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 
+use archive::Archive;
 use pg_clone_tests::*;
 
 #[derive(Clone, Copy, Debug)]
@@ -31,9 +33,8 @@ impl Setup {
         Self { checksums: false, ..self }
     }
 
-    /// Without autovacuum, a database changes only when the test changes it.
     fn on(self, volume: impl Into<Volume>) -> ClusterBuilder {
-        Cluster::on(volume).preloaded(self.preloaded).checksums(self.checksums).set("autovacuum", "off")
+        Cluster::on(volume).preloaded(self.preloaded).checksums(self.checksums).quiet()
     }
 }
 
@@ -86,48 +87,11 @@ fn restart_with(cluster: &Cluster, libraries: &str) {
     cluster.restart();
 }
 
-fn copy_folder(from: &Path, to: &Path) {
-    Command::new("cp").args(["-a", "--reflink=auto"]).arg(from.join(".")).arg(to).run();
-}
-
 /// Starts a restored backup, and waits until it is a primary.
 #[track_caller]
 fn recover(cluster: &Cluster) {
     cluster.start();
     cluster.admin().wait_until("SELECT NOT pg_is_in_recovery()");
-}
-
-/// A folder of archived WAL.
-struct Archive(Scratch);
-
-impl Archive {
-    fn new() -> Self {
-        Self(Scratch::new("archive"))
-    }
-
-    fn written_by(&self, cluster: ClusterBuilder) -> ClusterBuilder {
-        cluster
-            .set("archive_mode", "on")
-            .set("archive_command", format!("cp --sparse=always %p {}/%f", self.0.display()))
-    }
-
-    /// Waits until the archive has all that `cluster` has logged.
-    fn complete(&self, cluster: &Cluster) {
-        let admin = cluster.admin();
-        admin.exec("SELECT pg_create_restore_point('end')");
-        let last = admin.value("SELECT pg_walfile_name(pg_switch_wal() - 1)");
-        admin.wait_until(format!("SELECT last_archived_wal >= '{last}' FROM pg_stat_archiver"));
-    }
-
-    /// A copy of `backup` that will replay this archive when it is started.
-    fn restore(&self, cluster: ClusterBuilder, backup: &Path) -> Cluster {
-        let cluster = cluster
-            .set("restore_command", format!("cp {}/%f %p", self.0.display()))
-            .set("recovery_target_action", "promote")
-            .restore(|data| copy_folder(backup, data));
-        cluster.write_file("recovery.signal", "");
-        cluster
-    }
 }
 
 fn base_backup(cluster: &Cluster, to: &Path) -> Command {

@@ -1,7 +1,7 @@
 //! Patroni, with an etcd of its own. Everything listens on 127.0.0.1 only.
 
 use std::fs::{self, File};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::Child;
 
@@ -37,10 +37,6 @@ impl Drop for Daemon {
     }
 }
 
-fn free_address() -> String {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
-}
-
 fn start_etcd(home: &Path, address: &str) -> Daemon {
     let (clients, peers) = (format!("http://{address}"), format!("http://{}", free_address()));
     let mut etcd = as_server_user("etcd");
@@ -54,7 +50,7 @@ fn start_etcd(home: &Path, address: &str) -> Daemon {
 
 /// Has Patroni take over a cluster that is not running.
 fn start_patroni(home: &Path, etcd: &str, name: &str, cluster: &Cluster) -> Daemon {
-    let (api, server) = (free_address(), format!("127.0.0.1:{}", cluster.port()));
+    let (api, server) = (free_address().to_string(), format!("127.0.0.1:{}", cluster.port()));
     let configuration = json!({
         "scope": "test",
         "name": name,
@@ -104,7 +100,7 @@ fn switchover_keeps_clones_made_before_and_after(setup: Setup) {
     two.write_file("standby.signal", "");
     one.stop();
 
-    let (home, address) = (Scratch::new("patroni"), free_address());
+    let (home, address) = (Scratch::new("patroni"), free_address().to_string());
     let _etcd = start_etcd(&home, &address);
     let first = start_patroni(&home, &address, "one", &one);
     eventually("the first node leads", || first.log().contains("the leader with the lock"));

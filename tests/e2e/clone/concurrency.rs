@@ -53,18 +53,6 @@ fn only_one_of_two_clones_gets_a_name() {
 }
 
 #[test]
-fn idle_connections_and_readers_are_no_obstacle() {
-    let cluster = on_xfs();
-    let (_idle, reader) = (cluster.connect("src"), cluster.connect("src"));
-    reader.exec(
-        "BEGIN ISOLATION LEVEL REPEATABLE READ; DECLARE walk CURSOR FOR SELECT id FROM t ORDER BY id; FETCH walk",
-    );
-    cluster.admin().exec(CLONE);
-    assert_eq!(reader.int("FETCH walk"), 2);
-    cluster.assert_same("src", "dst");
-}
-
-#[test]
 fn caller_may_be_connected_to_the_source_unless_it_has_written_there() {
     at_both_levels(|cluster| {
         let src = cluster.connect("src");
@@ -76,17 +64,6 @@ fn caller_may_be_connected_to_the_source_unless_it_has_written_there() {
         cluster.assert_same("src", "dst");
         cluster.assert_same("src", "other");
     });
-}
-
-#[test]
-fn open_writer_is_named_when_the_wait_runs_out() {
-    let cluster = on_xfs();
-    let writer = cluster.connect("src");
-    writer.exec("BEGIN; DELETE FROM t");
-    let refusal = cluster.admin().fails("SELECT clone_database('src', 'dst', wait => '200ms')");
-    refusal.has_code("55006").mentions(writer.pid()).mentions("client backend");
-    cluster.assert_no_trace_of("dst");
-    writer.exec("COMMIT");
 }
 
 #[test]

@@ -22,7 +22,7 @@ fn assert_reflinks(cluster: &Cluster) {
 fn xfs_and_btrfs_share_blocks_and_take_almost_no_space() {
     for fs in Fs::REFLINKING {
         // A volume of its own keeps WAL out of the measurement.
-        let (cluster, volume) = (Cluster::on(Fs::Tmpfs).set("autovacuum", "off").start(), Volume::new(fs));
+        let (cluster, volume) = (Cluster::on(Fs::Tmpfs).quiet().start(), Volume::new(fs));
         cluster.create_tablespace("space", &volume);
         cluster.admin().exec("CREATE DATABASE src TABLESPACE space");
         let src = cluster.connect("src");

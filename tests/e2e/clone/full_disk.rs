@@ -4,7 +4,7 @@ use super::*;
 
 /// The source is on a volume of its own, so that filling it does not stop the server's WAL.
 fn source_on(volume: &Volume) -> Cluster {
-    let cluster = Cluster::on(Fs::Tmpfs).set("autovacuum", "off").start();
+    let cluster = Cluster::on(Fs::Tmpfs).quiet().start();
     cluster.create_tablespace("small", volume);
     cluster.admin().exec("CREATE DATABASE src TABLESPACE small");
     let src = cluster.connect("src");

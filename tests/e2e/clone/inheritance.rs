@@ -72,43 +72,13 @@ fn roles_that_the_clone_needs_cannot_be_dropped() {
 #[test]
 fn login_trigger_still_fires() {
     let cluster = on_xfs();
-    // Login triggers came with 17; a flag in pg_database says that a database has one.
-    let (event, provoke) = if major() >= 17 { ("login", "") } else { ("ddl_command_end", "CREATE TABLE other ()") };
-    cluster.connect("src").exec(format!(
+    // A flag in pg_database says that a database has one.
+    cluster.connect("src").exec(
         "CREATE FUNCTION greet() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN SET app.greeted = yes; END $$;
-         CREATE EVENT TRIGGER greet ON {event} EXECUTE FUNCTION greet()"
-    ));
+         CREATE EVENT TRIGGER greet ON login EXECUTE FUNCTION greet()",
+    );
     cluster.admin().exec(CLONE);
-    assert_eq!(cluster.connect("dst").exec(provoke).value("SHOW app.greeted"), "yes");
-}
-
-#[test]
-fn subscription_stays_with_the_source() {
-    let upstream = Cluster::on(Fs::Tmpfs).set("wal_level", "logical").start();
-    let publisher = upstream.admin();
-    publisher.exec("CREATE TABLE feed (n int PRIMARY KEY); INSERT INTO feed VALUES (1); CREATE PUBLICATION everything FOR ALL TABLES");
-    let cluster = on_xfs();
-    let src = cluster.connect("src");
-    src.exec("CREATE TABLE feed (n int PRIMARY KEY)");
-    src.exec(format!("CREATE SUBSCRIPTION feed CONNECTION '{}' PUBLICATION everything", upstream.conninfo("postgres")));
-    src.wait_until("SELECT srsubstate = 'r' FROM pg_subscription_rel");
-
-    cluster.admin().exec("SELECT clone_database('src', 'dst', wait => '60s')");
-    publisher.exec("INSERT INTO feed VALUES (2)");
-    src.wait_until("SELECT count(*) = 2 FROM feed");
-    let dst = cluster.connect("dst");
-    assert_eq!(dst.rows("SELECT n FROM feed"), ["1"]);
-    assert_eq!(dst.rows("SELECT datname FROM pg_subscription JOIN pg_database d ON d.oid = subdbid"), ["src"]);
-    dst.exec("DROP TABLE feed");
-}
-
-#[test]
-fn replication_slot_stays_with_the_source() {
-    let cluster = with_source(Cluster::on(Fs::Xfs).set("wal_level", "logical"));
-    cluster.connect("src").exec("SELECT pg_create_logical_replication_slot('changes', 'pgoutput')");
-    let admin = cluster.admin();
-    assert_eq!(admin.exec(CLONE).rows("SELECT database FROM pg_replication_slots"), ["src"]);
-    admin.exec("DROP DATABASE dst");
+    assert_eq!(cluster.connect("dst").value("SHOW app.greeted"), "yes");
 }
 
 #[test]

@@ -17,10 +17,6 @@ const CLONE: &str = "SELECT * FROM clone_database('src', 'dst')";
 /// A fault point at which the clone's files exist and its catalog rows do not.
 const FILES_IN_PLACE: &str = "logged";
 
-/// The fault points that every clone of an idle source passes.
-const STEPS: [&str; 10] =
-    ["claimed", "quiet", "flushed", "mirrored", "placed", "logged", "validated", "synced", "checkpointed", "published"];
-
 /// A server with the sample database `src`.
 fn with_source(builder: ClusterBuilder) -> Cluster {
     let cluster = builder.start();

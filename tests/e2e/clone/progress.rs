@@ -13,6 +13,10 @@ fn slow_clone(cluster: &Cluster, session: &Session) -> Background {
     session.exec("SET pg_clone.fault = 'files:slow'").spawn(CLONE)
 }
 
+fn threads(pid: i32) -> usize {
+    std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().count()
+}
+
 #[test]
 fn slow_clone_reports_progress_and_can_be_cancelled() {
     let cluster = on_xfs();
@@ -31,7 +35,7 @@ fn slow_clone_reports_progress_and_can_be_cancelled() {
     clone.cancel();
     clone.fails().has_code("57014");
     cluster.assert_no_trace_of("dst");
-    assert_eq!(std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().count(), 1, "threads outlived the call");
+    assert_eq!(threads(pid), 1, "threads outlived the call");
 }
 
 #[test]
@@ -45,4 +49,18 @@ fn backend_terminated_among_its_files_leaves_nothing() {
     assert_eq!(clone.fails().severity, "FATAL");
     cluster.wait_for_exit(pid);
     cluster.assert_no_trace_of("dst");
+}
+
+#[test]
+fn notice_that_cannot_be_sent_ends_the_clone_like_any_error() {
+    let cluster = on_xfs();
+    let (admin, folder) = (cluster.admin(), cluster.dirs_of("src").remove(0));
+    admin
+        .exec("ALTER DATABASE src RENAME TO \"日本\"")
+        .exec("SET pg_clone.fault = 'files:slow'; SET client_encoding = LATIN1");
+    let pid = admin.pid();
+    admin.fails(r"SELECT clone_database(U&'\65E5\672C', 'dst')").has_code("22P05");
+    cluster.assert_no_trace_of("dst");
+    assert_eq!(threads(pid), 1, "threads outlived the call");
+    assert!(!open_files(pid).contains(&folder), "the error has jumped over a destructor");
 }

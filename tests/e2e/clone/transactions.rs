@@ -76,7 +76,7 @@ fn later_error_removes_the_clone() {
 fn error_at_any_step_leaves_nothing() {
     at_both_levels(|cluster| {
         let admin = cluster.admin();
-        for point in STEPS {
+        for point in CLONE_STEPS.into_iter().chain(["published"]) {
             admin.exec(format!("SET pg_clone.fault = '{point}:error'")).fails(CLONE).mentions(point);
             cluster.assert_no_trace_of("dst");
         }
@@ -89,7 +89,7 @@ fn error_at_any_step_leaves_nothing() {
 fn cancel_at_any_step_leaves_nothing() {
     at_both_levels(|cluster| {
         let admin = cluster.admin();
-        for point in STEPS {
+        for point in CLONE_STEPS.into_iter().chain(["published"]) {
             let (_hold, clone) = run_until(cluster, &admin, point, CLONE);
             clone.cancel();
             clone.fails().has_code("57014");
@@ -102,7 +102,7 @@ fn cancel_at_any_step_leaves_nothing() {
 #[test]
 fn backend_terminated_at_any_step_leaves_nothing() {
     at_both_levels(|cluster| {
-        for point in STEPS {
+        for point in CLONE_STEPS.into_iter().chain(["published"]) {
             let victim = cluster.admin();
             let pid = victim.pid();
             let (_hold, clone) = run_until(cluster, &victim, point, CLONE);

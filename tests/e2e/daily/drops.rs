@@ -67,7 +67,7 @@ fn drops_share_one_checkpoint_and_need_none_when_preloaded() {
         create_small(cluster, "app");
         let admin = cluster.admin();
         admin.exec("SELECT clone_database('app', 'c' || n) FROM generate_series(1, 7) n").exec("CHECKPOINT");
-        let count = |sql: &str| checkpoints_during(cluster, || _ = admin.exec(sql));
+        let count = |sql: &str| cluster.checkpoints_during(|| _ = admin.exec(sql));
         assert_eq!(count("BEGIN; SELECT drop_clone('c1'); ROLLBACK"), 0);
         assert_eq!(count("SELECT drop_clone('c' || n) FROM generate_series(1, 5) n"), usize::from(!preloaded));
         assert_eq!(count("SET pg_clone.wal_record = stock; SELECT drop_clone('c6'); SELECT drop_clone('c7')"), 1);
@@ -93,5 +93,20 @@ fn a_snapshots_clone_comes_and_goes_without_writing_out_300_dirty_megabytes() {
         insert(cluster, "test", 2);
         admin.exec("SELECT drop_clone('test')");
     };
-    assert_eq!(checkpoints_during(cluster, || (0..3).for_each(|_| cycle())), 0);
+    assert_eq!(cluster.checkpoints_during(|| (0..3).for_each(|_| cycle())), 0);
+}
+
+#[test]
+fn an_error_after_the_commit_is_a_warning_that_names_its_cause() {
+    let cluster = &server(Fs::Xfs, true).start();
+    let admin = cluster.admin();
+    admin.exec("SELECT clone_database('template1', 'c' || n) FROM generate_series(1, 7) n");
+    admin
+        .exec("SET pg_clone.fault = 'drop_logged:error'")
+        .exec("SELECT drop_clone('c' || n) FROM generate_series(1, 7) n");
+    let warnings = admin.warnings();
+    assert_eq!(warnings.len(), 7);
+    warnings[6].mentions("fault injected at drop_logged").mentions("remove_clone_orphans");
+    assert_eq!(admin.exec("RESET pg_clone.fault").rows("SELECT remove_clone_orphans()").len(), 7);
+    assert_tidy(cluster);
 }

@@ -29,7 +29,7 @@ fn drop_expired_clones_takes_the_callers_expired_and_unused_ones() {
     assert_eq!(admin.rows(expire), ["snap"]);
     disconnect(cluster, user);
     admin.exec("SELECT set_clone_expiry('later', '0')");
-    assert_eq!(checkpoints_during(cluster, || assert_eq!(admin.rows(expire), ["busy", "later"])), 1);
+    assert_eq!(cluster.checkpoints_during(|| assert_eq!(admin.rows(expire), ["busy", "later"])), 1);
     assert_eq!(family(&admin), ["heir:clone", "pardoned:clone"]);
     assert_tidy(cluster);
 }

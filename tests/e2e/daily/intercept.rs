@@ -152,8 +152,8 @@ fn the_intercept_is_off_until_a_superuser_turns_it_on_and_then_needs_no_checkpoi
         keeper.exec(drop);
     };
     let drops = ["DROP DATABASE test", "DROP DATABASE IF EXISTS test", "DROP DATABASE test WITH (FORCE)"];
-    assert_eq!(checkpoints_during(cluster, || drops.into_iter().for_each(cycle)), 0);
-    assert_eq!(checkpoints_during(cluster, || _ = keeper.exec("DROP DATABASE stock")), 1);
+    assert_eq!(cluster.checkpoints_during(|| drops.into_iter().for_each(cycle)), 0);
+    assert_eq!(cluster.checkpoints_during(|| _ = keeper.exec("DROP DATABASE stock")), 1);
 
     // Drivers send statements by the extended protocol.
     keeper.client().execute("CREATE DATABASE test TEMPLATE app", &[]).unwrap();

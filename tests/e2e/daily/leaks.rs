@@ -1,5 +1,7 @@
 //! Many cycles leave nothing behind. `PG_CLONE_CYCLES` sets their number.
 
+use std::path::PathBuf;
+
 use super::*;
 
 const WARM_UP: usize = 40;
@@ -30,9 +32,9 @@ struct Holdings {
 fn holdings(pid: i32) -> Holdings {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let field = |name| status.split_once(name).unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
-    let targets = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().filter_map(|fd| fs::read_link(fd.ok()?.path()).ok());
     // PostgreSQL opens and closes shared catalogs and the log as it pleases.
-    let descriptors = targets.filter(|path| !path.iter().any(|part| part == "global" || part == "pg_wal")).count();
+    let is_ours = |path: &&PathBuf| !path.iter().any(|part| part == "global" || part == "pg_wal");
+    let descriptors = open_files(pid).iter().filter(is_ours).count();
     Holdings { descriptors, threads: field("Threads:"), private_kilobytes: field("RssAnon:") }
 }
 
@@ -54,22 +56,27 @@ fn cycles_leak_nothing_and_recovery_does_not_repeat_them() {
     let context_bytes = || driver.int("SELECT sum(used_bytes) FROM pg_backend_memory_contexts");
     (0..WARM_UP).for_each(|number| cycle(cluster, &driver, number));
     driver.exec("CHECKPOINT");
-    let (rows_before, _, bytes_before, before) =
-        (rows(&driver), context_bytes(), context_bytes(), holdings(driver.pid()));
+    let find_janitor = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'pg_clone janitor'";
+    let pids = [driver.pid(), eventually_some("the janitor runs", || driver.rows(find_janitor).pop()).parse().unwrap()];
+    let (rows_before, _, bytes_before, before) = (rows(&driver), context_bytes(), context_bytes(), pids.map(holdings));
 
-    let checkpoints = checkpoints_during(cluster, || (0..cycles).for_each(|number| cycle(cluster, &driver, number)));
-    let (growth, after) = (context_bytes() - bytes_before, holdings(driver.pid()));
-    eprintln!("before: {before:?}; after: {after:?}; memory contexts grew by {growth} bytes");
-    assert_eq!(checkpoints, 0);
+    let mark = cluster.log().mark();
+    (0..cycles).for_each(|number| cycle(cluster, &driver, number));
+    let (growth, after) = (context_bytes() - bytes_before, pids.map(holdings));
+    eprintln!("the caller and the janitor: {before:?}, then {after:?}; memory contexts grew by {growth} bytes");
+    assert!(!cluster.log().since(mark).contains("checkpoint starting"));
     assert_eq!(rows(&driver), rows_before);
-    assert!(after.descriptors <= before.descriptors + 5 && after.threads == 1);
-    assert!(growth < 32 * 1024 && after.private_kilobytes < before.private_kilobytes + 512);
+    assert!(growth < 32 * 1024);
+    // The janitor's sweep lists the emptied folders, of which there is one for each cycle until a checkpoint.
+    for ((before, after), kilobytes) in before.iter().zip(&after).zip([512, 512 + cycles as i64 / 4]) {
+        assert!(after.descriptors <= before.descriptors + 5 && after.threads == 1);
+        assert!(after.private_kilobytes < before.private_kilobytes + kilobytes);
+    }
     assert_eq!(driver.int("SELECT count(*) FROM pg_locks WHERE locktype IN ('advisory', 'object', 'frozenid')"), 0);
     assert_eq!(driver.warnings(), []);
     eventually("no process holds a removed file open", || {
         let pids = driver.rows("SELECT pid FROM pg_stat_activity");
-        let descriptors = pids.iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten());
-        let mut targets = descriptors.filter_map(|fd| fs::read_link(fd.ok()?.path()).ok());
+        let mut targets = pids.iter().flat_map(|pid| open_files(pid.parse().unwrap()));
         !targets.any(|path| path.starts_with(cluster.data_dir()) && path.to_string_lossy().ends_with("(deleted)"))
     });
 

@@ -19,9 +19,8 @@ use std::fs;
 
 use pg_clone_tests::*;
 
-/// Autovacuum is off, so that only the test changes a source.
 fn server(volume: impl Into<Volume>, preloaded: bool) -> ClusterBuilder {
-    Cluster::on(volume).preloaded(preloaded).set("autovacuum", "off")
+    Cluster::on(volume).preloaded(preloaded).quiet()
 }
 
 /// Runs `test` with the extension alone, and preloaded.
@@ -80,13 +79,6 @@ fn family(session: &Session) -> Vec<String> {
         .rows("SELECT database || ':' || kind FROM pg_clone_databases WHERE kind IN ('clone', 'snapshot') ORDER BY 1")
 }
 
-/// How many checkpoints begin during `action`.
-fn checkpoints_during(cluster: &Cluster, action: impl FnOnce()) -> usize {
-    let mark = cluster.log().mark();
-    action();
-    cluster.log().since(mark).matches("checkpoint starting").count()
-}
-
 /// Waits until the backend waits for a heavyweight lock.
 fn wait_for_lock(cluster: &Cluster, condition: &str) {
     cluster.admin().wait_until(format!("SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND {condition})"));
@@ -111,9 +103,5 @@ fn assert_tidy(cluster: &Cluster) {
             && unknown(claims).is_empty()
             && unknown(spares).is_empty()
     });
-    cluster.assert_no_trace_of("peek");
-}
-
-fn rounds(variable: &str, default: usize) -> usize {
-    std::env::var(variable).map_or(default, |text| text.parse().expect("a number of rounds"))
+    cluster.assert_no_leftovers();
 }

@@ -5,14 +5,25 @@ use super::*;
 const ROLES: [&str; 6] = ["postgres", "keeper", "member", "plain_member", "stranger", "monitor"];
 
 /// For each call, one letter for each role: `y` if it succeeds, and `-` if permission is denied.
-const TABLE: [(&str, &str); 7] = [
+const TABLE: [(&str, &str); 18] = [
+    ("clone_database('app', 'new')", "yyy---"),
+    ("clone_database('template1', 'new')", "yyy-y-"),
+    ("clone_database('app', 'new', owner => 'stranger')", "y-----"),
     ("snapshot_database('app', 'new')", "yyy---"),
     ("snapshot_database('app', 'snap', replace => true)", "yyy---"),
     ("restore_database('app', 'snap')", "yyy---"),
     ("restore_database('app', 'foreign_snap')", "y-----"),
     ("drop_clone('copy')", "yyyy--"),
     ("set_clone_expiry('copy', '1 day')", "yyyy--"),
+    ("drop_expired_clones()", "yyyyyy"),
     ("remove_clone_orphans()", "y-----"),
+    ("database_usage('copy')", "yyyy-y"),
+    ("database_diff('app', 'copy')", "yyyy-y"),
+    ("relation_extents('pg_authid')", "y----y"),
+    ("pg_clone_databases", "yyyyyy"),
+    ("pg_clone_orphans", "y----y"),
+    ("pg_clone_spares", "y----y"),
+    ("pg_clone_cluster_metrics", "y----y"),
 ];
 
 fn set_up(cluster: &Cluster) -> Session {
@@ -24,7 +35,7 @@ fn set_up(cluster: &Cluster) -> Session {
          CREATE ROLE monitor LOGIN IN ROLE pg_monitor; ALTER DATABASE app OWNER TO keeper",
     );
     admin.exec("SELECT snapshot_database('app', 'snap'), snapshot_database('app', 'foreign_snap'), clone_database('app', 'copy')");
-    admin.exec("ALTER DATABASE foreign_snap OWNER TO stranger");
+    admin.exec("ALTER DATABASE foreign_snap OWNER TO stranger; REVOKE CONNECT ON DATABASE copy FROM PUBLIC");
     admin
 }
 
@@ -35,7 +46,7 @@ fn each_role_may_do_what_create_and_drop_database_would_let_it() {
         let sessions = ROLES.map(|role| cluster.connect_as(role, "postgres"));
         for (call, expected) in TABLE {
             let outcome = |session: &Session| {
-                let result = session.try_query(format!("BEGIN; SELECT {call}"));
+                let result = session.try_query(format!("BEGIN; SELECT * FROM {call}"));
                 session.exec("ROLLBACK");
                 result.map_err(|error| _ = error.has_code("42501")).map_or('-', |_| 'y')
             };
@@ -47,7 +58,7 @@ fn each_role_may_do_what_create_and_drop_database_would_let_it() {
 #[test]
 fn force_ends_only_the_sessions_that_the_caller_could_end() {
     at_both_levels(|cluster, _| {
-        set_up(cluster);
+        set_up(cluster).exec("GRANT CONNECT ON DATABASE copy TO stranger");
         let keeper = cluster.connect_as("keeper", "postgres");
         for (database, call) in [("app", "restore_database('app', 'snap', true)"), ("copy", "drop_clone('copy', true)")]
         {

@@ -37,7 +37,7 @@ fn a_walsender_is_no_obstacle_and_keeps_streaming() {
     let output = cluster.socket_dir().join("feed");
     let mut receiver = cluster.program("pg_recvlogical");
     receiver.args(["--dbname=src", "--slot=feed", "--start", "--no-loop", "--file"]).arg(&output);
-    let mut receiver = receiver.stderr(Stdio::null()).spawn().unwrap();
+    let _receiver = Running::start(receiver.stderr(Stdio::null()));
     find(&cluster, "backend_type = 'walsender'");
 
     cluster.admin().exec(clone_as("dst", "60s"));
@@ -48,8 +48,7 @@ fn a_walsender_is_no_obstacle_and_keeps_streaming() {
     });
     assert!(!feed.contains("debit"), "{feed}");
     assert_eq!(source.rows("SELECT database FROM pg_replication_slots"), ["src"]);
-    receiver.kill().unwrap();
-    receiver.wait().unwrap();
+    cluster.admin().exec("DROP DATABASE dst");
 }
 
 #[test]
@@ -76,6 +75,7 @@ fn a_subscribers_worker_is_named_while_it_writes_and_feeds_only_the_source() {
     eventually("the source gets the rows", || halves(&cluster, "src") == "2|2");
     assert_eq!(halves(&cluster, "dst"), "1|1");
     assert_eq!(source.rows("SELECT datname FROM pg_subscription JOIN pg_database d ON d.oid = subdbid"), ["src"]);
+    cluster.connect("dst").exec("DROP TABLE debit");
 }
 
 #[test]

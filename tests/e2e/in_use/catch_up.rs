@@ -33,7 +33,7 @@ fn is_patched_after(cluster: &Cluster, source: &Session, writes: &[&str]) -> boo
 #[test]
 fn a_large_file_is_patched_in_place_with_every_change() {
     for fs in [Fs::Xfs, Fs::Btrfs] {
-        let (cluster, source) = with_large_table(Cluster::on(fs).preloaded(true).set("autovacuum", "off"));
+        let (cluster, source) = with_large_table(Cluster::on(fs).preloaded(true).quiet());
         let grow = "INSERT INTO large SELECT n, 0, 'grown' FROM generate_series(20000, 21000) n";
         assert!(is_patched_after(&cluster, &source, &[&update(1), grow]));
         cluster.assert_same("src", "dst");
@@ -52,6 +52,7 @@ fn a_change_that_comes_too_late_for_one_patch_is_in_the_next() {
     caught_up.release();
     // The log has been read for this patch. The file's stamp will count this write, and the patch will not.
     quiet.wait_until_reached();
+    // The sleep lets the clock tick, so that the stamp is settled.
     source.exec(update(250)).exec("CHECKPOINT").exec("SELECT pg_sleep(0.05)");
     quiet.release();
     call.join();

@@ -23,13 +23,13 @@ fn a_write_at_any_step_is_wholly_in_or_wholly_out_on_the_standby_too() {
 
         // The attempt held at "placed" was logged, and then withdrawn.
         for server in [&cluster, &standby] {
-            server.assert_no_trace_of("no such clone");
+            server.assert_no_leftovers();
         }
         let expected = cluster.fingerprint("placed");
         cluster.kill();
         cluster.start();
         assert_eq!(cluster.fingerprint("placed"), expected);
-        cluster.assert_no_trace_of("no such clone");
+        cluster.assert_no_leftovers();
     }
 }
 
@@ -110,42 +110,4 @@ fn a_copy_pauses_nobody_and_is_repeated_if_a_file_was_written_meanwhile() {
     source.exec("BEGIN").exec(DEBIT);
     let error = cluster.admin().fails(copy("dst", "100ms"));
     error.has_code(OBJECT_IN_USE).mentions("never paused for a full copy").mentions("reflink is 'never'");
-}
-
-#[test]
-fn the_error_says_why_ext4_pauses_nobody() {
-    let (cluster, source) = with_source(Cluster::on(Fs::Ext4).preloaded(true));
-    source.exec("BEGIN").exec(DEBIT);
-    let error = cluster.admin().fails(clone_as("dst", "100ms"));
-    error.has_code(OBJECT_IN_USE).mentions("never paused for a full copy").mentions("ext4");
-}
-
-#[test]
-fn a_role_that_owns_a_cloned_table_cannot_be_dropped() {
-    let (cluster, source) = with_source(server(true));
-    source.exec("CREATE ROLE alice; ALTER TABLE debit OWNER TO alice");
-    let held = HeldClone::unguarded(&cluster, "logged", "dst");
-    source.exec("REASSIGN OWNED BY alice TO postgres");
-    let drop_role = spawn_waiting(&cluster, &source, "DROP ROLE alice", "object");
-    held.finish();
-    drop_role.fails().has_code("2BP01").mentions("database dst");
-    assert_eq!(cluster.connect("dst").value("SELECT tableowner FROM pg_tables WHERE tablename = 'debit'"), "alice");
-}
-
-#[test]
-fn the_source_keeps_its_oldest_ids_until_the_clone_commits() {
-    let (cluster, source) = with_source(server(true));
-    let admin = cluster.admin();
-    let oldest =
-        |name: &str| admin.value(format!("SELECT datfrozenxid, datminmxid FROM pg_database WHERE datname = '{name}'"));
-    let before = oldest("src");
-    let held = HeldClone::unguarded(&cluster, "logged", "dst");
-    let vacuum = spawn_waiting(&cluster, &source, "VACUUM FREEZE", "frozenid");
-    assert_eq!(oldest("src"), before);
-    // The vacuum's request queues ahead of another clone's, which says so.
-    admin.fails(clone_as("second", "100ms")).has_code(OBJECT_IN_USE).mentions("A VACUUM is advancing");
-    held.finish();
-    vacuum.join();
-    assert_ne!(oldest("src"), before);
-    assert_eq!(oldest("dst"), before);
 }

@@ -1,11 +1,11 @@
 //! Clones a database under the mixed workload, `PG_CLONE_LIVE_CLONES` times.
 
 use std::collections::BTreeMap;
-use std::process::{Child, Stdio};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
-use super::workload::{CLIENTS, Workload, transfers_in};
+use super::pooler::Pooler;
+use super::workload::{CLIENTS, Workload, assert_scans_in_parallel, transfers_in};
 use super::*;
 
 /// A run has this many batches at least. Between them it tries each way to connect, and each server's crash.
@@ -14,11 +14,12 @@ const LARGEST_BATCH: usize = 20;
 
 #[test]
 fn every_clone_of_a_busy_database_is_consistent() {
-    let wanted: usize = std::env::var("PG_CLONE_LIVE_CLONES").map_or(6, |count| count.parse().unwrap());
+    let wanted = rounds("PG_CLONE_LIVE_CLONES", 6);
     let (mut random, began) = (Random::seeded(), Instant::now());
     let builder = Cluster::on(if random.bool() { Fs::Xfs } else { Fs::Btrfs }).preloaded(true).checksums(random.bool());
     let primary = builder.set("shared_buffers", "16MB").set("max_wal_size", "128MB").start();
     primary.create_database("src").exec(include_str!("bank.sql"));
+    assert_scans_in_parallel(&primary.connect("src"));
     let standby = primary.standby();
     let mut trial = Trial {
         primary: &primary,
@@ -151,37 +152,3 @@ impl Trial<'_> {
 /// Covers where each row lies, too.
 const DIGEST: &str =
     "SELECT sum(hashtextextended((ctid, id, balance)::text, 0)), (SELECT sum(ticket) FROM added) FROM accounts";
-
-/// PgBouncer in transaction mode.
-struct Pooler {
-    process: Child,
-    home: Scratch,
-}
-
-impl Pooler {
-    fn start(cluster: &Cluster) -> Self {
-        let home = Scratch::new("pgbouncer");
-        let (folder, server, port) = (home.display(), cluster.socket_dir().display(), cluster.port());
-        let settings = format!(
-            "[databases]\n* = host={server} port={port} user=postgres\n[pgbouncer]\nunix_socket_dir = {folder}\n\
-             listen_port = 6432\nauth_type = any\npool_mode = transaction\n"
-        );
-        fs::write(home.join("pgbouncer.ini"), settings).unwrap();
-        let process =
-            as_server_user("pgbouncer").arg(home.join("pgbouncer.ini")).stderr(Stdio::null()).spawn().unwrap();
-        Self { process, home }
-    }
-
-    fn connect(&self, database: &str) -> Session {
-        let mut config = postgres::Config::new();
-        config.host_path(&*self.home).port(6432).user("postgres").dbname(database);
-        eventually_some("PgBouncer accepts connections", || Session::open(config.clone()).ok())
-    }
-}
-
-impl Drop for Pooler {
-    fn drop(&mut self) {
-        self.process.kill().unwrap();
-        self.process.wait().unwrap();
-    }
-}

@@ -4,8 +4,10 @@ mod attached;
 mod catch_up;
 mod changes;
 mod hooks;
+mod locks;
 mod mixed;
 mod pause;
+mod pooler;
 mod workload;
 mod writers;
 
@@ -13,9 +15,8 @@ use pg_clone_tests::*;
 
 const OBJECT_IN_USE: &str = "55006";
 
-/// Autovacuum is off, so that every write in the source is the test's own.
 fn server(preloaded: bool) -> ClusterBuilder {
-    Cluster::on(Fs::Xfs).preloaded(preloaded).set("autovacuum", "off")
+    Cluster::on(Fs::Xfs).preloaded(preloaded).quiet()
 }
 
 /// A server with the database `src`, and a connection to that. Its tables `debit` and `credit` each get half of a transfer.

@@ -148,3 +148,11 @@ fn only_the_owner_pauses_writers() {
     writer.exec("BEGIN").exec(DEBIT);
     held.session.fails(clone_as("second", "100ms")).has_code(OBJECT_IN_USE).mentions("Only the owner");
 }
+
+#[test]
+fn the_error_says_why_ext4_pauses_nobody() {
+    let (cluster, source) = with_source(Cluster::on(Fs::Ext4).preloaded(true));
+    source.exec("BEGIN").exec(DEBIT);
+    let error = cluster.admin().fails(clone_as("dst", "100ms"));
+    error.has_code(OBJECT_IN_USE).mentions("never paused for a full copy").mentions("ext4");
+}

@@ -133,15 +133,25 @@ impl Workload {
     }
 }
 
+const SCAN: &str = "SELECT sum(balance) FROM accounts";
+
+fn with_workers(workers: u32, sql: &str) -> String {
+    format!(
+        "SET LOCAL max_parallel_workers_per_gather = {workers}; SET LOCAL parallel_setup_cost = 0;
+         SET LOCAL min_parallel_table_scan_size = 0; {sql}"
+    )
+}
+
 /// Scans the accounts, which sets hint bits and prunes pages. Some scans are parallel.
 fn read(session: &Session, random: &mut Rng) -> Result<(), Report> {
-    let workers = u32::from(random.u32(..8) == 0);
-    let rows = session.try_query(format!(
-        "SET LOCAL max_parallel_workers_per_gather = {workers}; SET LOCAL parallel_setup_cost = 0;
-         SET LOCAL min_parallel_table_scan_size = 0; SELECT sum(balance) FROM accounts"
-    ))?;
+    let rows = session.try_query(with_workers(u32::from(random.u32(..8) == 0), SCAN))?;
     assert_eq!(rows[0].int("sum"), 0);
     Ok(())
+}
+
+pub fn assert_scans_in_parallel(bank: &Session) {
+    let plan = bank.rows(with_workers(1, &format!("EXPLAIN ANALYZE {SCAN}"))).join("\n");
+    assert!(plan.contains("Workers Launched: 1"), "{plan}");
 }
 
 pub fn transfers_in(bank: &Session) -> [i64; CLIENTS] {

@@ -65,7 +65,7 @@ fn diff_misses_no_block_after_random_changes_on_either_side() {
             }
             // Asked before the checkpoint, so that it has to write out the changes itself.
             let ours = reported(&cluster);
-            settle(&cluster);
+            cluster.settle();
             let theirs = compared_byte_by_byte(&cluster);
             assert!(!theirs.is_empty());
             for (block, status) in &theirs {

@@ -12,7 +12,7 @@ fn relation_extents_agree_with_filefrag() {
         create_pages(&cluster, 1200);
         let clone = clone_as(&cluster, "dst");
         clone.exec("UPDATE pages SET n = 1 WHERE id % 2 = 0");
-        settle(&cluster);
+        cluster.settle();
 
         let main = cluster.relation_file("dst", "pages").display().to_string();
         let mut expected = Vec::new();
@@ -214,4 +214,12 @@ fn without_extent_maps_figures_are_null() {
     for call in ["relation_extents('pg_class')", "database_diff('postgres', 'template1')"] {
         admin.fails(format!("SELECT {call}")).has_code("0A000").mentions("FIEMAP");
     }
+}
+
+#[test]
+fn a_prepared_transaction_cannot_keep_a_temporary_table_locked() {
+    let cluster = quiet(Fs::Xfs).start();
+    let admin = cluster.admin();
+    admin.exec("CREATE TEMP TABLE mine AS SELECT 1").exec("BEGIN; SELECT relation_extents('mine', flush => false)");
+    admin.fails("PREPARE TRANSACTION 'stuck'").has_code("0A000").mentions("temporary objects");
 }

@@ -20,7 +20,7 @@ const SHARING: [(Fs, &str); 3] = [(Fs::Xfs, ""), (Fs::Btrfs, ""), ZSTD];
 
 /// A cluster in which nothing but the test changes or writes a page.
 fn quiet(volume: impl Into<Volume>) -> ClusterBuilder {
-    Cluster::on(volume).set("autovacuum", "off").set("bgwriter_lru_maxpages", 0).set("checkpoint_timeout", "1h")
+    Cluster::on(volume).quiet().set("bgwriter_lru_maxpages", 0)
 }
 
 fn mounted((fs, options): (Fs, &str)) -> Volume {
@@ -42,12 +42,6 @@ fn create_pages(cluster: &Cluster, pages: u32) -> Session {
 fn clone_as(cluster: &Cluster, name: &str) -> Session {
     cluster.admin().exec(format!("SELECT clone_database('src', {})", literal(name)));
     cluster.connect(name)
-}
-
-/// Writes everything out, so that other tools see what pg_clone sees.
-fn settle(cluster: &Cluster) {
-    cluster.admin().exec("CHECKPOINT");
-    cluster.volume().sync();
 }
 
 struct Listed {

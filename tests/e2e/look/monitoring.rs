@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::PathBuf;
-use std::process::Child;
 
 use serde_json::Value;
 
@@ -19,15 +18,15 @@ fn monitoring(file: &str) -> PathBuf {
 
 /// A program that serves HTTP on loopback until it is dropped.
 struct Daemon {
-    child: Child,
+    _process: Running,
     address: String,
 }
 
 impl Daemon {
     fn start(command: &mut Command) -> Self {
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-        let child = command.args(["--log.level=error", &format!("--web.listen-address={address}")]).spawn().unwrap();
-        Self { child, address }
+        let address = free_address().to_string();
+        let _process = Running::start(command.args(["--log.level=error", &format!("--web.listen-address={address}")]));
+        Self { _process, address }
     }
 
     /// The body of the first answer that reports success.
@@ -44,13 +43,6 @@ impl Daemon {
         let encoded: String = expression.bytes().map(|byte| format!("%{byte:02x}")).collect();
         let answer: Value = serde_json::from_str(&self.get(&format!("/api/v1/query?query={encoded}"))).unwrap();
         answer["data"]["result"].as_array().unwrap().clone()
-    }
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        _ = self.child.kill();
-        _ = self.child.wait();
     }
 }
 
@@ -110,7 +102,7 @@ fn every_panel_has_data_from_either_exporter() {
     // A name that is not UTF-8, as a client of a LATIN1 database makes it.
     admin.exec("CREATE DATABASE latin TEMPLATE template0 ENCODING 'LATIN1' LOCALE 'C'");
     cluster.connect("latin").exec("CREATE DATABASE \"café\"");
-    settle(&cluster);
+    cluster.settle();
 
     let folder = Scratch::new("monitoring");
     let exporters = start_exporters(&cluster, &folder);

@@ -24,7 +24,7 @@ fn physical_bytes_count_each_block_once() {
         for name in ["one", "two", "three"] {
             clone_as(&cluster, name).exec("UPDATE pages SET n = 1 WHERE id < 160");
         }
-        settle(&cluster);
+        cluster.settle();
         let free = volume.free_bytes() as i64;
         let row = storage(&cluster, "own");
         let physical = row.int("physical_bytes");

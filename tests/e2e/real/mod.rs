@@ -1,6 +1,7 @@
 //! Databases as extensions and real use leave them. Each script fills `probes` with queries that its indexes answer.
 
 mod encodings;
+mod names;
 mod scale;
 
 use pg_clone_tests::*;

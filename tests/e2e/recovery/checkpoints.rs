@@ -5,10 +5,7 @@ use pg_clone_tests::*;
 use super::{clone_sql, quiet_cluster};
 
 fn checkpoints_for(cluster: &Cluster, sql: impl AsRef<str>) -> usize {
-    let (mark, admin) = (cluster.log().mark(), cluster.admin());
-    // The last one waits for any that is still under way.
-    admin.exec(sql).exec("CHECKPOINT");
-    cluster.log().since(mark).matches("checkpoint starting").count() - 1
+    cluster.checkpoints_during(|| _ = cluster.admin().exec(sql))
 }
 
 #[test]

@@ -8,11 +8,6 @@ use super::{Crash, Variant, abandoned_folders, clone_sql};
 
 #[test]
 fn clones_are_whole_with_direct_io() {
-    if major() < 16 {
-        let cluster = Cluster::on(Fs::Tmpfs).start();
-        cluster.admin().fails("SHOW debug_io_direct").has_code("42704");
-        return;
-    }
     let mut random = Random::seeded();
     for variant in Variant::PAIRWISE {
         let mut world = World::new(variant.cluster().set("debug_io_direct", "data"));

@@ -1,7 +1,5 @@
 //! Places in the log, and states of the files, that replay meets rarely.
 
-use std::process::Command;
-
 use pg_clone_tests::*;
 
 #[test]
@@ -34,7 +32,7 @@ fn tablespace_dropped_after_a_clone_does_not_spoil_it_in_a_backup() {
     cluster.admin().exec("DROP TABLESPACE brief");
     standby.catch_up(&cluster);
     let restored = builder().restore(|data| {
-        Command::new("cp").arg("-aT").args([standby.data_dir(), data]).run();
+        copy_folder(standby.data_dir(), data);
         for file in ["postmaster.pid", "standby.signal"] {
             std::fs::remove_file(data.join(file)).unwrap();
         }

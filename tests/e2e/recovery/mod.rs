@@ -69,9 +69,8 @@ impl Variant {
     }
 }
 
-/// A server that changes no database, and starts no checkpoint, by itself.
 fn quiet_cluster(fs: Fs, preloaded: bool) -> ClusterBuilder {
-    Cluster::on(fs).preloaded(preloaded).set("autovacuum", "off").set("checkpoint_timeout", "1h")
+    Cluster::on(fs).preloaded(preloaded).quiet()
 }
 
 fn clone_sql(source: &str, target: &str) -> String {

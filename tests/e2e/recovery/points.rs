@@ -10,9 +10,6 @@ use pg_clone_tests::*;
 use super::world::{Step, World};
 use super::{Crash, Variant};
 
-const MAKING: [&str; 9] =
-    ["claimed", "quiet", "flushed", "mirrored", "placed", "logged", "validated", "synced", "checkpointed"];
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Operation {
     Clone,
@@ -26,7 +23,7 @@ enum Operation {
 impl Operation {
     /// The fault points before the operation takes effect, and those after.
     fn points(self, preloaded: bool) -> (Vec<&'static str>, Vec<&'static str>) {
-        let making = |more: &[&'static str]| [&MAKING[..], more, &["published", "before_commit"]].concat();
+        let making = |more: &[&'static str]| [&CLONE_STEPS[..], more, &["published", "before_commit"]].concat();
         let replacing =
             if preloaded { vec!["after_commit", "drop_logged", "drop_emptied"] } else { vec!["after_commit"] };
         match (self, preloaded) {

@@ -89,7 +89,7 @@ pub fn round(world: &mut World, random: &mut Random, tally: &mut Tally) {
 }
 
 fn crash_at_random(fs: Fs) {
-    let rounds = std::env::var("PG_CLONE_CRASH_ROUNDS").map_or(8, |rounds| rounds.parse().expect("a number of rounds"));
+    let rounds = rounds("PG_CLONE_CRASH_ROUNDS", 8) as u32;
     let (mut random, mut tally) = (Random::seeded(), Tally::default());
     for (quarter, (preloaded, checksums)) in (1..).zip([(true, true), (true, false), (false, true), (false, false)]) {
         let mut world = World::new(Variant { fs, preloaded, checksums }.cluster());

@@ -1,7 +1,5 @@
 //! From the release that `tests/release/previous` names to this build.
 
-use std::process::Command;
-
 use super::*;
 
 const LINEAGE: &str =
@@ -33,7 +31,7 @@ fn update_keeps_clones_and_snapshots_and_equals_a_fresh_install() {
     // A crash, so that the new library also has the old one's records to replay.
     old.kill();
 
-    let new = recipe.restore(|data| drop(Command::new("cp").arg("-aT").arg(old.data_dir()).arg(data).run()));
+    let new = recipe.restore(|data| copy_folder(old.data_dir(), data));
     new.start();
     let fresh = definitions(new.create_database("fresh").exec("CREATE EXTENSION pg_clone"));
     let admin = new.admin();
