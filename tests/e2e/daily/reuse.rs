@@ -181,7 +181,7 @@ fn spares_are_bounded_and_given_up_when_they_cannot_serve() {
     admin.exec("SELECT snapshot_database('template1', 'rival')");
     leave_spares(&admin, "rival", 6);
     assert_eq!(["app", "rival"].map(count), [4, 4]);
-    admin.exec("SELECT drop_clone('rival')");
+    admin.exec("DROP DATABASE rival");
     eventually("the worker has given up the rival's spares", || admin.rows(SPARES) == ["app|reflink"; 4]);
 
     admin.exec("SET pg_clone.max_spare_folders = 2; SELECT remove_clone_orphans(); RESET pg_clone.max_spare_folders");
