@@ -12,7 +12,7 @@ use super::{expiry, orphans};
 use crate::error::Error;
 use crate::pg::database::Database;
 use crate::pg::worker::{self, Worker};
-use crate::pg::{clock, recovery, shared};
+use crate::pg::{clock, recovery, shared, storage};
 
 pub const JANITOR: Worker = Worker { name: c"pg_clone janitor", main: c"pg_clone_janitor" };
 const REAPER: Worker = Worker { name: c"pg_clone reaper", main: c"pg_clone_reaper" };
@@ -30,6 +30,9 @@ pub fn run_janitor() -> ! {
         if Instant::now() >= next_sweep {
             worker::in_transaction(|| orphans::sweep().unwrap_or_else(|error| error.report(PgLogLevel::LOG)));
             next_sweep = Instant::now() + BETWEEN_SWEEPS;
+        }
+        if shared.has_removed_files.swap(false, SeqCst) {
+            storage::close_files_everywhere();
         }
         let now = clock::now();
         if shared.next_expiry.load(SeqCst) <= now && !recovery::in_progress() {

@@ -146,9 +146,11 @@ fn finish(work: Work) -> Result<()> {
         Work::Dropped(database, Records::Own) => {
             let dropped_at = removal::log(database, Records::Own)?;
             storage::forget(database);
-            storage::close_files_everywhere();
-            // A folder that cannot be kept is simply emptied.
-            let _ = spares::keep(database);
+            // A folder that cannot be kept is simply emptied. One that is kept frees too little to wake every process for.
+            match shared::get().filter(|_| spares::keep(database).unwrap_or(false)) {
+                Some(shared) => shared.has_removed_files.store(true, SeqCst),
+                None => _ = storage::close_files_everywhere(),
+            }
             removal::empty(database, dropped_at)?;
             fault::point("drop_emptied");
             Ok(())

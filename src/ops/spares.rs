@@ -22,10 +22,9 @@ use crate::pg::database::DatabaseOid;
 use crate::pg::tablespace::TablespaceOid;
 use crate::pg::{settings, shared};
 
-/// Holds an empty file for each spare, because `base` can have thousands of entries to read.
+/// Holds each spare's manifest. Looking in `base` would mean reading thousands of entries.
 const INDEX: &str = "base/pgsql_tmp_clone_spares";
 const PREFIX: &str = "pgsql_tmp_clone_spare_";
-const MANIFEST: &str = "pgsql_tmp_manifest";
 /// Begins the name of a spare that is being removed.
 const DOOMED: &str = "doomed_";
 
@@ -67,36 +66,36 @@ pub fn prepare(clone: DatabaseOid, source: DatabaseOid, mirror: &Mirror) -> Resu
     Claim::on(clone).write_notes(&[&source.0.to_ne_bytes()[..], &mirror.manifest(shared.token)].concat())
 }
 
-/// Takes the files out of a dropped database's folder, if they can serve again.
-pub fn keep(dropped: DatabaseOid) -> Result<()> {
+/// Takes the files out of a dropped database's folder, if they can serve again. Returns whether they can.
+pub fn keep(dropped: DatabaseOid) -> Result<bool> {
     let notes = Claim::on(dropped).notes();
-    let (Some(shared), Some((source, manifest))) = (shared::get(), notes.split_first_chunk()) else { return Ok(()) };
+    let (Some(shared), Some((source, manifest))) = (shared::get(), notes.split_first_chunk()) else { return Ok(false) };
     let source = DatabaseOid(u32::from_ne_bytes(*source));
     let (folder, aside) = (TablespaceOid::DEFAULT.folder(dropped), claims::aside(TablespaceOid::DEFAULT, dropped));
     if removal::tablespaces_of(dropped)? != [TablespaceOid::DEFAULT] || !make_room(source)? {
-        return Ok(());
+        return Ok(false);
     }
-    let Some(mut mirror) = Mirror::resume(&folder, manifest, shared.token, OPTIONS)? else { return Ok(()) };
+    let Some(mut mirror) = Mirror::resume(&folder, manifest, shared.token, OPTIONS)? else { return Ok(false) };
     if !mirror.discard_changes()? {
-        return Ok(());
+        return Ok(false);
     }
     let bytes: u64 = mirror.files().map(|(_, size)| size).sum();
     if mirror.has_copies() && (mirror.has_reflinks() || bytes > Volume::of(&folder)?.free_bytes / 10) {
-        return Ok(());
+        return Ok(false);
     }
 
     // Recovery needs a folder under the old name at every moment.
     fs::create_dir(&aside).at("create folder", &aside)?;
     cowfs::exchange(&folder, &aside)?;
     fault::point("drop_exchanged");
-    fs::write(aside.join(MANIFEST), mirror.manifest(shared.token)).at("write a file in", &aside)?;
     if !Path::new(INDEX).exists() {
         claims::make_folder(INDEX.as_ref())?;
     }
     let method = if mirror.has_copies() { "copy" } else { "reflink" };
     let name = format!("{source}_{method}_{dropped}");
     fs::rename(&aside, path_of(&name)).at("rename folder", &aside)?;
-    Ok(fs::write(index_entry(&name), "").at("create file", &index_entry(&name))?)
+    fs::write(index_entry(&name), mirror.manifest(shared.token)).at("write file", &index_entry(&name))?;
+    Ok(true)
 }
 
 /// Whether this source may have one more spare. At the limit it takes the place of one whose source has two more, or any
@@ -116,19 +115,14 @@ fn make_room(source: DatabaseOid) -> Result<bool> {
 
 /// Moves a spare folder of this source to `path`. Renaming decides between backends that want the same one.
 pub fn take(source: DatabaseOid, is_copy: bool, path: &Path, options: Options) -> Result<Option<Mirror>> {
-    let mut suitable = all()?.into_iter().filter(|spare| spare.source == source && spare.is_copy == is_copy);
-    let Some(taken) = suitable.find(|spare| fs::rename(&spare.path, path).is_ok()) else { return Ok(None) };
-    strike_off(&taken.name)?;
-    let mirror = resume(path, options)?.filter(|_| fs::remove_file(path.join(MANIFEST)).is_ok());
-    if mirror.is_none() {
-        cowfs::remove_folder(path)?;
+    for spare in all()?.into_iter().filter(|spare| spare.source == source && spare.is_copy == is_copy) {
+        if let Ok(Some(mut mirror)) = spare.resume(options)
+            && mirror.move_to(path).is_ok()
+        {
+            return strike_off(&spare.name).map(|()| Some(mirror));
+        }
     }
-    Ok(mirror)
-}
-
-fn resume(path: &Path, options: Options) -> Result<Option<Mirror>> {
-    let (Some(shared), Ok(manifest)) = (shared::get(), fs::read(path.join(MANIFEST))) else { return Ok(None) };
-    Ok(Mirror::resume(path, &manifest, shared.token, options)?)
+    Ok(None)
 }
 
 /// Removes the spares that are surplus, long unused, from before a restart, or of a source that has changed or gone.
@@ -144,9 +138,15 @@ pub fn sweep() -> Result<()> {
 }
 
 impl Spare {
+    /// `None` if it has just been taken, is not yet complete, or is from before a restart.
+    fn resume(&self, options: Options) -> Result<Option<Mirror>> {
+        let (Some(shared), Ok(manifest)) = (shared::get(), fs::read(index_entry(&self.name))) else { return Ok(None) };
+        Ok(Mirror::resume(&self.path, &manifest, shared.token, options)?)
+    }
+
     fn is_useful(&self) -> Result<bool> {
-        let kept_at = fs::metadata(self.path.join(MANIFEST)).and_then(|manifest| manifest.modified());
-        let Some(mirror) = resume(&self.path, OPTIONS)? else { return Ok(false) };
+        let kept_at = fs::metadata(index_entry(&self.name)).and_then(|manifest| manifest.modified());
+        let Some(mirror) = self.resume(OPTIONS)? else { return Ok(false) };
         let source = Listing::of(&TablespaceOid::DEFAULT.folder(self.source), is_useful_in_clone, &mut || ())?;
         Ok(kept_at.is_ok_and(|time| time.elapsed().is_ok_and(|idle| idle < LONGEST_IDLE))
             && source.is_some_and(|source| !source.files.is_empty() && mirror.matches(&source)))

@@ -14,6 +14,8 @@ pub struct Shared {
     pub token: u64,
     /// No clone expires before this time, in microseconds since 1970.
     pub next_expiry: AtomicI64,
+    /// Some process may hold one open, until the janitor next asks all to close their files.
+    pub has_removed_files: AtomicBool,
     pub(super) closed_gates: AtomicU32,
     pub(super) gate_opened: UnsafeCell<pg_sys::ConditionVariable>,
     checkpointed: [AtomicU64; 1024],

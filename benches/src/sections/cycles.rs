@@ -53,6 +53,8 @@ pub fn run(bench: &Bench) {
 impl Loop<'_> {
     /// The fastest built-in strategy's name, then pg_clone's figures and that strategy's.
     fn compare(&self, plan: Plan) -> (&'static str, [[Samples; 2]; 2]) {
+        // A restart removes the template's relation cache file. A test suite's migrations would bring it back.
+        self.cluster.connect(&self.template).exec("SELECT");
         let trial = self.clients.max(self.their_cycles / 2);
         let trials = Strategy::ALL[1..].iter().map(|&how| (how, self.batch(how, trial)[0]));
         let (fastest, _) = trials.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap();

@@ -64,7 +64,7 @@ fn throughput(bench: &Bench, table: &Table, mut servers: [Cluster; 2]) {
 }
 
 fn instructions(bench: &Bench, table: &Table, cluster: &Cluster) {
-    let (few, many) = bench.size((200, 1200), (20, 120));
+    let (few, many) = bench.size((500, 3500), (20, 120));
     let [with, without] = [true, false].map(|is_preloaded| {
         restart(cluster, is_preloaded);
         // The difference between two runs leaves out what a backend does once.

@@ -5,7 +5,9 @@ use std::fs::File;
 use std::io::Write;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::fs::{IFlags, Mode, OFlags};
 use rustix::io::Errno;
@@ -90,11 +92,20 @@ pub(crate) fn copy_flags(from: impl AsFd, to: impl AsFd, flags: IFlags) -> bool 
 
 /// Reflinks the start of `sample`, which must not be empty, into a nameless file in `folder`. `None` means that it works.
 pub fn probe_with(sample: &File, folder: &Path) -> Result<Option<Refusal>> {
-    let length = sample.metadata().at("examine a file for", folder)?.len().min(64 << 10);
-    match share(sample, &nameless_file(folder)?, 0..length) {
-        Ok(()) => Ok(None),
-        Err(errno) => Refusal::from_errno(errno, folder).map(Some).ok_or(errno).at("try a reflink in", folder),
+    // The file for a probe is a good part of what a clone into a reused folder costs.
+    static HOPELESS_DEVICE: AtomicU64 = AtomicU64::new(0);
+    const HOPELESS: Refusal = Refusal::Unsupported(Some("ext4"));
+    let facts = sample.metadata().at("examine a file for", folder)?;
+    if HOPELESS_DEVICE.load(Relaxed) == facts.dev() {
+        return Ok(Some(HOPELESS));
     }
+    let Err(errno) = share(sample, &nameless_file(folder)?, 0..facts.len().min(64 << 10)) else { return Ok(None) };
+    let refusal = Refusal::from_errno(errno, folder).ok_or(errno).at("try a reflink in", folder)?;
+    // Others, such as ZFS, can gain reflinks while they are mounted.
+    if refusal == HOPELESS {
+        HOPELESS_DEVICE.store(facts.dev(), Relaxed);
+    }
+    Ok(Some(refusal))
 }
 
 /// Whether files in `folder` can share blocks with each other. This writes one block, and leaves nothing behind.

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use clone_format::file_name::{Fork, RELATION_CACHE, RelationFile};
+use clone_format::file_name::{Fork, RelationFile};
 use cowfs::Context;
 use cowfs::mirror::Listed;
 
@@ -82,7 +82,9 @@ fn mirror_and_log(
     }
     fault::point("mirrored");
     for (&tablespace, folder) in &survey {
-        if !folder.listing.is_unchanged(|file| needs_watching(nursery, tablespace, folder, file))? {
+        // A copy, unlike a reflink, can catch a page half-written.
+        let is_watched = |file: &Listed| folder.bypasses_log(file) || nursery.has_just_copied(tablespace, &file.name);
+        if !folder.listing.is_unchanged(is_watched)? {
             return Ok(Err(Obstacle::Changed));
         }
     }
@@ -112,15 +114,8 @@ pub fn flush(source: &Source) {
     buffers::flush(|page| page.database == source.database.oid, tick);
 }
 
-/// The log says nothing of unlogged relations or the relation cache. And a copy, unlike a reflink, can catch a page half-written.
-fn needs_watching(nursery: &Nursery, tablespace: TablespaceOid, folder: &SourceFolder, file: &Listed) -> bool {
-    nursery.copies_file(tablespace, &file.name)
-        || file.name.to_bytes() == RELATION_CACHE
-        || RelationFile::parse(file.name.to_bytes()).is_some_and(|file| folder.unlogged.includes(file))
-}
-
 /// Lists the source at an instant when its files hold all of it, with stamps that will show any later write to a file
-/// that needs watching. `None` if it does not keep still.
+/// that is copied or bypasses the log. `None` if it does not keep still.
 fn flush_and_survey(source: &Source, nursery: &mut Nursery) -> Result<Option<Survey>> {
     let oid = source.database.oid;
     for _ in 0..12 {
@@ -128,11 +123,8 @@ fn flush_and_survey(source: &Source, nursery: &mut Nursery) -> Result<Option<Sur
         fault::point("written_out");
         let survey = nursery.survey_at_rest()?;
         let is_settled = |(&tablespace, folder): (&TablespaceOid, &SourceFolder)| {
-            folder
-                .listing
-                .files
-                .iter()
-                .all(|file| file.is_settled || !needs_watching(nursery, tablespace, folder, file))
+            let is_watched = |file: &Listed| folder.bypasses_log(file) || nursery.copies_file(tablespace, &file.name);
+            folder.listing.files.iter().all(|file| file.is_settled || !is_watched(file))
         };
         if !survey.iter().all(is_settled) {
             clock::nap(Duration::from_millis(1));

@@ -119,14 +119,13 @@ impl<'a> Nursery<'a> {
 
     /// Mirrors the latest survey. Returns false if a file would have had to be copied while writers are paused.
     pub fn refresh(&mut self, survey: &Survey, changes: Option<&Changes>, is_paused: bool) -> Result<bool> {
-        let stale =
-            || survey.iter().flat_map(|(tablespace, from)| self.folders[tablespace].mirror.stale(&from.listing));
-        let (files, bytes) = stale().fold((0, 0), |(files, bytes), file| (files + 1, bytes + file.size()));
         let (progress, source) = (Progress::default(), self.source);
-        let mut tick = || {
-            let (files_done, bytes_done) = (progress.files.load(Relaxed), progress.bytes.load(Relaxed));
-            source.reporter.tick(|| format!("{files_done} of {files} files, {} of {}", size(bytes_done), size(bytes)));
+        let describe = || {
+            let Progress { files, files_due, bytes, bytes_due } = &progress;
+            let [bytes, bytes_due] = [bytes, bytes_due].map(|count| size(count.load(Relaxed)));
+            format!("{} of {} files, {bytes} of {bytes_due}", files.load(Relaxed), files_due.load(Relaxed))
         };
+        let mut tick = || source.reporter.tick(describe);
         for (&tablespace, SourceFolder { listing, unlogged }) in survey {
             let folder = self.folders.get_mut(&tablespace).expect("the survey has prepared it");
             let sharing = match folder.shares {
@@ -172,6 +171,10 @@ impl<'a> Nursery<'a> {
     /// Whether this file is a copy, or is about to be.
     pub fn copies_file(&self, tablespace: TablespaceOid, name: &CStr) -> bool {
         self.folders.get(&tablespace).is_some_and(|folder| !folder.shares || folder.mirror.is_copy(name))
+    }
+
+    pub fn has_just_copied(&self, tablespace: TablespaceOid, name: &CStr) -> bool {
+        self.folders[&tablespace].mirror.has_just_copied(name)
     }
 
     /// Gives the folders their real names. A base backup that begins after this has them whole.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hasher};
 
-use clone_format::file_name::{RelationFile, Unlogged};
-use cowfs::mirror::Listing;
+use clone_format::file_name::{RELATION_CACHE, RelationFile, Unlogged};
+use cowfs::mirror::{Listed, Listing};
 
 use crate::error::{Code, Error, Result};
 use crate::ops::record::KEY_FILES;
@@ -21,6 +21,15 @@ pub type Survey = BTreeMap<TablespaceOid, SourceFolder>;
 pub struct SourceFolder {
     pub listing: Listing,
     pub unlogged: Unlogged,
+}
+
+impl SourceFolder {
+    /// The log says nothing of unlogged relations or the relation cache.
+    pub fn bypasses_log(&self, file: &Listed) -> bool {
+        let name = file.name.to_bytes();
+        name == RELATION_CACHE
+            || !self.unlogged.is_empty() && RelationFile::parse(name).is_some_and(|file| self.unlogged.includes(file))
+    }
 }
 
 pub fn take(source: &Database, wanted: fn(&[u8]) -> bool) -> Result<Survey> {

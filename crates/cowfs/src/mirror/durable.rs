@@ -21,9 +21,10 @@ impl Mirror {
     pub fn sync(&mut self, companion: Option<&Path>, tick: &mut dyn FnMut()) -> Result<()> {
         let names: Vec<_> = self.entries.iter().filter(|(_, entry)| !entry.is_synced).map(|(name, _)| name).collect();
         let worthwhile = names.len() as u64 * BYTES_PER_FSYNC + self.copied_bytes.min(64 << 20);
+        let volume = Volume::of(&self.path)?;
         let at_once = names.len() >= 4
             && syncfs_reports_errors()
-            && Volume::of(&self.path)?.is_well_known()
+            && volume.is_well_known()
             && unsynced_bytes().is_some_and(|bytes| bytes <= worthwhile);
         if at_once {
             rustix::fs::syncfs(&self.folder).at("sync the file system of", &self.path)?;
@@ -32,7 +33,9 @@ impl Mirror {
             // Syncs that overlap share one commit of the file system's journal, so the two folders go with the files.
             let folders = [c".", c".."].map(|name| (name, OFlags::DIRECTORY));
             let all: Vec<_> = names.iter().map(|name| (name.as_c_str(), OFlags::WRONLY)).chain(folders).collect();
-            pool::run(&all, pool::MAX_THREADS, tick, |&(name, flags), _| {
+            // Without files, the first commit of a journal leaves nothing that is worth a thread. btrfs has no journal.
+            let threads = if names.is_empty() && volume.name() != Some("btrfs") { 1 } else { pool::MAX_THREADS };
+            pool::run(&all, threads, tick, |&(name, flags), _| {
                 let file = rustix::fs::openat(&self.folder, name, flags | OFlags::CLOEXEC, Mode::empty());
                 file.and_then(rustix::fs::fsync).with("sync", || join(&self.path, name))
             })?;

@@ -5,12 +5,12 @@ mod listing;
 mod manifest;
 mod transfer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use listing::Stamp;
 pub use listing::{Listed, Listing};
@@ -44,6 +44,9 @@ pub struct Options {
 pub struct Progress {
     pub files: AtomicU64,
     pub bytes: AtomicU64,
+    /// Of all the refreshes that have begun.
+    pub files_due: AtomicU64,
+    pub bytes_due: AtomicU64,
 }
 
 /// The ranges in which a file has changed since those given to the last refresh, apart from growth, if the caller knows
@@ -67,6 +70,7 @@ pub struct Mirror {
     entries: BTreeMap<CString, Entry>,
     /// Bytes copied since this value was made, less those that were replaced.
     copied_bytes: u64,
+    just_copied: HashSet<CString>,
 }
 
 impl Mirror {
@@ -80,7 +84,7 @@ impl Mirror {
 
     fn open(path: &Path, options: Options, epoch: i64, entries: BTreeMap<CString, Entry>) -> Result<Self> {
         let folder = File::open(path).at("open folder", path)?;
-        Ok(Self { path: path.into(), folder, options, epoch, entries, copied_bytes: 0 })
+        Ok(Self { path: path.into(), folder, options, epoch, entries, copied_bytes: 0, just_copied: HashSet::new() })
     }
 
     pub fn path(&self) -> &Path {
@@ -108,6 +112,8 @@ impl Mirror {
     ) -> Result<Option<Refusal>> {
         let mut jobs: Vec<_> = self.stale(source).map(|file| self.plan(file, sharing, changes)).collect();
         jobs.sort_by_key(|job| std::cmp::Reverse(job.file.size()));
+        progress.files_due.fetch_add(jobs.len() as u64, Relaxed);
+        progress.bytes_due.fetch_add(jobs.iter().map(|job| job.file.size()).sum(), Relaxed);
         let Self { folder, path, options, entries, .. } = self;
         let transfer = Transfer { source, folder, path, sharing, options: *options, progress };
         for (name, _) in entries.extract_if(.., |name, _| source.find(name).is_none()) {
@@ -118,6 +124,7 @@ impl Mirror {
         let outcomes = pool::run(&jobs, threads, tick, |job, proceed| transfer.run(job, proceed))?;
 
         let mut first_refusal = None;
+        self.just_copied.clear();
         for (Job { file, patch, .. }, outcome) in jobs.into_iter().zip(outcomes) {
             let (made, refusal) = match outcome {
                 Outcome::Shared(target) => (Some((target, false)), None),
@@ -130,7 +137,10 @@ impl Mirror {
                 self.copied_bytes = self.copied_bytes.saturating_sub(old.target.size);
             }
             if let Some((target, is_copy)) = made {
-                self.copied_bytes += if is_copy { target.size } else { 0 };
+                if is_copy {
+                    self.copied_bytes += target.size;
+                    self.just_copied.insert(file.name.clone());
+                }
                 // The stamp can count a write that came too late for the patch, and that the next patch has to bring.
                 let is_settled = file.is_settled && patch.is_none();
                 let entry = Entry { source: file.stamp, is_settled, target, is_copy, is_synced: false };
@@ -142,7 +152,7 @@ impl Mirror {
     }
 
     /// The files that the next refresh has to transfer.
-    pub fn stale<'a>(&self, source: &'a Listing) -> impl Iterator<Item = &'a Listed> {
+    fn stale<'a>(&self, source: &'a Listing) -> impl Iterator<Item = &'a Listed> {
         let is_current = move |file: &Listed, entry: &Entry| {
             self.epoch == source.epoch && entry.is_settled && entry.source == file.stamp
         };
@@ -187,6 +197,11 @@ impl Mirror {
 
     pub fn is_copy(&self, name: &CStr) -> bool {
         self.entries.get(name).is_some_and(|entry| entry.is_copy)
+    }
+
+    /// Whether the last refresh copied the file. An older copy that it kept is whole, since the stamp has not moved.
+    pub fn has_just_copied(&self, name: &CStr) -> bool {
+        self.just_copied.contains(name)
     }
 
     pub fn has_copies(&self) -> bool {
