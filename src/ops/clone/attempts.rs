@@ -16,7 +16,9 @@ use crate::pg::wal::{self, Lsn};
 use crate::pg::{clock, roles, settings, shared};
 
 const SHORTEST_DRAIN: Duration = Duration::from_millis(50);
-const MOST_PASSES: usize = 6;
+const MOST_PASSES: usize = 16;
+/// After a pass this short, the pause is too.
+const SHORT_PASS: Duration = Duration::from_millis(5);
 /// A copy takes long, so a source in use has to look idle for this long first.
 const CALM: Duration = Duration::from_millis(50);
 
@@ -120,9 +122,10 @@ impl Attempts<'_, '_> {
         Ok(Ok(writers_take))
     }
 
-    /// Each pass has only the changes made during the one before to transfer, so passes shrink to a floor.
+    /// Each pass has only the changes made during the one before to transfer, so passes shrink to a floor. The pause
+    /// takes a part of that. One pass that does not shrink may only have met a checkpoint, so it takes two in a row.
     fn catch_up(&mut self) -> Result<()> {
-        let mut before = Duration::MAX;
+        let (mut before, mut stalls) = (Duration::MAX, 0);
         for _ in 0..MOST_PASSES {
             let began = Instant::now();
             let changes = self.changes_until(wal::end());
@@ -130,11 +133,8 @@ impl Attempts<'_, '_> {
             let survey = self.nursery.survey()?;
             self.nursery.refresh(&survey, changes.as_ref(), false)?;
             let took = self.finish_refresh(began);
-            if took < Duration::from_millis(5)
-                || took > before / 4 * 3
-                || self.nursery.why_copy.is_some()
-                || Instant::now() > self.deadline
-            {
+            stalls = if took > before / 4 * 3 { stalls + 1 } else { 0 };
+            if took < SHORT_PASS || stalls == 2 || self.nursery.why_copy.is_some() || Instant::now() > self.deadline {
                 break;
             }
             before = took;
