@@ -72,7 +72,7 @@ pub fn keep(dropped: DatabaseOid) -> Result<bool> {
     let (Some(shared), Some((source, manifest))) = (shared::get(), notes.split_first_chunk()) else { return Ok(false) };
     let source = DatabaseOid(u32::from_ne_bytes(*source));
     let (folder, aside) = (TablespaceOid::DEFAULT.folder(dropped), claims::aside(TablespaceOid::DEFAULT, dropped));
-    if removal::tablespaces_of(dropped)? != [TablespaceOid::DEFAULT] || !make_room(source)? {
+    if removal::tablespaces_of(dropped)? != [TablespaceOid::DEFAULT] {
         return Ok(false);
     }
     let Some(mut mirror) = Mirror::resume(&folder, manifest, shared.token, OPTIONS)? else { return Ok(false) };
@@ -80,7 +80,8 @@ pub fn keep(dropped: DatabaseOid) -> Result<bool> {
         return Ok(false);
     }
     let bytes: u64 = mirror.files().map(|(_, size)| size).sum();
-    if mirror.has_copies() && (mirror.has_reflinks() || bytes > Volume::of(&folder)?.free_bytes / 10) {
+    let is_wasteful = mirror.has_copies() && (mirror.has_reflinks() || bytes > Volume::of(&folder)?.free_bytes / 10);
+    if is_wasteful || !make_room(source)? {
         return Ok(false);
     }
 
