@@ -100,6 +100,11 @@ impl ClusterBuilder {
     }
 }
 
+/// See [`ClusterBuilder::quiet`].
+pub fn quiet_cluster(volume: impl Into<Volume>, preloaded: bool) -> ClusterBuilder {
+    Cluster::on(volume).preloaded(preloaded).quiet()
+}
+
 /// Runs initdb once for each variant, since copying its result is several times faster.
 fn template(checksums: bool, extension: bool) -> &'static Path {
     static TEMPLATES: [[OnceLock<Scratch>; 2]; 2] = [const { [const { OnceLock::new() }; 2] }; 2];

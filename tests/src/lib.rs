@@ -29,7 +29,7 @@ mod valgrind;
 mod volume;
 mod wait;
 
-pub use builder::ClusterBuilder;
+pub use builder::{ClusterBuilder, quiet_cluster};
 pub use cluster::Cluster;
 pub use disk::{copy_folder, files_below, is_shared};
 pub use fault::{CLONE_STEPS, Hold};

@@ -22,10 +22,6 @@ impl Fork {
     pub fn from_name(name: &[u8]) -> Option<Self> {
         Self::ALL.into_iter().find(|fork| fork.name().as_bytes() == name)
     }
-
-    pub fn from_number(number: i32) -> Option<Self> {
-        Self::ALL.get(usize::try_from(number).ok()?).copied()
-    }
 }
 
 /// One segment of one fork: `16384`, `16384.1`, `16384_vm`.
@@ -142,8 +138,8 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn every_relation_file_parses_back(relfilenode in 1u32.., fork in 0..4, segment in prop_oneof![Just(0u32), any::<u32>()]) {
-            let file = RelationFile { relfilenode, fork: Fork::from_number(fork).unwrap(), segment };
+        fn every_relation_file_parses_back(relfilenode in 1u32.., fork in 0..4usize, segment in prop_oneof![Just(0u32), any::<u32>()]) {
+            let file = RelationFile { relfilenode, fork: Fork::ALL[fork], segment };
             prop_assert_eq!(RelationFile::parse(file.to_string().as_bytes()), Some(file));
         }
 

@@ -34,7 +34,7 @@ impl Setup {
     }
 
     fn on(self, volume: impl Into<Volume>) -> ClusterBuilder {
-        Cluster::on(volume).preloaded(self.preloaded).checksums(self.checksums).quiet()
+        quiet_cluster(volume, self.preloaded).checksums(self.checksums)
     }
 }
 

@@ -38,7 +38,7 @@ fn drop_clone_drops_clones_and_snapshots_only() {
 #[test]
 fn a_drop_waits_for_a_session_that_is_leaving_and_takes_every_tablespace_and_slot() {
     for preloaded in [false, true] {
-        let cluster = &server(Fs::Xfs, preloaded).set("wal_level", "logical").start();
+        let cluster = &quiet_cluster(Fs::Xfs, preloaded).set("wal_level", "logical").start();
         let tablespace = cluster.create_tablespace("extra", cluster.volume());
         create_small(cluster, "app");
         let admin = cluster.admin();
@@ -77,7 +77,7 @@ fn drops_share_one_checkpoint_and_need_none_when_preloaded() {
 
 #[test]
 fn a_snapshots_clone_comes_and_goes_without_writing_out_300_dirty_megabytes() {
-    let builder = server(Volume::with(Fs::Xfs, 2 * GIB, ""), true).set("shared_buffers", "400MB");
+    let builder = quiet_cluster(Volume::with(Fs::Xfs, 2 * GIB, ""), true).set("shared_buffers", "400MB");
     let cluster = &builder.set("bgwriter_lru_maxpages", 0).start();
     create_small(cluster, "app");
     let admin = cluster.admin();
@@ -98,7 +98,7 @@ fn a_snapshots_clone_comes_and_goes_without_writing_out_300_dirty_megabytes() {
 
 #[test]
 fn an_error_after_the_commit_is_a_warning_that_names_its_cause() {
-    let cluster = &server(Fs::Xfs, true).start();
+    let cluster = &quiet_cluster(Fs::Xfs, true).start();
     let admin = cluster.admin();
     admin.exec("SELECT clone_database('template1', 'c' || n) FROM generate_series(1, 7) n");
     admin

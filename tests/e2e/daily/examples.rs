@@ -13,7 +13,7 @@ fn python(cluster: &Cluster, example: &str, arguments: &[&str]) -> String {
 }
 
 fn server_with_tester(preloaded: bool) -> Cluster {
-    let cluster = server(Fs::Xfs, preloaded).set("fsync", "off").start();
+    let cluster = quiet_cluster(Fs::Xfs, preloaded).set("fsync", "off").start();
     cluster.admin().exec("CREATE ROLE tester LOGIN CREATEDB");
     cluster
 }

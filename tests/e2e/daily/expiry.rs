@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn drop_expired_clones_takes_the_callers_expired_and_unused_ones() {
-    let cluster = &server(Fs::Xfs, false).start();
+    let cluster = &quiet_cluster(Fs::Xfs, false).start();
     create_small(cluster, "app");
     let admin = cluster.admin();
     admin.exec(
@@ -36,7 +36,7 @@ fn drop_expired_clones_takes_the_callers_expired_and_unused_ones() {
 
 #[test]
 fn the_worker_drops_expired_clones_that_nobody_is_connected_to() {
-    let cluster = &server(Fs::Xfs, true).start();
+    let cluster = &quiet_cluster(Fs::Xfs, true).start();
     create_small(cluster, "app");
     let admin = cluster.admin();
     admin.exec("SELECT clone_database('app', 'busy'), clone_database('app', 'later', expires_in => '1 hour')");

@@ -3,7 +3,7 @@
 use super::*;
 
 fn set_up() -> Cluster {
-    let cluster = server(Fs::Xfs, true).set("fsync", "off").start();
+    let cluster = quiet_cluster(Fs::Xfs, true).set("fsync", "off").start();
     create_small(&cluster, "app");
     let admin = cluster.admin();
     admin.exec(

@@ -41,7 +41,7 @@ fn holdings(pid: i32) -> Holdings {
 #[test]
 fn cycles_leak_nothing_and_recovery_does_not_repeat_them() {
     let cycles = rounds("PG_CLONE_CYCLES", 200);
-    let builder = server(Volume::with(Fs::Xfs, 16 * GIB, ""), true).set("pg_clone.intercept", "on");
+    let builder = quiet_cluster(Volume::with(Fs::Xfs, 16 * GIB, ""), true).set("pg_clone.intercept", "on");
     let cluster = &builder.set("checkpoint_timeout", "1d").set("max_wal_size", "100GB").start();
     create_small(cluster, "app");
     run_in(cluster, "app", "CREATE ROLE ann; GRANT SELECT ON t TO ann; ALTER DATABASE app SET work_mem = '7MB'");

@@ -19,15 +19,11 @@ use std::fs;
 
 use pg_clone_tests::*;
 
-fn server(volume: impl Into<Volume>, preloaded: bool) -> ClusterBuilder {
-    Cluster::on(volume).preloaded(preloaded).quiet()
-}
-
 /// Runs `test` with the extension alone, and preloaded.
 fn at_both_levels(test: impl Fn(&Cluster, bool)) {
     for preloaded in [false, true] {
         eprintln!("preloaded: {preloaded}");
-        let cluster = server(Fs::Xfs, preloaded).start();
+        let cluster = quiet_cluster(Fs::Xfs, preloaded).start();
         test(&cluster, preloaded);
         assert_tidy(&cluster);
     }

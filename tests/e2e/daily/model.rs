@@ -189,7 +189,7 @@ impl Walk<'_> {
 fn walk(fs: Fs, preloaded: bool) {
     let steps = rounds("PG_CLONE_STEPS", if preloaded { 50 } else { 25 });
     let mut random = Random::seeded();
-    let builder = server(Volume::with(fs, 4 * GIB, ""), preloaded).set("maintenance_work_mem", "1MB");
+    let builder = quiet_cluster(Volume::with(fs, 4 * GIB, ""), preloaded).set("maintenance_work_mem", "1MB");
     let cluster = &builder.checksums(random.bool()).start();
     let admin = cluster.admin();
     admin.exec("CREATE DATABASE a").exec("COMMENT ON DATABASE a IS '0'");

@@ -96,7 +96,7 @@ fn keep_as_makes_a_restore_undoable() {
 #[test]
 fn a_refused_failed_or_rolled_back_restore_leaves_the_data() {
     for preloaded in [false, true] {
-        let cluster = &server(Fs::Xfs, preloaded).set("wal_level", "logical").start();
+        let cluster = &quiet_cluster(Fs::Xfs, preloaded).set("wal_level", "logical").start();
         let admin = app_with_snapshot(cluster);
         create_small(cluster, "other");
         admin.exec("SELECT clone_database('app', 'copy')");
@@ -165,7 +165,7 @@ fn only_force_ends_the_targets_sessions() {
 
 #[test]
 fn with_stock_records_a_later_call_drops_the_replaced_database() {
-    let cluster = &server(Fs::Xfs, false).start();
+    let cluster = &quiet_cluster(Fs::Xfs, false).start();
     let admin = app_with_snapshot(cluster);
     let replaced = || admin.rows("SELECT oid FROM pg_clone_databases WHERE kind = 'replaced'");
     for _ in 0..2 {
@@ -193,7 +193,7 @@ fn with_stock_records_a_later_call_drops_the_replaced_database() {
 
 #[test]
 fn a_client_that_connects_during_a_restore_waits_for_its_outcome() {
-    let cluster = &server(Fs::Xfs, true).start();
+    let cluster = &quiet_cluster(Fs::Xfs, true).start();
     let admin = app_with_snapshot(cluster);
     for (records, end, expected) in [("auto", "ROLLBACK", "1,2"), ("auto", "COMMIT", "1"), ("stock", "COMMIT", "1")] {
         admin.exec(format!("BEGIN; SET LOCAL pg_clone.wal_record = {records}; {RESTORE}"));
@@ -211,7 +211,7 @@ fn a_client_that_connects_during_a_restore_waits_for_its_outcome() {
 
 #[test]
 fn a_pool_that_reconnects_through_200_restores_always_finds_the_database() {
-    let cluster = &server(Fs::Xfs, true).set("fsync", "off").start();
+    let cluster = &quiet_cluster(Fs::Xfs, true).set("fsync", "off").start();
     let admin = app_with_snapshot(cluster);
     admin.exec(RESTORE);
     let is_done = AtomicBool::new(false);

@@ -13,7 +13,7 @@ const DROP: &str = "SELECT drop_clone('test')";
 const SPARES: &str = "SELECT source, method FROM pg_clone_spares";
 
 fn set_up(fs: Fs) -> Cluster {
-    let cluster = server(fs, true).start();
+    let cluster = quiet_cluster(fs, true).start();
     create_small(&cluster, "app");
     run_in(
         &cluster,

@@ -50,7 +50,8 @@ fn a_clone_has_its_sources_counters_for_as_long_as_it_exists() {
 
 #[test]
 fn autovacuum_cleans_a_clone_and_leaves_a_snapshot_alone() {
-    let cluster = &server(Fs::Xfs, true).set("autovacuum_naptime", "1s").set("log_autovacuum_min_duration", 0).start();
+    let cluster =
+        &quiet_cluster(Fs::Xfs, true).set("autovacuum_naptime", "1s").set("log_autovacuum_min_duration", 0).start();
     create_bloated(cluster);
     let admin = cluster.admin();
     admin.exec("SELECT snapshot_database('app', 'snap'), clone_database('app', 'copy')");

@@ -16,7 +16,7 @@ use pg_clone_tests::*;
 const OBJECT_IN_USE: &str = "55006";
 
 fn server(preloaded: bool) -> ClusterBuilder {
-    Cluster::on(Fs::Xfs).preloaded(preloaded).quiet()
+    quiet_cluster(Fs::Xfs, preloaded)
 }
 
 /// A server with the database `src`, and a connection to that. Its tables `debit` and `credit` each get half of a transfer.

@@ -2,7 +2,7 @@
 
 use pg_clone_tests::*;
 
-use super::{clone_sql, quiet_cluster};
+use super::clone_sql;
 
 fn checkpoints_for(cluster: &Cluster, sql: impl AsRef<str>) -> usize {
     cluster.checkpoints_during(|| _ = cluster.admin().exec(sql))

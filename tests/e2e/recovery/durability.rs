@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use pg_clone_tests::*;
 
 use super::world::{Step, World};
-use super::{Crash, Variant, abandoned_folders, clone_sql, quiet_cluster, write_out};
+use super::{Crash, Variant, abandoned_folders, clone_sql, write_out};
 
 #[test]
 fn recovery_does_not_put_later_changes_of_the_source_into_a_clone() {

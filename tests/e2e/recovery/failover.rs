@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pg_clone_tests::*;
 
 use super::world::{Step, World};
-use super::{Crash, Variant, abandoned_folders, clone_sql, quiet_cluster};
+use super::{Crash, Variant, abandoned_folders, clone_sql};
 
 /// A primary and its promoted standby, whose OID counters agree, so that both would give a clone the same OID.
 fn split(primary: &Cluster) -> Cluster {

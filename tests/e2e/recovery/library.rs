@@ -3,7 +3,7 @@
 use pg_clone_tests::*;
 
 use super::world::{Step, World};
-use super::{Crash, Variant, abandoned_folders, clone_sql, quiet_cluster, restartpoint};
+use super::{Crash, Variant, abandoned_folders, clone_sql, restartpoint};
 
 const UNKNOWN_RECORD: &str = "resource manager with ID 203 not registered";
 

@@ -69,10 +69,6 @@ impl Variant {
     }
 }
 
-fn quiet_cluster(fs: Fs, preloaded: bool) -> ClusterBuilder {
-    Cluster::on(fs).preloaded(preloaded).quiet()
-}
-
 fn clone_sql(source: &str, target: &str) -> String {
     format!("SELECT * FROM clone_database({}, {})", literal(source), literal(target))
 }

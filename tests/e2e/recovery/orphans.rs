@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use pg_clone_tests::*;
 
 use super::world::{Step, World};
-use super::{Crash, Variant, abandoned_folders, clone_sql, quiet_cluster};
+use super::{Crash, Variant, abandoned_folders, clone_sql};
 
 /// Starts a clone of `wide` for each point, named after it, and leaves it waiting there.
 fn clones_held_at(cluster: &Cluster, points: &[&str]) -> Vec<(Hold, Background)> {

@@ -2,7 +2,7 @@
 
 use pg_clone_tests::*;
 
-use super::{Crash, clone_sql, quiet_cluster, write_out};
+use super::{Crash, clone_sql, write_out};
 
 #[test]
 fn stock_record_warns_where_there_is_a_standby_or_a_physical_slot() {
