@@ -1,7 +1,7 @@
 //! The harness can see the faults that the other tests rely on it to see.
 
 use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pg_clone_tests::*;
@@ -69,6 +69,19 @@ fn only_an_unexpected_crash_fails_a_test() {
     crash_a_backend(&cluster);
     cluster.log().wait_for(0, "was terminated by signal");
     assert!(panics(|| drop(cluster)));
+}
+
+#[test]
+fn servers_do_not_meet_each_others_shared_memory() {
+    let clusters = [Cluster::on(Fs::Xfs).start(), Cluster::on(Fs::Xfs).start()];
+    let inodes = clusters.each_ref().map(|cluster| fs::metadata(cluster.data_dir()).unwrap().ino());
+    // A server that finds the key of its inode taken goes on to the next.
+    let keys = clusters.each_ref().map(|cluster| {
+        let lock_file = fs::read_to_string(cluster.data_dir().join("postmaster.pid")).unwrap();
+        lock_file.lines().nth(6).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap()
+    });
+    assert_eq!(inodes[0], inodes[1]);
+    assert_eq!(keys, inodes);
 }
 
 #[test]

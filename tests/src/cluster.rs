@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::builder::ClusterBuilder;
 use crate::host::{Scratch, as_server_user, give_to_server_user};
@@ -12,6 +12,7 @@ use crate::log::Log;
 use crate::postmaster::Postmaster;
 use crate::reply::{Report, ident, literal};
 use crate::session::Session;
+use crate::shared_memory::SharedMemory;
 use crate::valgrind;
 use crate::volume::Volume;
 use crate::wait::{eventually, eventually_some};
@@ -20,6 +21,7 @@ use crate::wait::{eventually, eventually_some};
 pub struct Cluster {
     // Declared first, so that the server is gone before its volumes and folders are.
     postmaster: Mutex<Option<Postmaster>>,
+    memory: Arc<SharedMemory>,
     pub(crate) recipe: ClusterBuilder,
     volumes: Mutex<Vec<Volume>>,
     data: PathBuf,
@@ -37,7 +39,8 @@ impl Cluster {
     pub(crate) fn new(recipe: ClusterBuilder, data: PathBuf, tcp_port: Option<u16>) -> Self {
         let home = Scratch::new("server");
         let (log, volumes) = (Log::new(home.join("log")), Mutex::new(vec![recipe.volume.clone()]));
-        Self { postmaster: Mutex::default(), recipe, volumes, data, tcp_port, log, home }
+        let memory = Arc::new(SharedMemory::new(&home));
+        Self { postmaster: Mutex::default(), memory, recipe, volumes, data, tcp_port, log, home }
     }
 
     pub fn data_dir(&self) -> &Path {
@@ -156,6 +159,8 @@ impl Cluster {
     /// Starts the server without waiting for it, so that its recovery can be interrupted.
     pub fn launch(&self) {
         assert!(!self.is_running(), "the server is already running");
+        // Waits for what a server that ended by itself has left.
+        self.kill();
         // A power cut can leave this file empty, which PostgreSQL will not start with.
         let _ = fs::remove_file(self.data.join("postmaster.pid"));
         let mut postgres = self.program("/usr/bin/env");
@@ -164,7 +169,7 @@ impl Cluster {
             .args(valgrind::launcher(&self.home))
             .arg(self.recipe.bindir.join("postgres"));
         postgres.stdout(self.log.appender()).stderr(self.log.appender());
-        *self.postmaster() = Some(Postmaster(postgres.spawn().expect("the servers' user can run postgres")));
+        *self.postmaster() = Some(Postmaster::spawn(postgres, Arc::clone(&self.memory)));
     }
 
     /// Starts the server, and waits until it has recovered far enough to accept connections.

@@ -24,6 +24,7 @@ mod process;
 mod random;
 mod reply;
 mod session;
+mod shared_memory;
 mod standby;
 mod valgrind;
 mod volume;

@@ -1,22 +1,31 @@
 //! A server's processes.
 
 use std::fs;
-use std::process::Child;
+use std::process::{Child, Command};
+use std::sync::Arc;
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::shared_memory::SharedMemory;
 use crate::wait::eventually;
 
 /// A postmaster that this process started. Dropping it kills the whole server.
-pub(crate) struct Postmaster(pub Child);
+pub(crate) struct Postmaster {
+    process: Child,
+    memory: Arc<SharedMemory>,
+}
 
 impl Postmaster {
+    pub fn spawn(mut command: Command, memory: Arc<SharedMemory>) -> Self {
+        Self { process: memory.within(|| command.spawn()).expect("the servers' user can run postgres"), memory }
+    }
+
     fn pid(&self) -> i32 {
-        self.0.id() as i32
+        self.process.id() as i32
     }
 
     pub fn is_running(&mut self) -> bool {
-        self.0.try_wait().unwrap().is_none()
+        self.process.try_wait().unwrap().is_none()
     }
 
     /// A fast shutdown. Returns whether it was clean.
@@ -25,29 +34,9 @@ impl Postmaster {
             signal(self.pid(), Signal::INT);
         }
         eventually("the server has shut down", || !self.is_running());
-        self.0.wait().unwrap().success()
+        self.process.wait().unwrap().success()
     }
-}
 
-impl Drop for Postmaster {
-    fn drop(&mut self) {
-        if self.is_running() {
-            self.kill();
-        }
-        // One that has ended by itself can leave children, and no server starts while they have its memory.
-        eventually("the server's shared memory is unused", || !has_attached_memory(self.pid()));
-    }
-}
-
-fn has_attached_memory(creator: i32) -> bool {
-    let (segments, creator) = (fs::read_to_string("/proc/sysvipc/shm").unwrap(), creator.to_string());
-    segments.lines().any(|segment| {
-        let fields: Vec<_> = segment.split_whitespace().collect();
-        fields[4] == creator && fields[6] != "0"
-    })
-}
-
-impl Postmaster {
     fn kill(&mut self) {
         // Each child has a session of its own, so they are found one by one, while the postmaster can neither fork
         // nor reap. All stop before any dies, or the survivors would get to react.
@@ -59,8 +48,18 @@ impl Postmaster {
             children.iter().for_each(|&child| signal(child, step));
         }
         signal(pid, Signal::KILL);
-        self.0.wait().unwrap();
+        self.process.wait().unwrap();
         eventually("the server's processes are gone", || children.iter().all(|&child| status(child).is_none()));
+    }
+}
+
+impl Drop for Postmaster {
+    fn drop(&mut self) {
+        if self.is_running() {
+            self.kill();
+        }
+        // One that has ended by itself can leave children, and no server starts while they have its memory.
+        eventually("the server's shared memory is unused", || !self.memory.is_in_use());
     }
 }
 
