@@ -250,6 +250,23 @@ impl Cluster {
         self.log.excuse(self.log.mark()..usize::MAX);
     }
 
+    /// Ends a session, and waits until its backend has exited.
+    #[track_caller]
+    pub fn disconnect(&self, session: Session) {
+        let pid = session.pid();
+        drop(session);
+        self.wait_for_exit(pid);
+    }
+
+    /// Runs `look` in a session of its own, which has ended when this returns.
+    #[track_caller]
+    pub fn visit<T>(&self, database: &str, look: impl FnOnce(&Session) -> T) -> T {
+        let session = self.connect(database);
+        let seen = look(&session);
+        self.disconnect(session);
+        seen
+    }
+
     /// Waits until the backend `pid` has exited, and so has finished cleaning up.
     #[track_caller]
     pub fn wait_for_exit(&self, pid: i32) {

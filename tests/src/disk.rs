@@ -16,10 +16,14 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 /// Every file in and below `folder`, sorted.
 pub fn files_below(folder: &Path) -> Vec<PathBuf> {
-    let expand = |entry: PathBuf| if entry.is_dir() { files_below(&entry) } else { vec![entry] };
-    let mut files: Vec<_> = entries(folder).flat_map(expand).collect();
+    let mut files: Vec<_> = entries(folder).flat_map(files_at).collect();
     files.sort();
     files
+}
+
+/// The file itself, or those below the folder; none if it has vanished.
+fn files_at(path: PathBuf) -> Vec<PathBuf> {
+    if path.metadata().is_ok_and(|found| !found.is_dir()) { vec![path] } else { files_below(&path) }
 }
 
 /// Copies what is in `from` into the folder `to`, with its owners, and sharing no blocks.
@@ -89,8 +93,7 @@ impl Cluster {
         let known = self.admin().rows("SELECT oid FROM pg_database");
         let all = self.tablespace_dirs().into_iter().flat_map(|tablespace| entries(&tablespace));
         let unknown = all.filter(|entry| !known.iter().any(|oid| entry.ends_with(oid)));
-        let files = unknown.flat_map(|entry| if entry.is_dir() { files_below(&entry) } else { vec![entry] });
-        files.filter(|file| !is_query_spill(file) && !is_kept_on_purpose(file, &known)).collect()
+        unknown.flat_map(files_at).filter(|file| !is_query_spill(file) && !is_kept_on_purpose(file, &known)).collect()
     }
 
     /// Asserts that a clone named `target` that did not happen left no row and no file.

@@ -41,12 +41,12 @@ impl Session {
 impl Cluster {
     #[track_caller]
     pub fn fingerprint(&self, database: &str) -> Fingerprint {
-        self.connect(database).fingerprint()
+        self.visit(database, Session::fingerprint)
     }
 
     #[track_caller]
     pub fn logged_fingerprint(&self, database: &str) -> Fingerprint {
-        self.connect(database).logged_fingerprint()
+        self.visit(database, Session::logged_fingerprint)
     }
 
     /// Runs pg_amcheck with `--heapallindexed` on every table and index, the catalogs' too.

@@ -1,9 +1,11 @@
 //! Programs that run beside a test.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::process::{Child, Command};
+use std::sync::Mutex;
 
 /// Dropping it kills the program.
 pub struct Running(Child);
@@ -25,9 +27,11 @@ impl Drop for Running {
     }
 }
 
-/// A port of 127.0.0.1 that nothing listens on.
+/// A port of 127.0.0.1 that nothing listens on, and that no other caller gets.
 pub fn free_address() -> SocketAddr {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+    static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+    let mut unused = std::iter::repeat_with(|| TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    unused.find(|address| GIVEN.lock().unwrap().insert(address.port())).unwrap()
 }
 
 /// What the process's descriptors stand for. None if it has gone.

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::host::{Run, Scratch, give_to_server_user, new_folder};
-use crate::wait::eventually;
+use crate::wait::{eventually, eventually_some};
 
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
@@ -61,7 +61,11 @@ impl Volume {
         fs::create_dir(&mount.point).unwrap();
         if let Some([mkfs, arguments @ ..]) = fs.mkfs() {
             File::create(mount.image()).unwrap().set_len(bytes).unwrap();
-            Command::new(mkfs).args(arguments).arg(mount.image()).run();
+            // mkfs.btrfs examines every loop device, and fails if another test removes one meanwhile.
+            let attempt = || Some(Command::new(mkfs).args(arguments).arg(mount.image()).try_run());
+            let is_final =
+                |outcome: &Result<_, String>| !outcome.as_ref().is_err_and(|said| said.contains("mount status"));
+            eventually_some("mkfs has run", || attempt().filter(is_final)).unwrap();
         }
         mount.attach();
         give_to_server_user(&mount.point);

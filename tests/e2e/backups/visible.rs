@@ -82,6 +82,9 @@ fn clone_waits_for(start: Start, setup: Setup) {
         hold.release();
         assert_refused(clone.fails(), pid);
         backup.finish();
+        // A WAL sender counts as a backup until it exits.
+        drop(backup);
+        cluster.wait_for_exit(pid);
     }
 
     let (mut backup, pid) = start(&cluster);

@@ -27,7 +27,7 @@ fn drop_expired_clones_takes_the_callers_expired_and_unused_ones() {
     assert_eq!(admin.rows(format!("BEGIN; {expire}; ROLLBACK")), ["anns", "snap"]);
     assert_eq!(cluster.connect_as("ann", "postgres").rows(expire), ["anns"]);
     assert_eq!(admin.rows(expire), ["snap"]);
-    disconnect(cluster, user);
+    cluster.disconnect(user);
     admin.exec("SELECT set_clone_expiry('later', '0')");
     assert_eq!(cluster.checkpoints_during(|| assert_eq!(admin.rows(expire), ["busy", "later"])), 1);
     assert_eq!(family(&admin), ["heir:clone", "pardoned:clone"]);

@@ -36,6 +36,11 @@ fn description(admin: &Session) -> Vec<String> {
     )
 }
 
+/// A clone that takes two seconds reports its progress.
+fn notices_besides_progress(session: &Session) -> Vec<Report> {
+    session.notices().into_iter().filter(|notice| !notice.message.starts_with("cloning database")).collect()
+}
+
 #[test]
 fn create_database_has_postgresqls_outcome_on_either_path() {
     let cluster = &set_up();
@@ -82,7 +87,7 @@ fn create_database_has_postgresqls_outcome_on_either_path() {
                 Err(error) => (error.code.clone(), Err(error)),
                 Ok(_) => {
                     let kind = admin.value("SELECT kind FROM pg_clone_databases WHERE database = 'made'");
-                    let outcome = (description(&admin), session.notices());
+                    let outcome = (description(&admin), notices_besides_progress(&session));
                     admin.exec("ALTER DATABASE made IS_TEMPLATE false").exec("DROP DATABASE made");
                     (kind, Ok(outcome))
                 }

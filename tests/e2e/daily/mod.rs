@@ -38,16 +38,7 @@ fn create_small(cluster: &Cluster, name: &str) {
 /// Runs `sql` in a session of its own, which has ended when this returns.
 #[track_caller]
 fn run_in(cluster: &Cluster, database: &str, sql: impl AsRef<str>) -> Vec<String> {
-    let session = cluster.connect(database);
-    let rows = session.rows(sql);
-    disconnect(cluster, session);
-    rows
-}
-
-fn disconnect(cluster: &Cluster, session: Session) {
-    let pid = session.pid();
-    drop(session);
-    cluster.wait_for_exit(pid);
+    cluster.visit(database, |session| session.rows(sql))
 }
 
 fn insert(cluster: &Cluster, database: &str, number: i32) {

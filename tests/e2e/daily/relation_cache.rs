@@ -13,8 +13,8 @@ fn relation_cache_is_cloned_only_from_a_deserted_source() {
     admin.exec("SELECT clone_database('src', 'of_busy')");
     assert_eq!(cache_of("of_busy"), None);
 
-    disconnect(&cluster, session);
-    disconnect(&cluster, visitor);
+    cluster.disconnect(session);
+    cluster.disconnect(visitor);
     admin.exec("SELECT clone_database('src', 'first')");
     assert_eq!(cache_of("first"), cache_of("src"));
 

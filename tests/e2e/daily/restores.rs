@@ -131,7 +131,7 @@ fn a_refused_failed_or_rolled_back_restore_leaves_the_data() {
         app.exec("DROP SUBSCRIPTION sub").exec("BEGIN; INSERT INTO t VALUES (9); PREPARE TRANSACTION 'open'");
         admin.fails(FORCE).has_code("55006").mentions("prepared transaction");
         app.exec("ROLLBACK PREPARED 'open'");
-        disconnect(cluster, app);
+        cluster.disconnect(app);
 
         for statement in [RESTORE, "SELECT restore_database('app', 'snap', keep_as => 'before')"] {
             admin.exec(format!("BEGIN; {statement}; ROLLBACK"));
@@ -174,6 +174,10 @@ fn with_stock_records_a_later_call_drops_the_replaced_database() {
         assert_eq!(replaced(), [old.to_string()]);
         let name = format!("pg_clone_replaced_{old}");
         cluster.try_connect(&name).err().unwrap().has_code("55000");
+        // The refused backend sends its error before it lets go of the database.
+        admin.wait_until(format!(
+            "SELECT NOT EXISTS (SELECT FROM pg_locks WHERE locktype = 'object' AND objid = {old})"
+        ));
         admin.fails(format!("SELECT clone_database('{name}', 'copy')")).mentions("invalid");
     }
     assert_eq!(admin.rows("SELECT drop_expired_clones()").len(), 1);
@@ -205,7 +209,8 @@ fn a_client_that_connects_during_a_restore_waits_for_its_outcome() {
         });
     }
     // The worker drops what the restore with stock records has set aside.
-    admin.wait_until("SELECT count(*) = 0 FROM pg_clone_databases WHERE kind = 'replaced'");
+    cluster.log().wait_for(0, "pg_clone dropped expired database \"pg_clone_replaced_");
+    assert_eq!(admin.int("SELECT count(*) FROM pg_clone_databases WHERE kind = 'replaced'"), 0);
     assert_tidy(cluster);
 }
 

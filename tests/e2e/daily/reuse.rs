@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use super::*;
 
@@ -90,7 +90,7 @@ fn a_reused_folder_keeps_the_untouched_files_and_nothing_else(fs: Fs) {
         );
         // Rewriting pg_class changes the relation map.
         user.exec("VACUUM shrunk").exec("VACUUM FULL pg_class").exec(flush);
-        disconnect(cluster, user);
+        cluster.disconnect(user);
         run_in(cluster, "test", "SELECT");
         assert!(folder(cluster, "test").join("pg_internal.init").exists());
         admin.exec(DROP).exec(CLONE);
@@ -108,7 +108,7 @@ fn a_reused_folder_keeps_the_untouched_files_and_nothing_else(fs: Fs) {
         let file = fs::File::options().read(true).write(true).open(file).unwrap();
         // Newer kernels tell two writes in one tick apart. On the others, only a time that is set back does.
         let times = file.metadata().unwrap();
-        assert!(times.modified().unwrap() + Duration::from_millis(500) < times.created().unwrap());
+        assert!(times.mtime() < times.ctime() - 1);
         let mut seen = [0; 5];
         file.read_exact_at(&mut seen, 4000).unwrap();
         assert_eq!(seen, [0; 5], "round {round}");

@@ -65,7 +65,7 @@ fn force_ends_only_the_sessions_that_the_caller_could_end() {
             for role in ["postgres", "stranger"] {
                 let other = cluster.connect_as(role, database);
                 keeper.fails(format!("SELECT {call}")).has_code("42501");
-                disconnect(cluster, other);
+                cluster.disconnect(other);
             }
             let own = cluster.connect_as("keeper", database);
             keeper.exec(format!("SELECT {call}"));

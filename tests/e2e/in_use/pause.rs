@@ -46,12 +46,18 @@ fn writers_wait_while_readers_and_other_databases_carry_on() {
 fn cancelling_or_ending_the_caller_frees_the_writers() {
     let (cluster, writer) = with_source(server(true));
     let admin = cluster.admin();
-    for (signal, code) in [("pg_cancel_backend", "57014"), ("pg_terminate_backend", "57P01")] {
+    // The driver loses a last error if it reads the end of the connection along with it.
+    for (signal, codes, logged) in [
+        ("pg_cancel_backend", &["57014"][..], "canceling statement due to user request"),
+        ("pg_terminate_backend", &["57P01", "08006"], "terminating connection due to administrator command"),
+    ] {
         let held = HeldClone::pausing(&cluster, "dst");
         let write = spawn_waiting(&cluster, &writer, DEBIT, PAUSE);
         admin.exec(format!("SELECT {signal}({})", held.session.pid()));
         write.join();
-        held.call.fails().has_code(code);
+        let error = held.call.fails();
+        assert!(codes.contains(&error.code.as_str()), "{error}");
+        cluster.log().wait_for(0, logged);
         eventually("the files are gone", || cluster.stray_files().is_empty());
         cluster.assert_no_trace_of("dst");
     }

@@ -124,8 +124,10 @@ fn every_panel_has_data_from_either_exporter() {
         }
     }
 
-    let values_where = |metric, label: &str, name: &str| {
-        let samples = prometheus.query(metric).into_iter().filter(|sample| sample["metric"][label] == name);
+    let values_where = |metric: &str, label: &str, name: &str| {
+        // A scrape that times out makes its series stale, and a range still has their last values.
+        let samples = prometheus.query(&format!("last_over_time({metric}[10m])"));
+        let samples = samples.into_iter().filter(|sample| sample["metric"][label] == name);
         samples.map(|sample| sample["value"][1].as_str().unwrap().parse().unwrap()).collect::<Vec<i64>>()
     };
     let shared = admin.int(format!("SELECT shared_bytes FROM database_usage({})", literal(AWKWARD)));

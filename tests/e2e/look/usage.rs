@@ -85,10 +85,13 @@ fn exclusive_and_reserved_bytes_are_what_a_drop_frees() {
         let volume = Volume::new(fs);
         cluster.create_tablespace("own", &volume);
         cluster.admin().exec("CREATE DATABASE src TABLESPACE own");
-        clone_as(&cluster, "dst").exec(
+        let writer = clone_as(&cluster, "dst");
+        writer.exec(
             "CREATE UNLOGGED TABLE added (padding text) WITH (fillfactor = 10);
              INSERT INTO added SELECT repeat('x', 500) FROM generate_series(1, 6400)",
         );
+        // XFS gives back what it has allocated ahead when the writer closes the file.
+        cluster.disconnect(writer);
         let cost = cluster.admin().int("SELECT exclusive_bytes + reserved_bytes FROM database_usage('dst')") as u64;
         assert!(cost > 50 * MIB, "{fs:?}: {cost}");
 
