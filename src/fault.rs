@@ -10,7 +10,7 @@
 //! | restore | those of a clone, with `evicted` before `published` |
 //! | commit | `before_commit`, `after_commit` |
 //! | drop, stock records | `drop_invalid`, `drop_checkpointed`, `drop_logged` |
-//! | drop, own records | `drop_logged`, `drop_exchanged` (folder kept as a spare), `drop_emptied` |
+//! | drop, own records | `drop_logged`, `drop_exchanged` and `drop_kept` (folder kept as a spare), `drop_emptied` |
 //! | replay of a clone | `replay_started`, `replay_mirrored`, `replay_placed` |
 
 #[cfg(feature = "fault-points")]

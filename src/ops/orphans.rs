@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use cowfs::mirror::Listing;
 
 use super::claims::{self, Claim};
-use super::{pending, removal, spares};
+use super::pending::when_at_rest;
+use super::{removal, spares};
 use crate::error::Result;
 use crate::pg::database::{Database, DatabaseOid};
-use crate::pg::lock::{Lock, Mode};
 use crate::pg::tablespace::TablespaceOid;
-use crate::pg::{clock, settings, storage, wal};
+use crate::pg::{clock, replication, settings, storage, wal};
 
 pub struct Orphan {
     database: DatabaseOid,
@@ -49,17 +49,6 @@ pub fn find() -> Result<Vec<Orphan>> {
     Ok(without_row.filter_map(|(database, claim)| when_at_rest(database, || orphan(database, claim))?).collect())
 }
 
-/// Runs `look` unless some transaction is making or dropping the database. Each holds the database's exclusive lock.
-fn when_at_rest<T>(database: DatabaseOid, look: impl FnOnce() -> T) -> Option<T> {
-    clock::check_for_interrupts();
-    let lock = Lock::database(database, Mode::AccessShare);
-    (!pending::concerns(database) && lock.try_acquire()).then(|| {
-        let seen = look();
-        lock.release();
-        seen
-    })
-}
-
 pub fn bytes_in(folder: &Path) -> Result<Option<u64>> {
     Ok(Listing::of(folder, |_| true, &mut clock::check_for_interrupts)?.map(|listing| listing.bytes()))
 }
@@ -91,7 +80,8 @@ pub fn sweep() -> Result<()> {
     for claim in Claim::all()? {
         let folders = || tablespaces.iter().map(|tablespace| tablespace.folder(claim.database));
         match claim.dropped_at {
-            Some(lsn) if lsn > recovery_start => continue,
+            // A base backup fails if a folder vanishes between being listed and being opened.
+            Some(lsn) if lsn > recovery_start || !replication::backups().is_empty() => continue,
             Some(_) => folders().for_each(|folder| _ = fs::remove_dir(folder)),
             None => {}
         }

@@ -10,9 +10,10 @@ use super::{removal, spares};
 use crate::error::{Code, Error, Result};
 use crate::fault;
 use crate::pg::database::DatabaseOid;
+use crate::pg::lock::{Lock, Mode};
 use crate::pg::settings::Records;
 use crate::pg::transaction::{self, Event, Subtransaction};
-use crate::pg::{lifecycle, replication, shared, storage, wal};
+use crate::pg::{clock, lifecycle, replication, shared, storage, wal};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Work {
@@ -60,8 +61,16 @@ pub fn has(work: Work) -> bool {
     all().contains(&work)
 }
 
-pub fn concerns(database: DatabaseOid) -> bool {
-    all().iter().any(|work| work.database() == Some(database))
+/// Runs `look` unless some transaction is making or dropping the database. Each holds the database's exclusive lock.
+pub fn when_at_rest<T>(database: DatabaseOid, look: impl FnOnce() -> T) -> Option<T> {
+    clock::check_for_interrupts();
+    let is_ours = all().iter().any(|work| work.database() == Some(database));
+    let lock = Lock::database(database, Mode::AccessShare);
+    (!is_ours && lock.try_acquire()).then(|| {
+        let seen = look();
+        lock.release();
+        seen
+    })
 }
 
 fn all() -> Vec<Work> {

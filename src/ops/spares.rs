@@ -15,7 +15,7 @@ use cowfs::mirror::{Listing, Mirror, Options};
 use cowfs::{Context, Volume};
 
 use super::claims::{self, Claim};
-use super::removal;
+use super::{pending, removal};
 use crate::error::Result;
 use crate::fault;
 use crate::pg::database::DatabaseOid;
@@ -95,6 +95,7 @@ pub fn keep(dropped: DatabaseOid) -> Result<bool> {
     let method = if mirror.has_copies() { "copy" } else { "reflink" };
     let name = format!("{source}_{method}_{dropped}");
     fs::rename(&aside, path_of(&name)).at("rename folder", &aside)?;
+    fault::point("drop_kept");
     fs::write(index_entry(&name), mirror.manifest(shared.token)).at("write file", &index_entry(&name))?;
     Ok(true)
 }
@@ -129,13 +130,19 @@ pub fn take(source: DatabaseOid, is_copy: bool, path: &Path, options: Options) -
 /// Removes the spares that are surplus, long unused, from before a restart, or of a source that has changed or gone.
 pub fn sweep() -> Result<()> {
     for (index, spare) in all()?.into_iter().enumerate() {
-        if index >= settings::max_spare_folders() || !spare.is_useful().unwrap_or(false) {
+        if is_complete(&spare.name) && (index >= settings::max_spare_folders() || !spare.is_useful().unwrap_or(false)) {
             strike_off(&spare.name)?;
         }
     }
     let folders = cowfs::names(&TablespaceOid::DEFAULT.root())?;
     let names = folders.iter().filter_map(|folder| folder.strip_prefix(PREFIX));
-    names.filter(|name| !index_entry(name).exists()).try_for_each(give_up)
+    names.filter(|name| is_complete(name) && !index_entry(name).exists()).try_for_each(give_up)
+}
+
+/// False while the drop that leaves this spare may still be writing its manifest.
+fn is_complete(name: &str) -> bool {
+    let dropped = name.rsplit('_').next().and_then(|oid| positive(oid.as_bytes()));
+    dropped.is_none_or(|oid| pending::when_at_rest(DatabaseOid(oid), || ()).is_some())
 }
 
 impl Spare {

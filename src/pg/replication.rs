@@ -6,6 +6,7 @@ use pgrx::pg_sys::{self, Oid, WalSndState};
 
 use super::database::DatabaseOid;
 use super::ffi::guarded;
+use super::shared;
 
 guarded! {
     fn CountDBSubscriptions(database: Oid) -> c_int;
@@ -22,9 +23,10 @@ fn senders() -> impl Iterator<Item = (i32, WalSndState::Type)> {
     (0..unsafe { pg_sys::max_wal_senders }).map(sender).filter(|&(pid, _)| pid != 0)
 }
 
-/// The pids of the WAL senders that are sending a base backup.
-pub fn backup_senders() -> impl Iterator<Item = i32> {
-    senders().filter(|&(_, state)| state == WalSndState::WALSNDSTATE_BACKUP).map(|(pid, _)| pid)
+/// The pids of the base backups that can be seen: WAL senders, and if we are preloaded, callers of `pg_backup_start`.
+pub fn backups() -> Vec<i32> {
+    let sending = senders().filter(|&(_, state)| state == WalSndState::WALSNDSTATE_BACKUP).map(|(pid, _)| pid);
+    sending.chain(shared::get().into_iter().flat_map(|shared| shared.backup_sessions())).collect()
 }
 
 /// Whether a physical standby is connected, or has a slot.

@@ -13,7 +13,7 @@ use crate::pg::backends::{self, Backend};
 use crate::pg::gate::Gate;
 use crate::pg::lock::{self, Lock};
 use crate::pg::wal::{self, Lsn};
-use crate::pg::{clock, roles, settings, shared};
+use crate::pg::{clock, replication, roles, settings, shared};
 
 const SHORTEST_DRAIN: Duration = Duration::from_millis(50);
 const MOST_PASSES: usize = 16;
@@ -66,7 +66,8 @@ struct Attempts<'a, 'b> {
 impl Attempts<'_, '_> {
     fn next(&mut self) -> Result<Result<Moment, Obstacle>> {
         let (source, oid) = (self.source, self.source.database.oid);
-        if !source.reporter.wait_until("a base backup", self.deadline, || writers::backups().is_empty()) {
+        // One that overlaps a clone can hold a newer source and no clone, and replay could not make the clone from that.
+        if !source.reporter.wait_until("a base backup", self.deadline, || replication::backups().is_empty()) {
             return Ok(Err(Obstacle::Backup));
         }
         let is_in_use = self.failures > 0 || backends::in_database(oid).next().is_some();

@@ -19,12 +19,12 @@ use super::{Source, writers};
 use crate::error::Result;
 use crate::fault;
 use crate::pg::buffers::{self, BLOCK_BYTES, PageAddress, SEGMENT_BLOCKS};
-use crate::pg::clock;
 use crate::pg::database::{Database, DatabaseOid};
 use crate::pg::gate::Gate;
 use crate::pg::lifecycle::Dependencies;
 use crate::pg::tablespace::TablespaceOid;
 use crate::pg::wal::{self, Lsn, Page};
+use crate::pg::{clock, replication};
 
 pub struct Setting<'a> {
     /// Where the log ended just before the source was seen to have no writer.
@@ -57,7 +57,7 @@ pub fn take(source: &Source, nursery: &mut Nursery, setting: Setting) -> Result<
     let Ok(mut moment) = logged else { return Ok(logged) };
     fault::point("logged");
 
-    let is_backing_up = !writers::backups().is_empty();
+    let is_backing_up = !replication::backups().is_empty();
     if is_backing_up || !watch.is_quiet_until(moment.record.start) {
         nursery.start_over()?;
         return Ok(Err(if is_backing_up { Obstacle::Backup } else { Obstacle::Changed }));
@@ -98,7 +98,7 @@ fn mirror_and_log(
     }
     nursery.place()?;
     fault::point("placed");
-    let was_backing_up = !writers::backups().is_empty();
+    let was_backing_up = !replication::backups().is_empty();
     let record = nursery.log()?;
     if was_backing_up {
         nursery.start_over()?;

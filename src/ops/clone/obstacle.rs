@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use pgrx::PgLogLevel;
 
+use super::Source;
 use super::method::WhyCopy;
-use super::{Source, writers};
 use crate::error::Error;
 use crate::ops::sessions;
 use crate::pg::backends::{self, Backend};
-use crate::pg::settings;
+use crate::pg::{replication, settings};
 
 #[derive(Clone, Copy)]
 pub enum Obstacle {
@@ -47,7 +47,7 @@ impl Obstacle {
         let (name, oid) = (&source.database.name, source.database.oid);
         let detail = match self {
             Self::Backup => {
-                let pids: Vec<_> = writers::backups().iter().map(|pid| format!("pid {pid}")).collect();
+                let pids: Vec<_> = replication::backups().iter().map(|pid| format!("pid {pid}")).collect();
                 return Error::in_use(format!("cannot clone database \"{name}\" while a base backup is running"))
                     .detail(format!(
                         "The backup ({}) could hold a newer source and no clone, and could not restore the clone.",

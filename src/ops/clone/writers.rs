@@ -8,7 +8,6 @@ use crate::pg::backends::{self, Backend};
 use crate::pg::database::DatabaseOid;
 use crate::pg::gate::Gate;
 use crate::pg::wal::{self, Lsn};
-use crate::pg::{replication, shared};
 
 /// How long a transaction that has passed the gate gets to take its ID. One that never writes is not waited for longer.
 const GRACE: Duration = Duration::from_millis(10);
@@ -74,10 +73,4 @@ fn wave_on_lock_holders(gate: &Gate, source: DatabaseOid) {
     backends::in_database(source)
         .filter(|backend| holders.contains(&backend.pid))
         .for_each(|backend| gate.wave_on(&backend));
-}
-
-/// The pids of the backups that can be seen. One that overlaps a clone can hold a newer source and no clone, and replay
-/// could not make the clone from that.
-pub fn backups() -> Vec<i32> {
-    replication::backup_senders().chain(shared::get().into_iter().flat_map(|shared| shared.backup_sessions())).collect()
 }

@@ -120,3 +120,22 @@ fn backup_that_is_over_holds_up_no_clone() {
     failed.fails("SELECT pg_backup_start(repeat('x', 2000))").mentions("backup label too long");
     clone("after_failing");
 }
+
+/// A backup fails if a folder vanishes between being listed and being opened.
+#[test]
+fn emptied_folder_of_a_dropped_clone_outlasts_a_backup() {
+    for start in [Backup::streamed, Backup::low_level] {
+        let cluster = OWN.on(Fs::Xfs).start();
+        let admin = cluster.admin();
+        admin.exec("SELECT clone_database('template1', 'dst')");
+        let folder = cluster.dirs_of("dst").remove(0);
+        admin.exec("SELECT drop_clone('dst')");
+
+        // The backup's checkpoint is the one that the folder was waiting for.
+        let (mut backup, _) = start(&cluster);
+        admin.exec("SELECT remove_clone_orphans()");
+        assert!(folder.exists());
+        backup.finish();
+        eventually("the janitor has removed the folder", || !folder.exists());
+    }
+}

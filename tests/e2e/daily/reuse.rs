@@ -200,3 +200,18 @@ fn spares_are_bounded_and_given_up_when_they_cannot_serve() {
     assert_ne!(identity(&folder(cluster, "test")), before);
     assert_tidy(cluster);
 }
+
+#[test]
+fn a_sweep_leaves_a_spare_alone_that_is_being_kept() {
+    let cluster = &set_up(Fs::Xfs);
+    let (admin, dropper) = (cluster.admin(), cluster.admin());
+    admin.exec(CLONE);
+    let (home, hold) = (identity(&folder(cluster, "test")), cluster.hold("drop_kept"));
+    let dropping = dropper.exec("SET pg_clone.fault = 'drop_kept:hold'").spawn(DROP);
+    hold.wait_until_reached();
+    admin.exec("SELECT remove_clone_orphans()");
+    hold.release();
+    dropping.join();
+    admin.exec(CLONE);
+    assert_reused_and_exact(cluster, home);
+}

@@ -31,7 +31,7 @@ impl Operation {
             (Self::RolledBackClone, _) => (vec!["drop_logged"], vec![]),
             (Self::Snapshot, _) => (making(&[]), replacing),
             (Self::Restore, _) => (making(&["evicted"]), replacing),
-            (Self::Drop, true) => (vec!["before_commit"], [replacing, vec!["drop_exchanged"]].concat()),
+            (Self::Drop, true) => (vec!["before_commit"], [replacing, vec!["drop_exchanged", "drop_kept"]].concat()),
             (Self::Drop, false) => {
                 (vec![], vec!["drop_invalid", "drop_checkpointed", "drop_logged", "before_commit", "after_commit"])
             }
