@@ -27,7 +27,7 @@ pub fn drop_clone(name: &Name, force: bool, if_exists: bool) -> Result<bool> {
     }
     let database = lock(name, "drop", |database| require_clone(database).map(drop))?;
     evict(&database, force)?;
-    remove(database.oid);
+    remove(&database);
     if settings::records() == Records::Stock {
         drop_replaced();
     }
@@ -109,20 +109,28 @@ pub fn evict(database: &Database, force: bool) -> Result<()> {
 }
 
 /// The database must be locked, and have no sessions.
-pub fn remove(database: DatabaseOid) {
-    pending::add(Work::Dropped(database, settings::records()));
-    lifecycle::delete(database);
+pub fn remove(database: &Database) {
+    let records = settings::records();
+    if records == Records::Stock && pending::has(Work::ClonedFrom(database.oid)) {
+        // A commit that fails must not lose both it and its clone.
+        return leave_for_later(database);
+    }
+    pending::add(Work::Dropped(database.oid, records));
+    lifecycle::delete(database.oid);
 }
 
 /// Does away with a database that something else replaces, such that it is whole if the transaction fails.
-///
-/// With stock records a drop has to destroy the files before the commit. So the database is only set aside as invalid,
-/// and a later transaction drops it.
 pub fn retire(database: &Database) {
     if settings::records() == Records::Own {
-        return remove(database.oid);
+        return remove(database);
     }
     drop_replaced();
+    leave_for_later(database);
+}
+
+/// With stock records a drop has to destroy the files before the commit. This only sets the database aside as invalid,
+/// and a later transaction drops it.
+fn leave_for_later(database: &Database) {
     let name = Name::new(Text::new(format!("pg_clone_replaced_{}", database.oid))).expect("the name is short");
     lifecycle::set_aside(database, name, true);
     lineage::store(&Lineage { kind: Kind::Replaced, expires: Some(0), ..Lineage::of_plain_database(database.oid.0) });
@@ -148,8 +156,8 @@ pub fn drop_unused(is_wanted: impl Fn(&Database, &Lineage) -> bool) -> Vec<Name>
         }
         let unused = Database::by_oid(oid)
             .filter(|database| may_go(database, &lineage::of(oid)) && evict(database, false).is_ok());
-        match unused {
-            Some(_) => remove(oid),
+        match &unused {
+            Some(database) => remove(database),
             None => lock.release(),
         }
         unused.map(|database| database.name)

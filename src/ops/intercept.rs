@@ -69,7 +69,7 @@ fn drop_database(name: &Name, force: bool) -> Result<bool> {
     let is_deserted = is_deserted(&database);
     if is_deserted {
         drop::evict(&database, false)?;
-        drop::remove(database.oid);
+        drop::remove(&database);
     }
     Ok(is_deserted)
 }

@@ -25,6 +25,8 @@ pub enum Work {
     Dropped(DatabaseOid, Records),
     /// It has been set aside as invalid, and is whole again if this transaction fails.
     Retired(DatabaseOid),
+    /// A clone of it is not committed yet.
+    ClonedFrom(DatabaseOid),
     /// A clone will expire at this time.
     Expiry(i64),
 }
@@ -36,7 +38,7 @@ impl Work {
             | Self::Retired(database)
             | Self::Logged(database, _)
             | Self::Dropped(database, _) => Some(database),
-            Self::Expiry(_) => None,
+            Self::ClonedFrom(_) | Self::Expiry(_) => None,
         }
     }
 }
@@ -168,9 +170,8 @@ fn finish(work: Work) -> Result<()> {
             shared::get().map(|shared| shared.next_expiry.fetch_min(time, SeqCst));
             Ok(())
         }
-        Work::Building(_) | Work::Retired(_) | Work::Logged(_, Records::Own) | Work::Dropped(_, Records::Stock) => {
-            Ok(())
-        }
+        Work::Logged(_, Records::Own) | Work::Dropped(_, Records::Stock) => Ok(()),
+        Work::Building(_) | Work::Retired(_) | Work::ClonedFrom(_) => Ok(()),
     }
 }
 
@@ -178,6 +179,6 @@ fn undo(work: Work) -> Result<()> {
     match work {
         Work::Building(database) => removal::remove(database),
         Work::Logged(database, records) => removal::withdraw(database, records, removal::log(database, records)?),
-        Work::Dropped(..) | Work::Retired(_) | Work::Expiry(_) => Ok(()),
+        Work::Dropped(..) | Work::Retired(_) | Work::ClonedFrom(_) | Work::Expiry(_) => Ok(()),
     }
 }

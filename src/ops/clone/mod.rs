@@ -23,6 +23,7 @@ use clone_format::lineage::{Kind, Lineage, Origin};
 pub use method::{Method, Reflink};
 
 use super::caller::Caller;
+use super::pending::{self, Work};
 use super::progress::Reporter;
 use super::{inherit, lineage};
 use crate::error::{Code, Error, Result};
@@ -118,6 +119,7 @@ impl Source {
         let mut nursery = nursery::Nursery::new(self)?;
         let (moment, paused) = attempts::capture(self, &mut nursery)?;
         settle::run(self, &mut nursery, &moment)?;
+        pending::add(Work::ClonedFrom(self.database.oid));
         let report = nursery.report(paused);
         warnings::give(self, &nursery, &moment, &report)?;
         let origin = Origin {

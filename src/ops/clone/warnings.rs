@@ -40,7 +40,7 @@ pub fn give(source: &Source, nursery: &Nursery, moment: &Moment, report: &Report
         if replication::has_physical_standby() {
             warning("a standby that crashes before its next restartpoint can corrupt its copy of this clone".into())
                 .detail("It would replay PostgreSQL's file-copy record again, against a source that may have changed.")
-                .hint(format!("{hint} Or run CHECKPOINT on each standby before the source is written to."))
+                .hint(format!("{hint} Or run CHECKPOINT on each standby before the source is written to or dropped."))
                 .warn();
         }
         for (_, mirror) in nursery.mirrors().filter(|(_, mirror)| mirror.has_reflinks()) {

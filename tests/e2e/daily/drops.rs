@@ -110,3 +110,24 @@ fn an_error_after_the_commit_is_a_warning_that_names_its_cause() {
     assert_eq!(admin.exec("RESET pg_clone.fault").rows("SELECT remove_clone_orphans()").len(), 7);
     assert_tidy(cluster);
 }
+
+/// PostgreSQL's way to drop destroys a database before the commit, which is when its clone comes to be.
+#[test]
+fn a_source_dropped_with_its_cloning_is_whole_if_the_commit_fails() {
+    at_both_levels(|cluster, _| {
+        create_small(cluster, "app");
+        let admin = cluster.admin();
+        admin.exec("SELECT clone_database('app', 'old')");
+        insert(cluster, "old", 2);
+        for drop in ["drop_clone('old')", "set_clone_expiry('old', '0'); SELECT drop_expired_clones()"] {
+            admin.exec(format!("BEGIN; SELECT clone_database('old', 'new'); SELECT {drop}"));
+            assert_eq!(family(&admin), ["new:clone"]);
+            admin.exec("SET LOCAL pg_clone.fault = 'before_commit:error'").fails("COMMIT").mentions("fault injected");
+            assert_eq!(numbers(cluster, "old"), "1,2");
+        }
+        admin.exec("SELECT clone_database('old', 'new'), drop_clone('old')");
+        assert_eq!(numbers(cluster, "new"), "1,2");
+        admin.exec("SELECT drop_clone('new')");
+        assert_eq!(cluster.databases(), ["app", "postgres", "template0", "template1"]);
+    });
+}
