@@ -14,6 +14,7 @@ pub extern "C-unwind" fn _PG_init() {
     pg::transaction::register(ops::pending::on_event);
     if pg::shared::is_being_preloaded() {
         pg::shared::install();
+        cowfs::lost_write::on_suspicion(pg::shared::suspect_lost_write);
         pg::recovery::register(ops::replay::replay);
         pg::hooks::install(ops::intercept::run);
         ops::janitor::JANITOR.keep_running();

@@ -7,6 +7,7 @@ use pgrx::pg_sys;
 use super::database::DatabaseOid;
 use super::tablespace::TablespaceOid;
 use super::version;
+pub use super::version::writes_data_directly;
 
 pub const BLOCK_BYTES: u64 = pg_sys::BLCKSZ as u64;
 /// A fork is cut into files of this many blocks.

@@ -18,6 +18,9 @@ pub struct Shared {
     pub has_removed_files: AtomicBool,
     pub(super) closed_gates: AtomicU32,
     pub(super) gate_opened: UnsafeCell<pg_sys::ConditionVariable>,
+    /// How often a write may have been lost, and how many of those times a checkpoint has ruled out since.
+    pub suspected_losses: AtomicU64,
+    pub ruled_out_losses: AtomicU64,
     checkpointed: [AtomicU64; 1024],
     slots: usize,
 }
@@ -58,6 +61,11 @@ pub fn install() {
 pub fn get() -> Option<&'static Shared> {
     // SAFETY: the memory is initialised before any backend starts, and is mapped for as long as it lives.
     unsafe { SHARED.load(Relaxed).as_ref() }
+}
+
+/// Safe on any thread.
+pub fn suspect_lost_write() {
+    get().map(|shared| shared.suspected_losses.fetch_add(1, SeqCst));
 }
 
 impl Shared {

@@ -102,3 +102,11 @@ pub unsafe fn on_signal(signal: i32, handler: unsafe extern "C-unwind" fn(i32)) 
     // SAFETY: the caller's promise.
     unsafe { install(signal, Some(handler)) };
 }
+
+pub fn writes_data_directly() -> bool {
+    #[cfg(feature = "pg15")]
+    return false;
+    #[cfg(not(feature = "pg15"))]
+    // SAFETY: set at start-up.
+    return unsafe { pg_sys::io_direct_flags } & pg_sys::IO_DIRECT_DATA as i32 != 0;
+}

@@ -56,7 +56,15 @@ impl Volume {
 
     /// `options` are those of `mount -o`, such as `compress=zstd`. XFS needs 300 MiB at least.
     pub fn with(fs: Fs, bytes: u64, options: &str) -> Self {
-        let home = Scratch::new("volume");
+        Self::at(Scratch::new("volume"), fs, bytes, options)
+    }
+
+    /// A thinly provisioned disk: while `store` is full, writing to a block for the first time fails.
+    pub fn thin(fs: Fs, store: &Volume) -> Self {
+        Self::at(Scratch::below(store.path(), "volume"), fs, GIB, "")
+    }
+
+    fn at(home: Scratch, fs: Fs, bytes: u64, options: &str) -> Self {
         let mount = Mount { fs, bytes, options: options.to_owned(), point: home.join("mnt"), home };
         fs::create_dir(&mount.point).unwrap();
         if let Some([mkfs, arguments @ ..]) = fs.mkfs() {

@@ -4,6 +4,7 @@ mod error;
 pub mod extents;
 pub mod fault;
 mod folder;
+pub mod lost_write;
 pub mod mirror;
 pub mod pool;
 pub mod reflink;

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rustix::fs::{IFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::{Context, Result, Volume};
+use crate::{Context, Result, Volume, lost_write};
 
 /// Why blocks cannot be shared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +73,7 @@ pub(crate) fn share(source: &File, target: &File, range: Range<u64>) -> rustix::
                 _ => Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)),
             }
         })
+        .inspect_err(|&errno| lost_write::consider(errno))
     };
     // btrfs shares blocks only between files that agree on `chattr +C`. An empty file can still change its mind.
     match attempt() {

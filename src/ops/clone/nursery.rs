@@ -15,18 +15,18 @@ use cowfs::{Context, Volume, pool};
 use super::changes::Changes;
 use super::method::{Method, Reflink, WhyCopy};
 use super::survey::{self, MOST_TABLESPACES, SourceFolder, Survey};
-use super::{Report, Source, oid};
+use super::{Report, Source, moment, oid};
 use crate::error::{Code, Error, Result};
 use crate::ops::pending::{self, Work};
 use crate::ops::progress::size;
 use crate::ops::{claims, record, removal, spares};
-use crate::pg::backends;
 use crate::pg::database::DatabaseOid;
 use crate::pg::lock::{Lock, Mode};
 use crate::pg::settings::{self, Records};
 use crate::pg::storage::Descriptors;
 use crate::pg::tablespace::TablespaceOid;
 use crate::pg::wal::{self, Lsn};
+use crate::pg::{backends, buffers};
 
 struct Folder {
     mirror: Mirror,
@@ -120,6 +120,10 @@ impl<'a> Nursery<'a> {
     /// Mirrors the latest survey. Returns false if a file would have had to be copied while writers are paused.
     pub fn refresh(&mut self, survey: &Survey, changes: Option<&Changes>, is_paused: bool) -> Result<bool> {
         let (progress, source) = (Progress::default(), self.source);
+        // A direct write that a stamp already counts can still be under way, and a copy would not wait for it.
+        if buffers::writes_data_directly() {
+            moment::flush(source);
+        }
         let describe = || {
             let Progress { files, files_due, bytes, bytes_due } = &progress;
             let [bytes, bytes_due] = [bytes, bytes_due].map(|count| size(count.load(Relaxed)));

@@ -1,5 +1,6 @@
 //! Makes a logged clone safe to commit: durable, and behind the checkpoint that it needs.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use super::moment::Moment;
@@ -14,6 +15,7 @@ use crate::pg::{shared, wal};
 const LONGEST_WATCH: Duration = Duration::from_secs(30);
 
 pub fn run(source: &Source, nursery: &mut Nursery, moment: &Moment) -> Result<()> {
+    rule_out_lost_writes();
     let checkpoint: Option<fn() -> wal::Lsn> = match nursery.records {
         // Replaying the stock record copies the source as it is by then, so recovery must never replay a committed one.
         Records::Stock => Some(wal::checkpoint_completed),
@@ -39,6 +41,17 @@ pub fn run(source: &Source, nursery: &mut Nursery, moment: &Moment) -> Result<()
     }
     fault::point("checkpointed");
     Ok(())
+}
+
+/// A reflink shares what is on disk, which is stale if the disk has lost a write. A checkpoint finds that out and stops
+/// the server. Recovery then repairs the source, but could not repair a clone that had been committed.
+fn rule_out_lost_writes() {
+    let Some(shared) = shared::get() else { return };
+    let suspected = shared.suspected_losses.load(SeqCst);
+    if suspected > shared.ruled_out_losses.load(SeqCst) {
+        wal::checkpoint();
+        shared.ruled_out_losses.fetch_max(suspected, SeqCst);
+    }
 }
 
 /// Whether a checkpoint has begun since the source last changed. Remembering its files saves reading the log again.

@@ -1,4 +1,6 @@
-//! Direct I/O, and a disk that fills.
+//! Direct I/O, a disk that fills, and one that loses a write.
+
+use std::process::Command;
 
 use pg_clone_tests::*;
 
@@ -22,9 +24,37 @@ fn clones_are_whole_with_direct_io() {
     }
 }
 
+/// Such a write takes no lock that a copy would wait for, and it has set the file's time when it began.
+#[test]
+fn copy_with_direct_io_waits_for_writes_that_follow_the_flush() {
+    let cluster = quiet_cluster(Fs::Ext4, false).set("debug_io_direct", "data").set("bgwriter_lru_maxpages", 0).start();
+    cluster.create_database("src").exec("CREATE TABLE t AS SELECT generate_series(1, 1000)");
+    let (admin, cloner) = (cluster.admin(), cluster.admin());
+    let [flushed, mirrored] = ["flushed", "mirrored"].map(|point| cluster.hold(point));
+    cloner.exec("SET pg_clone.fault = 'flushed:hold,mirrored:hold'");
+    let clone = cloner.spawn("SELECT clone_database('src', 'dst', wait => '80s')");
+    let (pages, source) = ("SELECT FROM pg_buffercache WHERE isdirty", cluster.database_oid("src"));
+    admin.exec("CREATE EXTENSION pg_buffercache");
+    let has_dirty_pages = || admin.is(format!("SELECT EXISTS ({pages} AND reldatabase = {source})"));
+
+    flushed.wait_until_reached();
+    cluster.visit("src", |src| _ = src.exec("SELECT count(*) FROM t"));
+    assert!(has_dirty_pages());
+    flushed.release();
+    mirrored.wait_until_reached();
+    assert!(!has_dirty_pages());
+    mirrored.release();
+    clone.join();
+    cluster.assert_same("src", "dst");
+}
+
 /// The source is on a small disk of its own, since PostgreSQL stops when the disk of its WAL fills.
 fn source_on_small_disk(variant: Variant) -> (Cluster, Volume, Fingerprint) {
-    let (cluster, disk) = (variant.cluster().start(), Volume::with(variant.fs, 320 * MIB, ""));
+    source_on(variant, Volume::with(variant.fs, 320 * MIB, ""))
+}
+
+fn source_on(variant: Variant, disk: Volume) -> (Cluster, Volume, Fingerprint) {
+    let cluster = variant.cluster().start();
     cluster.create_tablespace("small", &disk);
     cluster.admin().exec("CREATE DATABASE src TABLESPACE small");
     let src = cluster.connect("src");
@@ -95,5 +125,31 @@ fn disk_that_fills_after_a_clone_fails_checkpoints_and_loses_nothing() {
             cluster.amcheck(database);
         }
         cluster.verify_checksums();
+    }
+}
+
+/// The kernel tells one reflink or extent map of a failed write, and the next reflink shares the block as it was before.
+#[test]
+fn source_that_has_lost_a_write_is_not_cloned_until_recovery_has_repaired_it() {
+    for finder in [clone_sql("src", "dst"), "SELECT database_usage('src', flush => true)".to_owned()] {
+        let store = Volume::with(Fs::Tmpfs, GIB, "");
+        let (cluster, disk, _) = source_on(Variant::PAIRWISE[0], Volume::thin(Fs::Xfs, &store));
+        // From here on, a change to the source needs new blocks.
+        let admin = cluster.admin();
+        admin.exec(clone_sql("src", "sharer"));
+        let changed = cluster.connect("src").exec("UPDATE t SET v = upper(v)").fingerprint();
+        // This gives the next checkpoint so much to write that a clone could commit before it fails.
+        admin.exec("CREATE TABLE ballast AS SELECT generate_series(1, 500000)");
+        disk.sync();
+        let ballast = store.fill(0);
+        println!("{}", admin.fails(finder));
+        drop(ballast);
+        // The first sync of the whole file system is told as well.
+        Command::new("sync").arg("--file-system").arg(disk.path()).try_run().unwrap_err();
+
+        let outcome = cluster.crashing(|| admin.try_query(clone_sql("src", "dst")));
+        assert!(outcome.is_err() && !cluster.has_database("dst"), "a clone was made from stale blocks");
+        cluster.admin().exec(clone_sql("src", "dst"));
+        assert_eq!(cluster.fingerprint("dst"), changed);
     }
 }

@@ -6,7 +6,10 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::LazyLock;
 
+use rustix::io::Errno;
+
 use super::{ByteRange, Extent, Flags};
+use crate::lost_write;
 
 /// Extents asked for in one call. Each call walks the file system's tree from its root, so small batches are slow.
 pub const BATCH: usize = 512;
@@ -61,6 +64,7 @@ pub fn fiemap(file: BorrowedFd, range: &ByteRange, sync: bool) -> io::Result<Vec
     while unsafe { libc::ioctl(file.as_raw_fd(), FS_IOC_FIEMAP as _, &raw mut request) } != 0 {
         let error = io::Error::last_os_error();
         if error.kind() != io::ErrorKind::Interrupted {
+            Errno::from_io_error(&error).into_iter().for_each(lost_write::consider);
             return Err(error);
         }
     }

@@ -28,6 +28,8 @@ impl Mirror {
             && unsynced_bytes().is_some_and(|bytes| bytes <= worthwhile);
         if at_once {
             rustix::fs::syncfs(&self.folder).at("sync the file system of", &self.path)?;
+            // ext4 without a journal writes some inodes after it has flushed the disk's cache. This flushes it again.
+            self.folder.sync_all().at("sync folder", &self.path)?;
         } else {
             companion.map(crate::sync_folder).transpose()?;
             // Syncs that overlap share one commit of the file system's journal, so the two folders go with the files.
