@@ -16,7 +16,10 @@ pub extern "C-unwind" fn _PG_init() {
         pg::shared::install();
         cowfs::lost_write::on_suspicion(pg::shared::suspect_lost_write);
         pg::recovery::register(ops::replay::replay);
-        pg::hooks::install(ops::intercept::run);
+        pg::hooks::install(pg::hooks::Handlers {
+            intercept: ops::intercept::run,
+            before_drop_tablespace: ops::sweep::before_dropping,
+        });
         ops::janitor::JANITOR.keep_running();
     }
 }

@@ -19,3 +19,4 @@ pub mod restore;
 pub mod sessions;
 pub mod snapshot;
 pub mod spares;
+pub mod sweep;

@@ -8,11 +8,11 @@ use cowfs::mirror::Listing;
 
 use super::claims::{self, Claim};
 use super::pending::when_at_rest;
-use super::{removal, spares};
+use super::{removal, sweep};
 use crate::error::Result;
 use crate::pg::database::{Database, DatabaseOid};
 use crate::pg::tablespace::TablespaceOid;
-use crate::pg::{clock, replication, settings, storage, wal};
+use crate::pg::{backends, clock, replication, settings, storage, wal};
 
 pub struct Orphan {
     database: DatabaseOid,
@@ -39,11 +39,8 @@ pub fn find() -> Result<Vec<Orphan>> {
         let aside =
             tablespaces.iter().map(|&tablespace| claims::aside(tablespace, database)).filter(|folder| folder.exists());
         let folders: Vec<_> = in_place.filter(|folder| claim.is_some() && is_left(folder)).chain(aside).collect();
-        (!folders.is_empty() && Database::by_oid(database).is_none()).then_some(Orphan {
-            database,
-            is_claimed: claim.is_some(),
-            folders,
-        })
+        let is_abandoned = || Database::by_oid(database).is_none() && backends::in_database(database).next().is_none();
+        (!folders.is_empty() && is_abandoned()).then_some(Orphan { database, is_claimed: claim.is_some(), folders })
     };
     let without_row = candidates.into_iter().filter(|(database, _)| !existing.contains(database));
     Ok(without_row.filter_map(|(database, claim)| when_at_rest(database, || orphan(database, claim))?).collect())
@@ -57,8 +54,11 @@ pub fn bytes_in(folder: &Path) -> Result<Option<u64>> {
 pub fn remove() -> Result<Vec<PathBuf>> {
     let orphans = find()?;
     if orphans.iter().any(|orphan| orphan.is_claimed) {
-        // A promoted standby can have buffers of an orphan, and records for it that recovery would replay.
-        orphans.iter().filter(|orphan| orphan.is_claimed).for_each(|orphan| storage::forget(orphan.database));
+        // A promoted standby can have slots and buffers of an orphan, and records for it that recovery would replay.
+        for orphan in orphans.iter().filter(|orphan| orphan.is_claimed) {
+            replication::drop_slots(orphan.database);
+            storage::forget(orphan.database);
+        }
         wal::checkpoint();
     }
     for orphan in &orphans {
@@ -69,29 +69,6 @@ pub fn remove() -> Result<Vec<PathBuf>> {
             removal::remove_aside(orphan.database)?;
         }
     }
-    sweep()?;
+    sweep::run()?;
     Ok(orphans.into_iter().flat_map(|orphan| orphan.folders).collect())
-}
-
-/// Removes what has served its purpose: emptied folders that recovery no longer needs, claims on nothing, and spares.
-pub fn sweep() -> Result<()> {
-    let (tablespaces, recovery_start) = (TablespaceOid::on_disk()?, wal::checkpoint_completed());
-    let mut spent = Vec::new();
-    for claim in Claim::all()? {
-        let folders = || tablespaces.iter().map(|tablespace| tablespace.folder(claim.database));
-        match claim.dropped_at {
-            // A base backup fails if a folder vanishes between being listed and being opened.
-            Some(lsn) if lsn > recovery_start || !replication::backups().is_empty() => continue,
-            Some(_) => folders().for_each(|folder| _ = fs::remove_dir(folder)),
-            None => {}
-        }
-        // Replay holds no lock while it builds a folder aside and renames it, so look in that order.
-        let aside = || tablespaces.iter().map(|&tablespace| claims::aside(tablespace, claim.database));
-        let is_gone = || !aside().chain(folders()).any(|folder| folder.exists());
-        if is_gone() && when_at_rest(claim.database, is_gone) == Some(true) {
-            spent.push(claim);
-        }
-    }
-    removal::release(&spent)?;
-    spares::sweep()
 }

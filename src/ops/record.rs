@@ -17,7 +17,7 @@ use crate::pg::database::{Database, DatabaseOid};
 use crate::pg::tablespace::TablespaceOid;
 use crate::pg::wal::Lsn;
 
-const RELATION_MAP: &str = "pg_filenode.map";
+pub const RELATION_MAP: &str = "pg_filenode.map";
 
 /// PostgreSQL neither connects to nor copies a database that lacks these.
 pub const KEY_FILES: [&CStr; 2] = [c"PG_VERSION", c"pg_filenode.map"];

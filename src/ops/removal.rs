@@ -52,7 +52,9 @@ pub fn remove(database: DatabaseOid) -> Result<()> {
 /// Removes claims whose folders are gone. A power cut must not bring a folder back without its claim.
 pub fn release(spent: &[Claim]) -> Result<()> {
     if !spent.is_empty() {
-        TablespaceOid::on_disk()?.into_iter().try_for_each(|tablespace| claims::sync_folder(&tablespace.root()))?;
+        // A tablespace that is being dropped loses its folder before its link.
+        let mut roots = TablespaceOid::on_disk()?.into_iter().map(TablespaceOid::root).filter(|root| root.exists());
+        roots.try_for_each(|root| claims::sync_folder(&root))?;
     }
     spent.iter().try_for_each(|claim| claim.remove())
 }

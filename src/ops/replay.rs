@@ -10,7 +10,7 @@ use cowfs::{Context, pool};
 use pgrx::PgLogLevel;
 
 use super::claims::{self, Claim};
-use super::{record, removal};
+use super::{record, removal, sweep};
 use crate::error::{Code, Error, Result};
 use crate::fault;
 use crate::pg::database::DatabaseOid;
@@ -26,7 +26,8 @@ pub fn replay(record: Record, end: Lsn) -> Result<()> {
             // In recovery this moves the minimum recovery point. If we crash from here on, changes to the missing files
             // are then tolerated until this record explains them.
             wal::flush(end);
-            recovery::drop_database(DatabaseOid(database), || removal::empty(DatabaseOid(database), end))
+            recovery::drop_database(DatabaseOid(database), || removal::empty(DatabaseOid(database), end))?;
+            sweep::in_replay()
         }
     }
 }

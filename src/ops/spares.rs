@@ -15,6 +15,7 @@ use cowfs::mirror::{Listing, Mirror, Options};
 use cowfs::{Context, Volume};
 
 use super::claims::{self, Claim};
+use super::record::RELATION_MAP;
 use super::{pending, removal};
 use crate::error::Result;
 use crate::fault;
@@ -85,8 +86,12 @@ pub fn keep(dropped: DatabaseOid) -> Result<bool> {
         return Ok(false);
     }
 
-    // Recovery needs a folder under the old name at every moment.
+    // Replaying a change to the relation map needs a folder under the old name. After a power cut, btrfs can have
+    // exchanged only the folder that was synced.
     fs::create_dir(&aside).at("create folder", &aside)?;
+    if !mirror.files().any(|(name, _)| name.to_bytes() == RELATION_MAP.as_bytes()) {
+        claims::sync_folder(&aside)?;
+    }
     cowfs::exchange(&folder, &aside)?;
     fault::point("drop_exchanged");
     if !Path::new(INDEX).exists() {

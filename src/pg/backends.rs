@@ -24,7 +24,8 @@ pub struct Backend {
     pub waits_for_lock: bool,
     /// It has logged a change that it has not yet applied, or the reverse.
     pub is_mid_change: bool,
-    database: DatabaseOid,
+    /// 0 for none.
+    pub database: DatabaseOid,
     status: u32,
 }
 
@@ -88,6 +89,14 @@ pub fn terminate_all(database: DatabaseOid) {
     unsafe { pg_sys::TerminateOtherDBBackends(database.oid()) }
 }
 
+/// Asks a process to end, with no check of privileges. A prepared transaction's 0 is ignored.
+pub fn terminate(pid: i32) {
+    if pid > 0 {
+        // SAFETY: sends a signal.
+        unsafe { libc::kill(pid, libc::SIGTERM) };
+    }
+}
+
 impl Backend {
     pub fn is_vacuuming(&self) -> bool {
         self.status & pg_sys::PROC_IN_VACUUM != 0
@@ -103,9 +112,8 @@ impl Backend {
 
     /// Ends it if it is an autovacuum worker, as `CREATE DATABASE` and `DROP DATABASE` do.
     pub fn dismiss_autovacuum(&self) {
-        if self.is_autovacuum() && self.pid > 0 {
-            // SAFETY: sends a signal.
-            unsafe { libc::kill(self.pid, libc::SIGTERM) };
+        if self.is_autovacuum() {
+            terminate(self.pid);
         }
     }
 

@@ -13,12 +13,17 @@ use pgrx::pg_sys::{self, NodeTag, Oid};
 
 use super::lock::{Lock, Mode};
 use super::statement::Statement;
+use super::tablespace::TablespaceOid;
 use super::text::{Name, Text};
 use super::{backends, gate, shared, version};
 use crate::error::{Result, or_raise};
 
-/// Carries out a statement, or returns false to leave it to PostgreSQL.
-pub type Intercept = fn(Statement) -> Result<bool>;
+pub struct Handlers {
+    /// Carries out a statement, or returns false to leave it to PostgreSQL.
+    pub intercept: fn(Statement) -> Result<bool>,
+    /// Runs after the statement's checks, and before it removes any folder.
+    pub before_drop_tablespace: fn(TablespaceOid) -> Result<()>,
+}
 
 type AuthenticationHook = Option<unsafe extern "C-unwind" fn(*mut version::Port, c_int)>;
 
@@ -37,14 +42,14 @@ unsafe extern "C-unwind" {
     );
 }
 
-static INTERCEPT: OnceLock<Intercept> = OnceLock::new();
+static HANDLERS: OnceLock<Handlers> = OnceLock::new();
 static mut NEXT_EXECUTOR: pg_sys::ExecutorStart_hook_type = None;
 static mut NEXT_UTILITY: pg_sys::ProcessUtility_hook_type = None;
 static mut NEXT_ACCESS: pg_sys::object_access_hook_type = None;
 static mut NEXT_AUTHENTICATION: AuthenticationHook = None;
 
-pub fn install(intercept: Intercept) {
-    INTERCEPT.get_or_init(|| intercept);
+pub fn install(handlers: Handlers) {
+    HANDLERS.get_or_init(|| handlers);
     // SAFETY: libraries are preloaded on one thread, before any hook runs.
     unsafe {
         NEXT_EXECUTOR = (&raw mut pg_sys::ExecutorStart_hook).replace(Some(on_query));
@@ -52,6 +57,10 @@ pub fn install(intercept: Intercept) {
         NEXT_ACCESS = (&raw mut pg_sys::object_access_hook).replace(Some(on_access));
         NEXT_AUTHENTICATION = (&raw mut ClientAuthentication_hook).replace(Some(on_authentication));
     }
+}
+
+fn handlers() -> &'static Handlers {
+    HANDLERS.get().expect("set before the hooks are")
 }
 
 /// # Safety
@@ -99,7 +108,7 @@ unsafe extern "C-unwind" fn on_utility(
         if matches!((*node).type_, NodeTag::T_CreatedbStmt | NodeTag::T_DropdbStmt) {
             let intercept = || {
                 let statement = super::settings::intercept().then(|| Statement::parse(node, context)).flatten();
-                statement.zip(INTERCEPT.get()).is_some_and(|(statement, intercept)| or_raise(|| intercept(statement)))
+                statement.is_some_and(|statement| or_raise(|| (handlers().intercept)(statement)))
             };
             if guard(intercept) {
                 return;
@@ -174,6 +183,8 @@ unsafe extern "C-unwind" fn on_access(
             {
                 own.backing_up.store(backends::own_pid(), SeqCst);
             }
+        } else if access == pg_sys::ObjectAccessType::OAT_DROP && catalog == pg_sys::TableSpaceRelationId {
+            guard(|| or_raise(|| (handlers().before_drop_tablespace)(TablespaceOid(object.to_u32()))));
         }
         if let Some(next) = NEXT_ACCESS {
             next(access, catalog, object, part, more);

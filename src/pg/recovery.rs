@@ -7,8 +7,8 @@ use clone_format::record::{self, Record, Unreadable};
 use pgrx::{pg_guard, pg_sys};
 
 use super::database::DatabaseOid;
-use super::storage;
 use super::wal::{self, Lsn};
+use super::{replication, storage};
 use crate::error::{Code, Error, Result, or_raise};
 
 /// Replays a record that ends at the given position.
@@ -120,8 +120,10 @@ pub fn drop_database(database: DatabaseOid, remove_files: impl FnOnce() -> Resul
         if has_sessions {
             pg_sys::LockSharedObjectForSession(catalog, database.oid(), 0, exclusive);
             pg_sys::ResolveRecoveryConflictWithDatabase(database.oid());
+            // The worker that syncs failover slots is connected elsewhere, and a slot that it has would stop recovery.
+            replication::free_slots(database);
         }
-        super::replication::drop_slots(database);
+        replication::drop_slots(database);
         storage::forget(database);
         pg_sys::XLogDropDatabase(database.oid());
         storage::close_files_everywhere().wait();

@@ -1,12 +1,13 @@
 //! Standbys, base backups, slots and subscriptions.
 
 use std::ffi::c_int;
+use std::time::Duration;
 
 use pgrx::pg_sys::{self, Oid, WalSndState};
 
 use super::database::DatabaseOid;
 use super::ffi::guarded;
-use super::shared;
+use super::{backends, clock, shared};
 
 guarded! {
     fn CountDBSubscriptions(database: Oid) -> c_int;
@@ -29,20 +30,26 @@ pub fn backups() -> Vec<i32> {
     sending.chain(shared::get().into_iter().flat_map(|shared| shared.backup_sessions())).collect()
 }
 
-/// Whether a physical standby is connected, or has a slot.
-pub fn has_physical_standby() -> bool {
-    // SAFETY: the array in shared memory has `max_replication_slots` entries. A stale answer costs only a warning.
-    let is_physical_slot = |index| unsafe {
+/// The database of each slot, 0 for a physical one, and the pid that has it, or 0. They too can be a moment old.
+fn slot_users() -> impl Iterator<Item = (DatabaseOid, i32)> {
+    // SAFETY: the array in shared memory has `max_replication_slots` entries.
+    let user = |index| unsafe {
         let slot = (&raw const (*pg_sys::ReplicationSlotCtl).replication_slots)
             .cast::<pg_sys::ReplicationSlot>()
             .add(index as usize);
-        (&raw const (*slot).in_use).read_volatile()
-            && (&raw const (*slot).data.database).read_volatile() == Oid::INVALID
+        (&raw const (*slot).in_use).read_volatile().then(|| {
+            ((&raw const (*slot).data.database).read_volatile().into(), (&raw const (*slot).active_pid).read_volatile())
+        })
     };
-    // A logical sender is connected to a database.
-    let is_physical_sender = |pid| super::backends::in_database(DatabaseOid(0)).any(|backend| backend.pid == pid);
     // SAFETY: set at start-up.
-    (0..unsafe { pg_sys::max_replication_slots }).any(is_physical_slot)
+    (0..unsafe { pg_sys::max_replication_slots }).filter_map(user)
+}
+
+/// Whether a physical standby is connected, or has a slot.
+pub fn has_physical_standby() -> bool {
+    // A logical sender is connected to a database.
+    let is_physical_sender = |pid| backends::in_database(DatabaseOid(0)).any(|backend| backend.pid == pid);
+    slot_users().any(|(database, _)| database == DatabaseOid(0))
         || senders().any(|(pid, state)| state != WalSndState::WALSNDSTATE_BACKUP && is_physical_sender(pid))
 }
 
@@ -56,6 +63,14 @@ pub fn slots(database: DatabaseOid) -> Slots {
     // SAFETY: fills in the two counts.
     unsafe { pg_sys::ReplicationSlotsCountDBSlots(database.oid(), &raw mut slots.all, &raw mut slots.active) };
     slots
+}
+
+/// Ends the processes that have the database's slots, and waits until they have let go.
+pub(super) fn free_slots(database: DatabaseOid) {
+    while let Some((_, pid)) = slot_users().find(|&(of, pid)| of == database && pid != 0) {
+        backends::terminate(pid);
+        clock::nap(Duration::from_millis(10));
+    }
 }
 
 pub fn drop_slots(database: DatabaseOid) {

@@ -53,3 +53,12 @@ fn the_worker_drops_expired_clones_that_nobody_is_connected_to() {
     assert_eq!(family(&cluster.admin()), ["later:clone"]);
     assert_tidy(cluster);
 }
+
+#[test]
+fn the_worker_does_not_connect_to_the_clone_that_it_has_to_drop() {
+    let cluster = &quiet_cluster(Fs::Xfs, true).start();
+    cluster.visit("template1", |admin| {
+        admin.exec("DROP DATABASE postgres").exec("SELECT clone_database('template0', 'brief', expires_in => '0')");
+    });
+    cluster.log().wait_for(0, "pg_clone dropped expired database \"brief\"");
+}

@@ -1,7 +1,11 @@
 //! Dropping a clone must not break the replay of what was done in it.
 
+use pg_clone_tests::*;
+
 use super::world::{Step, World};
-use super::{Crash, Variant, abandoned_folders, restartpoint};
+use super::{Crash, Variant, abandoned_folders, clone_sql, restartpoint};
+
+const BEGIN_TO_REMAP: &str = "BEGIN; REINDEX INDEX pg_class_tblspc_relfilenode_index";
 
 /// Replaying a change to a page makes a missing folder. Replaying one to the relation map does not, so that comes first.
 #[test]
@@ -11,14 +15,17 @@ fn recovery_replays_a_relation_map_update_of_a_dropped_clone() {
         let cluster = world.cluster.clone();
         let standby = variant.preloaded.then(|| cluster.standby());
         let folders = cluster.database_dirs();
-        world.run([Step::clone_of("src", "dst")]);
+        // The first folder that is kept syncs its parent, which would hide a rename that is not durable.
+        world.run([Step::clone_of("src", "dst"), Step::drop("dst"), Step::clone_of("src", "dst")]);
         let dst = cluster.connect("dst");
-        dst.exec("BEGIN; REINDEX INDEX pg_class_tblspc_relfilenode_index");
-        cluster.admin().exec("CHECKPOINT");
+        dst.exec(BEGIN_TO_REMAP);
+        cluster.admin().exec("CHECKPOINT").exec("SELECT remove_clone_orphans()");
         standby.iter().for_each(|standby| restartpoint(&cluster, standby));
+        // btrfs then logs the clone's folder and not its parent, and the last commit takes that log to the disk.
+        cluster.volume().sync();
         dst.exec("COMMIT");
         drop(dst);
-        world.run([Step::drop("dst")]);
+        world.run([Step::drop("dst"), Step::change("wide")]);
         cluster.admin().exec("SELECT remove_clone_orphans()");
 
         if let Some(standby) = standby {
@@ -31,6 +38,95 @@ fn recovery_replays_a_relation_map_update_of_a_dropped_clone() {
         assert_eq!(world.clean_up(), 0);
         assert_eq!(cluster.database_dirs(), folders, "recovery ends with a checkpoint, so the emptied folder can go");
     }
+}
+
+#[test]
+fn recovery_does_not_need_the_emptied_folder_that_went_with_its_tablespace() {
+    let cluster = quiet_cluster(Fs::Xfs, true).start();
+    cluster.create_tablespace("space", cluster.volume());
+    let admin = cluster.admin();
+    admin.exec("CREATE DATABASE src TABLESPACE space").exec(clone_sql("src", "dst")).exec("DROP DATABASE src");
+    cluster.visit("dst", |dst| {
+        dst.exec(BEGIN_TO_REMAP);
+        admin.exec("CHECKPOINT");
+        dst.exec("COMMIT");
+    });
+    admin.exec("SELECT drop_clone('dst')").exec("DROP TABLESPACE space");
+    Crash::Kill.and_recover(&cluster);
+    cluster.assert_no_trace_of("dst");
+}
+
+/// Promotion opens every database's folder that it has listed, and stops the server if one has vanished.
+#[test]
+fn on_a_standby_only_replay_removes_emptied_folders() {
+    let primary = quiet_cluster(Fs::Xfs, true).start();
+    let (admin, standby) = (primary.admin(), primary.standby());
+    admin.exec(clone_sql("template1", "first")).exec(clone_sql("template1", "second"));
+    standby.catch_up(&primary);
+    let [first, second] = ["first", "second"].map(|name| standby.dirs_of(name).remove(0));
+    admin.exec("SELECT drop_clone('first')");
+    restartpoint(&primary, &standby);
+
+    let claim_on_nothing = "base/pgsql_tmp_clone_claims/99999";
+    standby.write_file(claim_on_nothing, "");
+    eventually("the janitor has swept", || !standby.data_dir().join(claim_on_nothing).exists());
+    assert!(first.exists());
+
+    admin.exec("SELECT drop_clone('second')");
+    restartpoint(&primary, &standby);
+    assert!(!first.exists() && second.exists());
+    standby.promote();
+    eventually("the janitor has taken over", || !second.exists());
+}
+
+/// The record that ends a standby's sessions follows the commit.
+#[test]
+fn standby_that_never_gets_the_drop_record_gives_up_its_sessions_and_slots() {
+    let primary = quiet_cluster(Fs::Xfs, true).set("wal_level", "logical").start();
+    let (admin, standby) = (primary.admin(), primary.standby());
+    admin.exec(clone_sql("template1", "dst"));
+    standby.catch_up(&primary);
+    let (reader, bystander) = (standby.connect("dst"), standby.admin());
+    let pid = reader.pid();
+    if major() >= 16 {
+        let creating = reader.spawn("SELECT pg_create_logical_replication_slot('slot', 'pgoutput')");
+        eventually("the standby has a slot", || {
+            admin.exec("CHECKPOINT");
+            creating.is_finished()
+        });
+        creating.join();
+    }
+
+    let hold = primary.hold("after_commit");
+    let _dropping = admin.exec("SET pg_clone.fault = 'after_commit:hold'").spawn("SELECT drop_clone('dst')");
+    hold.wait_until_reached();
+    standby.catch_up(&primary);
+    primary.kill();
+    standby.wait_for_exit(pid);
+
+    standby.promote();
+    assert_eq!(bystander.rows("SELECT remove_clone_orphans()").len(), 1);
+    assert_eq!(bystander.int("SELECT count(*) FROM pg_replication_slots"), 0);
+}
+
+/// The standby's copy of a slot that lags stays in the hands of the worker that syncs it.
+#[test]
+fn standby_replays_the_drop_of_a_clone_with_a_failover_slot() {
+    let primary = quiet_cluster(Fs::Xfs, true).set("wal_level", "logical").start();
+    let admin = primary.admin();
+    admin.exec(clone_sql("template1", "dst"));
+    primary.visit("dst", |dst| {
+        _ = dst.exec("SELECT pg_create_logical_replication_slot('slot', 'pgoutput', failover => true)")
+    });
+    admin.exec("CREATE TABLE later ()");
+    let syncing =
+        |builder: ClusterBuilder| builder.set("sync_replication_slots", "on").set("hot_standby_feedback", "on");
+    let standby = primary.standby_with(Fs::Xfs, syncing);
+    standby.admin().wait_until("SELECT EXISTS (SELECT FROM pg_replication_slots WHERE temporary AND active)");
+
+    admin.exec("SELECT drop_clone('dst')");
+    standby.catch_up(&primary);
+    assert_eq!(standby.admin().int("SELECT count(*) FROM pg_replication_slots"), 0);
 }
 
 #[test]
