@@ -91,7 +91,7 @@ impl Lock {
     fn request(self, at_once: bool) -> bool {
         // SAFETY: the tag is complete. Whoever held the lock may have changed catalogs that this backend has cached.
         unsafe {
-            let result = pg_sys::LockAcquire(&raw const self.0, self.1 as i32, false, at_once);
+            let result = for_the_transaction(|| pg_sys::LockAcquire(&raw const self.0, self.1 as i32, false, at_once));
             pg_sys::AcceptInvalidationMessages();
             result != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
         }
@@ -100,7 +100,19 @@ impl Lock {
     /// Undoes one successful request.
     pub fn release(self) {
         // SAFETY: releasing a lock that is not held only warns.
-        unsafe { pg_sys::LockRelease(&raw const self.0, self.1 as i32, false) };
+        for_the_transaction(|| unsafe { pg_sys::LockRelease(&raw const self.0, self.1 as i32, false) });
+    }
+}
+
+/// Locks would otherwise belong to the running statement. A cursor that fails in a later savepoint loses its locks, while
+/// what it did before that savepoint still commits.
+fn for_the_transaction<T>(action: impl FnOnce() -> T) -> T {
+    // SAFETY: we are in a transaction. After an error, whoever handles it sets the owner.
+    unsafe {
+        let statement = (&raw mut pg_sys::CurrentResourceOwner).replace(pg_sys::CurTransactionResourceOwner);
+        let result = action();
+        pg_sys::CurrentResourceOwner = statement;
+        result
     }
 }
 

@@ -104,3 +104,17 @@ fn the_second_of_two_drops_waits_and_then_finds_nothing() {
         first.exec("COMMIT");
     });
 }
+
+/// PostgreSQL releases a cursor's locks with the savepoint in which it fails.
+#[test]
+fn a_cursor_that_fails_later_leaves_its_clone_locked() {
+    let cluster = &quiet_cluster(Fs::Xfs, true).start();
+    create_small(cluster, "app");
+    let admin = cluster.admin();
+    admin.exec("BEGIN; DECLARE c CURSOR FOR SELECT clone_database('app', name) FROM unnest('{made,app}'::text[]) name");
+    admin.exec("FETCH c; SAVEPOINT s").fails("FETCH c").has_code("42P04");
+    admin.exec("ROLLBACK TO s");
+    assert_eq!(cluster.admin().rows("SELECT remove_clone_orphans()"), [""; 0]);
+    admin.exec("COMMIT");
+    assert_eq!(numbers(cluster, "made"), "1");
+}
