@@ -111,8 +111,9 @@ pub fn evict(database: &Database, force: bool) -> Result<()> {
 /// The database must be locked, and have no sessions.
 pub fn remove(database: &Database) {
     let records = settings::records();
-    if records == Records::Stock && pending::has(Work::ClonedFrom(database.oid)) {
-        // A commit that fails must not lose both it and its clone.
+    // A commit that fails must not lose both it and what was to take its place.
+    let is_needed = [Work::ClonedFrom, Work::Retired].into_iter().any(|work| pending::has(work(database.oid)));
+    if records == Records::Stock && is_needed {
         return leave_for_later(database);
     }
     pending::add(Work::Dropped(database.oid, records));

@@ -23,7 +23,7 @@ pub enum Work {
     Logged(DatabaseOid, Records),
     /// Its rows have been deleted.
     Dropped(DatabaseOid, Records),
-    /// It has been set aside as invalid, and is whole again if this transaction fails.
+    /// It has been set aside, and must be whole again if this transaction fails.
     Retired(DatabaseOid),
     /// A clone of it is not committed yet.
     ClonedFrom(DatabaseOid),
@@ -126,8 +126,7 @@ fn before_commit(pending: &[Work]) -> Result<()> {
     Ok(())
 }
 
-/// Follows `DROP DATABASE`, with one checkpoint for all. The stock record cannot come after the commit: replaying it does
-/// not advance a standby's minimum recovery point, and only the commit record that follows it does.
+/// Follows `DROP DATABASE`, with one checkpoint for all.
 fn drop_before_commit(databases: &[DatabaseOid]) -> Result<()> {
     if databases.is_empty() {
         return Ok(());

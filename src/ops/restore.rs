@@ -4,6 +4,7 @@ use clone_format::lineage::{Kind, Lineage, Origin};
 
 use super::caller::Caller;
 use super::clone::{How, Report, Source};
+use super::pending::{self, Work};
 use super::snapshot::require_snapshot_of;
 use super::{drop, inherit, lineage};
 use crate::error::{Code, Error, Result};
@@ -33,6 +34,7 @@ pub fn restore(caller: &Caller, target: &Name, snapshot: &Name, force: bool, kee
         None => drop::retire(&old),
         Some(name) => {
             lifecycle::set_aside(&old, name.clone(), false);
+            pending::add(Work::Retired(old.oid));
             let (source_name, source_oid) = (target.text().as_bytes().into(), files.oid.0);
             let origin = Origin { source_name, source_oid, source_identity: lineage.identity, ..files.origin.clone() };
             // The old identity moves to the new OID, which leaves that OID free to be this one's.
