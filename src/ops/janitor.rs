@@ -3,18 +3,17 @@
 //! The janitor is connected to no database, so it never stands in the way of a drop. That also keeps it from reading
 //! lineages, so it starts a short-lived reaper when a clone is due to expire.
 
-use std::collections::HashSet;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use pgrx::PgLogLevel;
 
-use super::claims::Claim;
+use super::standby::Standby;
 use super::{expiry, sweep};
 use crate::error::Error;
-use crate::pg::database::{Database, DatabaseOid};
+use crate::pg::database::Database;
 use crate::pg::worker::{self, Worker};
-use crate::pg::{backends, clock, recovery, shared, storage};
+use crate::pg::{clock, recovery, shared, storage};
 
 pub const JANITOR: Worker = Worker { name: c"pg_clone janitor", main: c"pg_clone_janitor" };
 const REAPER: Worker = Worker { name: c"pg_clone reaper", main: c"pg_clone_reaper" };
@@ -27,11 +26,9 @@ const AT_THE_LATEST: i64 = 600_000_000;
 
 pub fn run_janitor() -> ! {
     let shared = shared::get().expect("only a preloaded server starts the janitor");
-    let (mut next_sweep, mut was_standby) = (Instant::now(), true);
+    let (mut next_sweep, mut standby) = (Instant::now(), worker::in_transaction(Standby::watch));
     loop {
-        if std::mem::replace(&mut was_standby, recovery::in_progress()) {
-            worker::in_transaction(end_stranded_sessions);
-        }
+        standby = standby.and_then(|standby| worker::in_transaction(|| standby.tend(shared)));
         if Instant::now() >= next_sweep {
             worker::in_transaction(|| sweep::run().unwrap_or_else(|error| error.report(PgLogLevel::LOG)));
             next_sweep = Instant::now() + BETWEEN_SWEEPS;
@@ -50,23 +47,10 @@ pub fn run_janitor() -> ! {
     }
 }
 
-/// A standby's sessions in a dropped database end at the drop record, which follows the commit and is lost if the primary
-/// fails in between. After a promotion they could write to a database that does not exist.
-fn end_stranded_sessions() {
-    let sessions: Vec<_> = backends::all().filter(|backend| backend.database != DatabaseOid(0)).collect();
-    let existing: HashSet<_> = Database::all().iter().map(|database| database.oid).collect();
-    let stranded = sessions.iter().filter(|session| !existing.contains(&session.database));
-    stranded.for_each(|session| backends::terminate(session.pid));
-}
-
-/// Prefer `postgres`. Otherwise avoid clones, which the reaper could not drop from within, and templates, which could not
-/// be copied meanwhile.
+/// Prefer `postgres`, and then the lowest OID. That is no clone, which the reaper could not drop from within.
 fn start_reaper() -> bool {
     let open = Database::all().into_iter().filter(|database| database.allows_connections && !database.is_invalid());
-    let home = open.min_by_key(|database| {
-        let is_clone = Claim::on(database.oid).exists();
-        (database.name.text().as_bytes() != b"postgres", is_clone, database.is_template, database.oid)
-    });
+    let home = open.min_by_key(|database| (database.name.text().as_bytes() != b"postgres", database.oid));
     home.is_some_and(|home| REAPER.run_once_in(home.oid))
 }
 

@@ -19,4 +19,5 @@ pub mod restore;
 pub mod sessions;
 pub mod snapshot;
 pub mod spares;
+pub mod standby;
 pub mod sweep;

@@ -48,8 +48,25 @@ pub fn describe<'a>(
 }
 
 /// Says how a folder of the source differs from what the record describes. In doubt it reports a difference.
-pub fn difference(record: &CloneRecord, folder: &Folder, source: &Listing, record_end: Lsn) -> Result<Option<String>> {
+///
+/// `check_at` is the record's end, if the files may be newer than that.
+pub fn difference(
+    record: &CloneRecord,
+    folder: &Folder,
+    source: Option<&Listing>,
+    check_at: Option<Lsn>,
+) -> Result<Option<String>> {
     let is_default = record.folders.first().is_some_and(|first| first.tablespace == folder.tablespace);
+    let Some(source) = source else {
+        // On the primary the folder held only files of relations that were just being dropped, or the source has gone since.
+        let path = TablespaceOid(folder.tablespace).folder(DatabaseOid(record.source));
+        return Ok((check_at.is_some() || is_default).then(|| format!("{} is missing", path.display())));
+    };
+    // The source may itself be a clone that was refused.
+    if let Some(name) = KEY_FILES.iter().find(|name| is_default && source.find(name).is_none()) {
+        return Ok(Some(format!("{}/{} is missing", source.path.display(), name.to_string_lossy())));
+    }
+    let Some(record_end) = check_at else { return Ok(None) };
     if is_default
         && !fs::read(source.path.join(RELATION_MAP)).is_ok_and(|map| crc32fast::hash(&map) == record.relation_map)
     {

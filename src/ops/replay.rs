@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::atomic::Ordering::SeqCst;
 
 use clone_format::file_name::belongs_in_clone;
 use clone_format::record::{CloneRecord, Folder, Record};
@@ -15,6 +16,7 @@ use crate::error::{Code, Error, Result};
 use crate::fault;
 use crate::pg::database::DatabaseOid;
 use crate::pg::recovery::{self, Files};
+use crate::pg::shared;
 use crate::pg::storage::{self, Descriptors};
 use crate::pg::tablespace::TablespaceOid;
 use crate::pg::wal::{self, Lsn};
@@ -36,64 +38,69 @@ pub fn replay(record: Record, end: Lsn) -> Result<()> {
 fn replay_clone(record: &CloneRecord, end: Lsn) -> Result<()> {
     let target = DatabaseOid(record.target);
     // A tablespace that is gone was emptied and dropped later, so the clone lacks nothing of it.
-    let exists = |folder: &Folder| {
+    let is_missing = |folder: &&Folder| {
         let tablespace = TablespaceOid(folder.tablespace);
-        tablespace.folder(target).exists() || !tablespace.root().exists()
+        !tablespace.folder(target).exists() && tablespace.root().exists()
     };
-    if !record.folders.iter().all(exists) {
-        let _descriptors = Descriptors::reserve(2 * pool::MAX_THREADS + 4);
-        storage::flush_in_recovery(DatabaseOid(record.source));
-        let files = recovery::state_of_files(end);
-        let mut difference = None;
-        // The default tablespace comes last, because its folder is where a clone is marked as refused.
-        for (index, folder) in record.folders.iter().enumerate().rev() {
-            if !exists(folder) {
-                make_folder(record, folder, index == 0, (files != Files::AtTheRecord).then_some(end), &mut difference)?;
-            } else if index == 0 && difference.is_some() && files == Files::FromBackup {
-                refuse(&TablespaceOid(folder.tablespace).folder(target))?;
-            }
-        }
-        if let Some(difference) = difference {
-            report(record, &difference, files);
-        }
+    let missing: Vec<_> = record.folders.iter().filter(is_missing).collect();
+    if !missing.is_empty() {
+        make_folders(record, &missing, end)?;
     }
+    shared::get().map(|shared| shared.last_replayed_clone.swap(end, SeqCst));
     Claim::on(target).make()
 }
 
-/// A source that differs is cloned all the same, because later records may need pages to change.
-fn make_folder(
-    record: &CloneRecord,
-    folder: &Folder,
-    is_default: bool,
-    check_at: Option<Lsn>,
-    difference: &mut Option<String>,
-) -> Result<()> {
-    let (tablespace, target) = (TablespaceOid(folder.tablespace), DatabaseOid(record.target));
-    let (from, aside) = (tablespace.folder(DatabaseOid(record.source)), claims::aside(tablespace, target));
-    let Some(source) = Listing::of(&from, belongs_in_clone, &mut || ())? else {
-        // On the primary the folder held only files of relations that were just being dropped, or the source has gone since.
-        if check_at.is_some() || is_default {
-            difference.get_or_insert(format!("{} is missing", from.display()));
+/// A refusal is marked in the default tablespace's folder. That comes first, so that an interruption cannot lose it.
+fn make_folders(record: &CloneRecord, missing: &[&Folder], end: Lsn) -> Result<()> {
+    let (source, target) = (DatabaseOid(record.source), DatabaseOid(record.target));
+    let _descriptors = Descriptors::reserve(2 * pool::MAX_THREADS + missing.len() + 4);
+    storage::flush_in_recovery(source);
+    let files = recovery::state_of_files(end);
+    let (mut sources, mut difference) = (Vec::new(), None);
+    for folder in missing {
+        let tablespace = TablespaceOid(folder.tablespace);
+        let listing = Listing::of(&tablespace.folder(source), belongs_in_clone, &mut || ())?;
+        if difference.is_none() {
+            let check_at = (files != Files::AtTheRecord).then_some(end);
+            difference = record::difference(record, folder, listing.as_ref(), check_at)?;
         }
-        fs::create_dir(tablespace.folder(target)).if_found("create folder", || tablespace.folder(target))?;
-        return Ok(());
-    };
-    if let Some(end) = check_at.filter(|_| difference.is_none()) {
-        *difference = record::difference(record, folder, &source, end)?;
+        sources.push((tablespace, listing));
     }
 
+    let (default, is_refused) = (TablespaceOid(record.folders[0].tablespace), difference.is_some());
+    if is_refused && files == Files::FromBackup && default.folder(target).exists() {
+        refuse(&default.folder(target))?;
+    }
+    // After a crash such a clone was never committed, or is dropped further on. Until then its records can do without
+    // their pages, but may not fit newer ones. From a backup it stays, and they need pages to change.
+    let is_left_empty = is_refused && files == Files::AfterCrash;
+    for (tablespace, listing) in sources {
+        match listing.filter(|_| !is_left_empty) {
+            Some(listing) => make_folder(&listing, tablespace, target, is_refused && tablespace == default)?,
+            None => fs::create_dir(tablespace.folder(target)).at("create folder", &tablespace.folder(target))?,
+        }
+    }
+    difference.iter().for_each(|difference| report(record, difference, files));
+    Ok(())
+}
+
+fn make_folder(source: &Listing, tablespace: TablespaceOid, target: DatabaseOid, is_refused: bool) -> Result<()> {
+    // Replay cannot wait for a checkpoint to rule a lost write out. An error here stops the server, as it would there.
+    if shared::get().is_some_and(|shared| shared.suspected_losses.load(SeqCst) > 0) {
+        source.sync()?;
+    }
+    let (aside, durable) = (claims::aside(tablespace, target), wal::fsync_is_on());
     cowfs::remove_folder(&aside)?;
-    let durable = wal::fsync_is_on();
     fault::point("replay_started");
-    let mut mirror = Mirror::create(&aside, &source, Options { durable, reusable: false })?;
-    mirror.refresh(&source, Sharing::WherePossible, &|_| None, &Progress::default(), &mut || ())?;
+    let mut mirror = Mirror::create(&aside, source, Options { durable, reusable: false })?;
+    mirror.refresh(source, Sharing::WherePossible, &|_| None, &Progress::default(), &mut || ())?;
     // If this server is promoted before the clone commits, the claim is what makes the folder an orphan of ours.
     Claim::on(target).make()?;
     Claim::on(target).sync()?;
     if durable {
         mirror.sync(None, &mut || ())?;
     }
-    if is_default && difference.is_some() {
+    if is_refused {
         refuse(&aside)?;
     }
     fault::point("replay_mirrored");

@@ -21,6 +21,8 @@ pub struct Shared {
     /// How often a write may have been lost, and how many of those times a checkpoint has ruled out since.
     pub suspected_losses: AtomicU64,
     pub ruled_out_losses: AtomicU64,
+    /// Where the last clone record that was replayed ends.
+    pub last_replayed_clone: AtomicU64,
     checkpointed: [AtomicU64; 1024],
     slots: usize,
 }

@@ -24,6 +24,8 @@ pub(super) const RESOURCE_MANAGER: u8 = 203;
 const STOCK_MANAGER: u8 = pg_sys::RmgrIds::RM_DBASE_ID as u8;
 const STOCK_FILE_COPY: u8 = pg_sys::XLR_SPECIAL_REL_UPDATE as u8;
 const STOCK_DROP: u8 = 0x20 | pg_sys::XLR_SPECIAL_REL_UPDATE as u8;
+const STORAGE_MANAGER: u8 = pg_sys::RmgrIds::RM_SMGR_ID as u8;
+const STOCK_TRUNCATE: u8 = 0x20 | pg_sys::XLR_SPECIAL_REL_UPDATE as u8;
 
 /// Every record that has been inserted ends at or before this.
 pub fn end() -> Lsn {
@@ -83,7 +85,14 @@ pub fn log_stock_copy(source: DatabaseOid, target: DatabaseOid, tablespace: Tabl
     insert(STOCK_MANAGER, STOCK_FILE_COPY, fields.map(u32::to_ne_bytes).as_flattened())
 }
 
+/// Replaying the stock record does not advance a standby's minimum recovery point, and after a crash the standby would not
+/// tolerate the missing folders. A truncation does, so one that truncates no fork of pg_class comes first.
 pub fn log_stock_drop(database: DatabaseOid, tablespaces: &[TablespaceOid]) -> Range<Lsn> {
+    if let Some(tablespace) = tablespaces.first() {
+        let (blocks, forks) = (0, 0);
+        let fields = [blocks, tablespace.0, database.0, pg_sys::RelationRelationId.to_u32(), forks];
+        insert(STORAGE_MANAGER, STOCK_TRUNCATE, fields.map(u32::to_ne_bytes).as_flattened());
+    }
     let fields =
         [database.0, tablespaces.len() as u32].into_iter().chain(tablespaces.iter().map(|tablespace| tablespace.0));
     insert(STOCK_MANAGER, STOCK_DROP, &fields.flat_map(u32::to_ne_bytes).collect::<Vec<_>>())

@@ -9,6 +9,8 @@ use super::*;
 /// What a backup tool leaves out or, in the case of `pg_wal`, empties.
 const LEFT_OUT: [&str; 5] = ["pg_wal/*", "pg_replslot/*", "postmaster.*", "standby.signal", "pgsql_tmp*"];
 
+const IN_PLACE: &str = "allow_in_place_tablespaces";
+
 struct Overlap {
     setup: Setup,
     archive: Archive,
@@ -23,9 +25,14 @@ struct Overlap {
 impl Overlap {
     /// Takes a backup that reads the source only after `meanwhile` has run on the primary.
     fn with(setup: Setup, meanwhile: impl FnOnce(&Cluster)) -> Self {
+        Self::prepared(setup, |_| (), meanwhile)
+    }
+
+    /// `prepare` runs in the source before the backup. A tablespace that it makes must lie in the data directory.
+    fn prepared(setup: Setup, prepare: fn(&Session), meanwhile: impl FnOnce(&Cluster)) -> Self {
         let archive = Archive::new();
-        let primary = archive.written_by(setup.on(Fs::Xfs)).start();
-        primary.create_sample("src").exec("CREATE TABLE empty (n int)");
+        let primary = archive.written_by(setup.on(Fs::Xfs).set(IN_PLACE, "on")).start();
+        prepare(primary.create_sample("src").exec("CREATE TABLE empty (n int)"));
         if setup.checksums {
             // With checksums, a reader that sets hint bits changes the source too.
             primary.connect("src").exec("VACUUM FREEZE");
@@ -34,15 +41,17 @@ impl Overlap {
         let standby = setup.preloaded.then(|| primary.standby_with(primary.volume(), |b| b.set("archive_mode", "off")));
         let overlap = Self { setup, archive, backup: primary.volume().folder("backup"), primary, standby, original };
 
-        let source = format!("base/{}", overlap.primary.database_oid("src"));
+        let (folders, data) = (overlap.primary.dirs_of("src"), overlap.primary.data_dir());
+        let source: Vec<_> =
+            folders.iter().map(|folder| folder.strip_prefix(data).unwrap().to_str().unwrap()).collect();
         overlap.write_out();
         let session = overlap.server().admin();
         session.exec("SELECT pg_backup_start('overlap', fast => true)");
-        overlap.read(".", &[&source]);
+        overlap.read(".", &source);
         meanwhile(&overlap.primary);
         overlap.write_out();
-        if overlap.server().data_dir().join(&source).exists() {
-            overlap.read(&source, &[]);
+        for folder in source.iter().filter(|folder| overlap.server().data_dir().join(folder).exists()) {
+            overlap.read(folder, &[]);
         }
         overlap.read("global/pg_control", &[]);
         let label = session.value("SELECT labelfile FROM pg_backup_stop(wait_for_archive => false)");
@@ -150,6 +159,30 @@ fn clone_is_refused_after(change_to_source: &str, setup: Setup) {
     overlap.primary.admin().exec("SELECT drop_clone('dst')");
     State::of(&overlap.primary).assert_in(&copy);
     copy.verify_checksums();
+}
+
+#[test]
+fn refusal_survives_a_crash_between_two_tablespaces_and_reaches_later_clones() {
+    let in_two =
+        |src: &Session| _ = src.exec("CREATE TABLESPACE far LOCATION ''").exec("ALTER TABLE empty SET TABLESPACE far");
+    let overlap = Overlap::prepared(OWN.without_checksums(), in_two, |primary| {
+        clone(primary);
+        primary.connect("src").exec("INSERT INTO empty VALUES (1)");
+    });
+    overlap.primary.admin().exec("SELECT clone_database('dst', 'heir')");
+
+    let copy = overlap.restore();
+    copy.configure([(IN_PLACE, "on"), ("pg_clone.fault", "replay_placed:hold")]);
+    let hold = copy.hold("replay_placed");
+    copy.launch();
+    hold.wait_until_reached();
+    copy.kill();
+    hold.release();
+    recover(&copy);
+    for clone in ["dst", "heir"] {
+        copy.try_connect(clone).err().expect("the clone is open").mentions("is not a valid data directory");
+    }
+    copy.log().wait_for(0, &format!("pg_clone cannot make database {} from", copy.database_oid("heir")));
 }
 
 #[test]

@@ -56,7 +56,7 @@ fn the_worker_drops_expired_clones_that_nobody_is_connected_to() {
 
 #[test]
 fn the_worker_does_not_connect_to_the_clone_that_it_has_to_drop() {
-    let cluster = &quiet_cluster(Fs::Xfs, true).start();
+    let cluster = &quiet_cluster(Fs::Xfs, true).set("pg_clone.wal_record", "stock").start();
     cluster.visit("template1", |admin| {
         admin.exec("DROP DATABASE postgres").exec("SELECT clone_database('template0', 'brief', expires_in => '0')");
     });

@@ -128,10 +128,23 @@ fn disk_that_fills_after_a_clone_fails_checkpoints_and_loses_nothing() {
     }
 }
 
+const MEASURE: &str = "SELECT database_usage('src', flush => true)";
+
+/// Runs `sql`, which writes the source out, while its thin disk can take no new block.
+fn lose_a_write(cluster: &Cluster, sql: &str, disk: &Volume, store: &Volume) {
+    let session = cluster.admin();
+    disk.sync();
+    let ballast = store.fill(0);
+    println!("{}", session.fails(sql));
+    drop(ballast);
+    // The first sync of the whole file system is told as well.
+    Command::new("sync").arg("--file-system").arg(disk.path()).try_run().unwrap_err();
+}
+
 /// The kernel tells one reflink or extent map of a failed write, and the next reflink shares the block as it was before.
 #[test]
 fn source_that_has_lost_a_write_is_not_cloned_until_recovery_has_repaired_it() {
-    for finder in [clone_sql("src", "dst"), "SELECT database_usage('src', flush => true)".to_owned()] {
+    for finder in [clone_sql("src", "dst"), MEASURE.to_owned()] {
         let store = Volume::with(Fs::Tmpfs, GIB, "");
         let (cluster, disk, _) = source_on(Variant::PAIRWISE[0], Volume::thin(Fs::Xfs, &store));
         // From here on, a change to the source needs new blocks.
@@ -140,16 +153,35 @@ fn source_that_has_lost_a_write_is_not_cloned_until_recovery_has_repaired_it() {
         let changed = cluster.connect("src").exec("UPDATE t SET v = upper(v)").fingerprint();
         // This gives the next checkpoint so much to write that a clone could commit before it fails.
         admin.exec("CREATE TABLE ballast AS SELECT generate_series(1, 500000)");
-        disk.sync();
-        let ballast = store.fill(0);
-        println!("{}", admin.fails(finder));
-        drop(ballast);
-        // The first sync of the whole file system is told as well.
-        Command::new("sync").arg("--file-system").arg(disk.path()).try_run().unwrap_err();
+        lose_a_write(&cluster, &finder, &disk, &store);
 
-        let outcome = cluster.crashing(|| admin.try_query(clone_sql("src", "dst")));
+        // Another of the source's files may have its own error to tell.
+        let attempts = || std::iter::repeat_with(|| admin.try_query(clone_sql("src", "dst"))).take(10);
+        let is_final = |outcome: &Result<_, Report>| !outcome.as_ref().is_err_and(|error| error.severity == "ERROR");
+        let outcome = cluster.crashing(|| attempts().find(is_final).unwrap());
         assert!(outcome.is_err() && !cluster.has_database("dst"), "a clone was made from stale blocks");
         cluster.admin().exec(clone_sql("src", "dst"));
         assert_eq!(cluster.fingerprint("dst"), changed);
     }
+}
+
+#[test]
+fn standby_that_has_lost_a_write_stops_before_it_replays_a_clone() {
+    let (primary, store) = (Variant::PAIRWISE[0].cluster().start(), Volume::with(Fs::Tmpfs, GIB, ""));
+    let src = primary.create_sample("src");
+    let disk = Volume::thin(Fs::Xfs, &store);
+    let standby = primary.standby_with(&disk, |builder| builder.set("bgwriter_lru_maxpages", 0));
+    primary.admin().exec(clone_sql("src", "sharer"));
+    let changed = src.exec("UPDATE t SET v = upper(v)").fingerprint();
+    standby.catch_up(&primary);
+    lose_a_write(&standby, MEASURE, &disk, &store);
+
+    standby.allow_crashes();
+    primary.admin().exec(clone_sql("src", "dst"));
+    eventually("the standby has stopped", || !standby.is_running());
+    // The lost pages are still in the kernel's cache.
+    standby.power_cut();
+    standby.start();
+    standby.catch_up(&primary);
+    assert_eq!(standby.fingerprint("dst"), changed);
 }

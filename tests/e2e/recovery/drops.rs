@@ -3,7 +3,7 @@
 use pg_clone_tests::*;
 
 use super::world::{Step, World};
-use super::{Crash, Variant, abandoned_folders, clone_sql, restartpoint};
+use super::{Crash, Variant, abandoned_folders, clone_sql, restartpoint, wait_for_sweep, write_out};
 
 const BEGIN_TO_REMAP: &str = "BEGIN; REINDEX INDEX pg_class_tblspc_relfilenode_index";
 
@@ -67,9 +67,7 @@ fn on_a_standby_only_replay_removes_emptied_folders() {
     admin.exec("SELECT drop_clone('first')");
     restartpoint(&primary, &standby);
 
-    let claim_on_nothing = "base/pgsql_tmp_clone_claims/99999";
-    standby.write_file(claim_on_nothing, "");
-    eventually("the janitor has swept", || !standby.data_dir().join(claim_on_nothing).exists());
+    wait_for_sweep(&standby);
     assert!(first.exists());
 
     admin.exec("SELECT drop_clone('second')");
@@ -159,4 +157,38 @@ fn standby_starts_after_a_crash_that_follows_a_drop() {
         world.check_standby(&standby);
         assert_eq!(abandoned_folders(&standby), [""; 0]);
     }
+}
+
+/// The drop of the first clone leaves the record of the second without a source.
+#[test]
+fn standby_starts_after_a_crash_that_follows_a_rolled_back_chain_of_stock_clones() {
+    let primary = quiet_cluster(Fs::Xfs, false).set("bgwriter_lru_maxpages", 0).start();
+    let (admin, standby) = (primary.admin(), primary.standby());
+    let folders = standby.database_dirs();
+    admin.exec("BEGIN; SELECT snapshot_database('template0', 'first')");
+    restartpoint(&primary, &standby);
+    admin.exec("SELECT snapshot_database('first', 'second'); ROLLBACK");
+    standby.catch_up(&primary);
+    Crash::Kill.and_recover(&standby);
+    standby.catch_up(&primary);
+    assert_eq!(standby.database_dirs(), folders);
+}
+
+/// `DROP DATABASE` leaves no folder, so replay meets the clone's record again with a newer source.
+#[test]
+fn standby_starts_after_a_crash_that_follows_a_plain_drop_of_a_clone() {
+    let primary = quiet_cluster(Fs::Xfs, true).checksums(false).set("full_page_writes", "off").start();
+    let src = primary.create_database("src");
+    src.exec("CREATE TABLE t AS SELECT 1 AS n");
+    let (admin, standby) = (primary.admin(), primary.standby());
+    admin.exec(clone_sql("src", "dst"));
+    src.exec("INSERT INTO t VALUES (2)");
+    primary.visit("dst", |dst| _ = dst.exec("INSERT INTO t VALUES (3)"));
+    admin.exec("DROP DATABASE dst");
+    standby.catch_up(&primary);
+    write_out(&standby, "src");
+    Crash::Kill.and_recover(&standby);
+    standby.catch_up(&primary);
+    assert_eq!(standby.fingerprint("src"), src.fingerprint());
+    assert_eq!(abandoned_folders(&standby), [""; 0]);
 }

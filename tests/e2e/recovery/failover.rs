@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use pg_clone_tests::*;
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::world::{Step, World};
-use super::{Crash, Variant, abandoned_folders, clone_sql};
+use super::{Crash, Variant, abandoned_folders, clone_sql, wait_for_sweep};
 
 /// A primary and its promoted standby, whose OID counters agree, so that both would give a clone the same OID.
 fn split(primary: &Cluster) -> Cluster {
@@ -112,4 +113,22 @@ fn rewind_corrupts_a_stock_clone_as_it_does_a_file_copy_if_the_source_has_change
     println!("after the rewind: {stock} rows with the stock record, {built_in} with FILE_COPY");
     assert_eq!(own, 10000);
     assert!(stock > 10000 && built_in > 10000);
+}
+
+/// Until a checkpoint begins, a first change to a page of such a clone logs no image of the page.
+#[test]
+fn promotion_hurries_its_checkpoint_for_a_clone_since_the_last_restartpoint() {
+    let primary = quiet_cluster(Fs::Xfs, true).start();
+    let standby = primary.standby();
+    primary.admin().exec(clone_sql("template1", "dst"));
+    standby.catch_up(&primary);
+    let checkpointer = standby.admin().value("SELECT pid FROM pg_stat_activity WHERE backend_type = 'checkpointer'");
+    let signal = |name| kill_process(Pid::from_raw(checkpointer.parse().unwrap()).unwrap(), name).unwrap();
+
+    // This stands for a restartpoint that takes its time.
+    signal(Signal::STOP);
+    standby.promote();
+    (0..2).for_each(|_| wait_for_sweep(&standby));
+    signal(Signal::CONT);
+    standby.log().wait_for(0, "checkpoint starting: immediate");
 }

@@ -85,6 +85,13 @@ fn restartpoint(primary: &Cluster, standby: &Cluster) {
     standby.admin().exec("CHECKPOINT");
 }
 
+/// Waits until the janitor has removed a claim on nothing.
+fn wait_for_sweep(cluster: &Cluster) {
+    let claim = cluster.data_dir().join("base/pgsql_tmp_clone_claims/99999");
+    std::fs::write(&claim, "").unwrap();
+    eventually("the janitor has swept", || !claim.exists());
+}
+
 /// The folders with files in them that belong to no database, found without the extension's help.
 fn abandoned_folders(cluster: &Cluster) -> Vec<String> {
     let known = cluster.admin().rows("SELECT oid FROM pg_database");

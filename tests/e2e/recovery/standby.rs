@@ -111,3 +111,23 @@ fn standby_without_reflinks_copies_and_ends_the_sessions_of_a_dropped_clone() {
     assert_eq!(reader.fails("TABLE digest").severity, "FATAL");
     assert_eq!(abandoned_folders(&standby), [""; 0]);
 }
+
+/// Such a restore writes no drop record.
+#[test]
+fn standby_ends_the_sessions_of_a_database_that_a_restore_only_sets_aside() {
+    let primary = quiet_cluster(Fs::Xfs, true).start();
+    let admin = primary.admin();
+    admin.exec("CREATE DATABASE app").exec("CREATE DATABASE closed").exec("SELECT snapshot_database('app', 'snap')");
+    let standby = primary.standby();
+    let bystander = standby.connect("closed");
+    admin.exec("ALTER DATABASE closed ALLOW_CONNECTIONS false");
+    for (records, keep_as) in [("auto", "'one'"), ("stock", "'two'")] {
+        let reader = standby.connect("app");
+        let pid = reader.pid();
+        admin.exec(format!(
+            "SET pg_clone.wal_record = {records}; SELECT restore_database('app', 'snap', keep_as => {keep_as})"
+        ));
+        standby.wait_for_exit(pid);
+    }
+    assert!(bystander.is("SELECT true"));
+}

@@ -136,6 +136,14 @@ impl Listing {
         Ok(self.epoch == epoch())
     }
 
+    /// Fails if the kernel has lost a write to one of the files, and no `fsync` has been told yet.
+    pub fn sync(&self) -> Result<()> {
+        self.files
+            .iter()
+            .map(|file| join(&self.path, &file.name))
+            .try_for_each(|path| File::open(&path).and_then(|file| file.sync_all()).at("sync file", &path))
+    }
+
     /// Adds the folder's state to a hash. False if an equal hash would not prove equal contents.
     #[must_use]
     pub fn fingerprint(&self, hasher: &mut impl Hasher) -> bool {
