@@ -26,7 +26,7 @@ const AT_THE_LATEST: i64 = 600_000_000;
 
 pub fn run_janitor() -> ! {
     let shared = shared::get().expect("only a preloaded server starts the janitor");
-    let (mut next_sweep, mut standby) = (Instant::now(), worker::in_transaction(Standby::watch));
+    let (mut next_sweep, mut standby) = (Instant::now(), Some(worker::in_transaction(Standby::watch)));
     loop {
         standby = standby.and_then(|standby| worker::in_transaction(|| standby.tend(shared)));
         if Instant::now() >= next_sweep {

@@ -126,7 +126,8 @@ fn before_commit(pending: &[Work]) -> Result<()> {
     Ok(())
 }
 
-/// Follows `DROP DATABASE`, with one checkpoint for all.
+/// Follows `DROP DATABASE`, with one checkpoint for all. The stock record cannot come after the commit: only replaying the
+/// commit record that follows it moves a standby's minimum recovery point past it.
 fn drop_before_commit(databases: &[DatabaseOid]) -> Result<()> {
     if databases.is_empty() {
         return Ok(());

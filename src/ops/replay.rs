@@ -71,9 +71,9 @@ fn make_folders(record: &CloneRecord, missing: &[&Folder], end: Lsn) -> Result<(
     if is_refused && files == Files::FromBackup && default.folder(target).exists() {
         refuse(&default.folder(target))?;
     }
-    // After a crash such a clone was never committed, or is dropped further on. Until then its records can do without
-    // their pages, but may not fit newer ones. From a backup it stays, and they need pages to change.
-    let is_left_empty = is_refused && files == Files::AfterCrash;
+    // After a crash, such a clone was never committed or is dropped further on, unless it has been moved. Its records can
+    // do without their pages until then, and may not fit newer ones. A clone that stays needs pages for them to change.
+    let is_left_empty = is_refused && files == Files::AfterCrash && !has_moved(target, default)?;
     for (tablespace, listing) in sources {
         match listing.filter(|_| !is_left_empty) {
             Some(listing) => make_folder(&listing, tablespace, target, is_refused && tablespace == default)?,
@@ -82,6 +82,12 @@ fn make_folders(record: &CloneRecord, missing: &[&Folder], end: Lsn) -> Result<(
     }
     difference.iter().for_each(|difference| report(record, difference, files));
     Ok(())
+}
+
+/// Whether `ALTER DATABASE` has given it another default tablespace.
+fn has_moved(database: DatabaseOid, from: TablespaceOid) -> Result<bool> {
+    let is_default = |tablespace: TablespaceOid| tablespace.folder(database).join("PG_VERSION").exists();
+    Ok(TablespaceOid::on_disk()?.into_iter().any(|tablespace| tablespace != from && is_default(tablespace)))
 }
 
 fn make_folder(source: &Listing, tablespace: TablespaceOid, target: DatabaseOid, is_refused: bool) -> Result<()> {

@@ -14,9 +14,9 @@ pub struct Standby {
 }
 
 impl Standby {
-    /// `None` on a primary.
-    pub fn watch() -> Option<Self> {
-        recovery::in_progress().then(|| Self::with(&Database::all()))
+    /// For a primary too, which may have been promoted while no janitor ran.
+    pub fn watch() -> Self {
+        Self::with(&Database::all())
     }
 
     fn with(databases: &[Database]) -> Self {
@@ -40,8 +40,10 @@ impl Standby {
     fn end_stranded_sessions(self) -> Self {
         let sessions: Vec<_> = backends::all().filter(|backend| backend.database != DatabaseOid(0)).collect();
         let databases = Database::all();
-        let is_set_aside =
-            |database: &Database| !database.allows_connections && self.names.get(&database.oid) != Some(&database.name);
+        let is_set_aside = |database: &Database| {
+            let is_renamed = self.names.get(&database.oid) != Some(&database.name);
+            database.is_invalid() || is_renamed && !database.allows_connections
+        };
         for session in sessions {
             if databases.iter().find(|database| database.oid == session.database).is_none_or(is_set_aside) {
                 backends::terminate(session.pid);

@@ -85,8 +85,9 @@ pub fn log_stock_copy(source: DatabaseOid, target: DatabaseOid, tablespace: Tabl
     insert(STOCK_MANAGER, STOCK_FILE_COPY, fields.map(u32::to_ne_bytes).as_flattened())
 }
 
-/// Replaying the stock record does not advance a standby's minimum recovery point, and after a crash the standby would not
-/// tolerate the missing folders. A truncation does, so one that truncates no fork of pg_class comes first.
+/// Replaying the stock record does not move a standby's minimum recovery point, and an abort has no commit record to do that.
+/// After a crash, the standby would then stop at an earlier copy from this database. Replaying a truncation does move it,
+/// so one that truncates no fork of pg_class comes first.
 pub fn log_stock_drop(database: DatabaseOid, tablespaces: &[TablespaceOid]) -> Range<Lsn> {
     if let Some(tablespace) = tablespaces.first() {
         let (blocks, forks) = (0, 0);

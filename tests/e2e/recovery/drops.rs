@@ -192,3 +192,23 @@ fn standby_starts_after_a_crash_that_follows_a_plain_drop_of_a_clone() {
     assert_eq!(standby.fingerprint("src"), src.fingerprint());
     assert_eq!(abandoned_folders(&standby), [""; 0]);
 }
+
+/// PostgreSQL's replay of the move copies the clone's old folder again, so that must not be left empty.
+#[test]
+fn standby_runs_on_after_a_crash_that_follows_the_move_of_a_clone() {
+    let primary = quiet_cluster(Fs::Xfs, true).checksums(false).start();
+    primary.create_tablespace("space", primary.volume());
+    let src = primary.create_database("src");
+    src.exec("CREATE TABLE t AS SELECT 1 AS n").exec("TABLE t");
+    let (admin, standby) = (primary.admin(), primary.standby());
+    admin.exec(clone_sql("src", "dst")).exec("ALTER DATABASE dst SET TABLESPACE space");
+    src.exec("INSERT INTO t VALUES (2)");
+    standby.catch_up(&primary);
+    write_out(&standby, "src");
+    Crash::Kill.and_recover(&standby);
+
+    // Marking a page all-visible logs no image of it.
+    primary.connect("dst").exec("VACUUM t");
+    standby.catch_up(&primary);
+    assert_eq!(standby.fingerprint("src"), src.fingerprint());
+}

@@ -3,7 +3,7 @@
 use pg_clone_tests::*;
 
 use super::world::{Step, World};
-use super::{Crash, Variant, abandoned_folders, restartpoint, write_out};
+use super::{Crash, Variant, abandoned_folders, restartpoint, wait_for_sweep, write_out};
 
 /// Every operation, with changes between them. The second `dst` takes the first's folder where folders are reused.
 fn every_operation() -> [Step; 14] {
@@ -117,8 +117,11 @@ fn standby_without_reflinks_copies_and_ends_the_sessions_of_a_dropped_clone() {
 fn standby_ends_the_sessions_of_a_database_that_a_restore_only_sets_aside() {
     let primary = quiet_cluster(Fs::Xfs, true).start();
     let admin = primary.admin();
-    admin.exec("CREATE DATABASE app").exec("CREATE DATABASE closed").exec("SELECT snapshot_database('app', 'snap')");
+    admin.exec("CREATE DATABASE app").exec("CREATE DATABASE closed");
     let standby = primary.standby();
+    admin.exec("SELECT snapshot_database('app', 'snap')");
+    standby.catch_up(&primary);
+    wait_for_sweep(&standby);
     let bystander = standby.connect("closed");
     admin.exec("ALTER DATABASE closed ALLOW_CONNECTIONS false");
     for (records, keep_as) in [("auto", "'one'"), ("stock", "'two'")] {
