@@ -7,6 +7,7 @@ use std::rc::Rc;
 use pgrx::pg_sys::{self, Datum, Oid};
 use pgrx::{FromDatum, IntoDatum};
 
+use super::lock::for_the_transaction;
 use super::text::Name;
 
 /// A catalog, and an index whose leading columns a scan's keys name.
@@ -74,11 +75,18 @@ impl Catalog {
         }
     }
 
+    /// A row of pg_database stays locked. It may yet be marked invalid, and an update that had read it would undo that.
     pub(super) fn delete(self, keys: &[Key]) {
         let table = Table::open(self.table, pg_sys::RowExclusiveLock);
         for row in self.rows(keys) {
             // SAFETY: the table is open, and the row was just read from it.
-            unsafe { pg_sys::CatalogTupleDelete(table.0, &raw mut (*row.tuple).t_self) };
+            unsafe {
+                let address = &raw mut (*row.tuple).t_self;
+                if self.table == pg_sys::DatabaseRelationId {
+                    for_the_transaction(|| pg_sys::LockTuple(table.0, address, pg_sys::ExclusiveLock as i32));
+                }
+                pg_sys::CatalogTupleDelete(table.0, address);
+            }
         }
         // SAFETY: no precondition inside a transaction.
         unsafe { pg_sys::CommandCounterIncrement() };

@@ -110,5 +110,9 @@ pub fn mark_invalid(database: DatabaseOid) {
             }
         }
         pg_sys::systable_endscan(scan);
+        // Other sessions have the row in their caches, and an abort would tell them nothing.
+        let id = pg_sys::SHAREDINVALCATALOG_ID as i8;
+        let cat = pg_sys::SharedInvalCatalogMsg { id, dbId: Oid::INVALID, catId: BY_OID.table };
+        pg_sys::SendSharedInvalidMessages(&pg_sys::SharedInvalidationMessage { cat }, 1);
     }
 }

@@ -106,7 +106,7 @@ impl Lock {
 
 /// Locks would otherwise belong to the running statement. A cursor that fails in a later savepoint loses its locks, while
 /// what it did before that savepoint still commits.
-fn for_the_transaction<T>(action: impl FnOnce() -> T) -> T {
+pub(super) fn for_the_transaction<T>(action: impl FnOnce() -> T) -> T {
     // SAFETY: we are in a transaction. After an error, whoever handles it sets the owner.
     unsafe {
         let statement = (&raw mut pg_sys::CurrentResourceOwner).replace(pg_sys::CurTransactionResourceOwner);

@@ -145,3 +145,24 @@ fn a_restored_database_is_whole_if_the_commit_that_drops_its_old_state_fails() {
         assert_eq!(numbers(cluster, "app"), "1,2");
     }
 }
+
+/// It has lost its buffers by then, so nothing may make it usable again.
+#[test]
+fn a_database_whose_stock_drop_has_failed_stays_invalid_for_everyone() {
+    let cluster = &quiet_cluster(Fs::Xfs, false).start();
+    create_small(cluster, "app");
+    let (admin, copier, changer) = (cluster.admin(), cluster.admin(), cluster.admin());
+    admin.exec("SELECT clone_database('app', 'doomed')");
+    // This leaves the database's row in the session's cache.
+    copier
+        .exec("CREATE DATABASE first TEMPLATE doomed")
+        .exec("SELECT has_database_privilege(oid, 'CONNECT') FROM pg_database");
+
+    admin.exec("BEGIN; SELECT drop_clone('doomed'); SET LOCAL pg_clone.fault = 'drop_invalid:error'");
+    let pid = changer.pid();
+    let change = changer.spawn("ALTER DATABASE doomed CONNECTION LIMIT 5");
+    wait_for_lock(cluster, &format!("pid = {pid}"));
+    admin.fails("COMMIT").mentions("fault injected");
+    change.fails();
+    copier.fails("CREATE DATABASE second TEMPLATE doomed").mentions("invalid database");
+}
