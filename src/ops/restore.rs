@@ -29,6 +29,8 @@ pub fn restore(caller: &Caller, target: &Name, snapshot: &Name, force: bool, kee
     drop::evict(&old, force)?;
     fault::point("evicted");
 
+    // Some forms of ALTER DATABASE take no lock.
+    let old = Database::by_oid(old.oid).expect("the target is locked");
     let (attributes, lineage) = (inherit::unchanged(&old), lineage::of(old.oid));
     match keep_as {
         None => drop::retire(&old),

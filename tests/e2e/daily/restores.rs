@@ -251,3 +251,17 @@ fn a_pool_that_reconnects_through_200_restores_always_finds_the_database() {
     assert!(!cluster.log().text().contains("does not exist"));
     assert_tidy(cluster);
 }
+
+#[test]
+fn a_restore_keeps_a_change_that_was_made_while_it_waited_for_sessions() {
+    at_both_levels(|cluster, _| {
+        let (admin, restorer, hold) = (app_with_snapshot(cluster), cluster.admin(), cluster.hold("evicted"));
+        let restore = restorer.exec("SET pg_clone.fault = 'evicted:hold'").spawn(RESTORE);
+        hold.wait_until_reached();
+        admin.exec("ALTER DATABASE app CONNECTION LIMIT 3");
+        hold.release();
+        restore.join();
+        assert_eq!(admin.int("SELECT datconnlimit FROM pg_database WHERE datname = 'app'"), 3);
+        admin.exec("SELECT drop_expired_clones()");
+    });
+}
