@@ -35,6 +35,18 @@ pub fn page_address(tag: pg_sys::BufferTag) -> PageAddress {
     page_in(file, tag.forkNum, tag.blockNum)
 }
 
+/// The files that a parsed commit or abort record lists.
+macro_rules! files_of {
+    ($parsed:ident) => {{
+        #[cfg(feature = "pg15")]
+        let files = $parsed.xnodes;
+        #[cfg(not(feature = "pg15"))]
+        let files = $parsed.xlocators;
+        files
+    }};
+}
+pub(super) use files_of;
+
 pub fn member_can_set_role(member: Oid, role: Oid) -> bool {
     #[cfg(feature = "pg15")]
     use pg_sys::is_member_of_role as can_set_role;

@@ -23,6 +23,8 @@ pub enum Change {
     Written(PageAddress),
     /// A relation's fork was created or truncated.
     Resized(TablespaceOid, u32),
+    /// A transaction has ended, and goes on to remove the relation's files.
+    Dropped(TablespaceOid, u32),
     RelationMap,
 }
 
@@ -102,11 +104,40 @@ unsafe fn changes(
             .then(|| version::page_in(file.assume_init(), fork, block))
         }
     };
+    // SAFETY: the caller's promise.
+    let dropped = unsafe { dropped_files(record) }.iter().map(|&file| version::page_in(file, 0, 0));
+    let dropped = dropped.filter(move |file| file.database == database);
     (0..=record.max_block_id)
         .filter_map(page)
         .filter(move |page| page.database == database)
         .map(change)
         .chain(without_page)
+        .chain(dropped.map(|file| Change::Dropped(file.tablespace, file.relfilenode)))
+}
+
+/// The relations that a commit or an abort removes. None for any other record.
+///
+/// # Safety
+/// `record` must have been read whole.
+unsafe fn dropped_files(record: &pg_sys::DecodedXLogRecord) -> &[version::FileLocator] {
+    let (info, data) = (record.header.xl_info, record.main_data);
+    // SAFETY: each parser gets its own kind of record, and points into the record's data.
+    unsafe {
+        let (files, count) = match (record.header.xl_rmid.into(), u32::from(info) & pg_sys::XLOG_XACT_OPMASK) {
+            (RmgrIds::RM_XACT_ID, pg_sys::XLOG_XACT_COMMIT | pg_sys::XLOG_XACT_COMMIT_PREPARED) => {
+                let mut commit = pg_sys::xl_xact_parsed_commit::default();
+                pg_sys::ParseCommitRecord(info, data.cast(), &raw mut commit);
+                (version::files_of!(commit), commit.nrels)
+            }
+            (RmgrIds::RM_XACT_ID, pg_sys::XLOG_XACT_ABORT | pg_sys::XLOG_XACT_ABORT_PREPARED) => {
+                let mut abort = pg_sys::xl_xact_parsed_abort::default();
+                pg_sys::ParseAbortRecord(info, data.cast(), &raw mut abort);
+                (version::files_of!(abort), abort.nrels)
+            }
+            _ => return &[],
+        };
+        if count > 0 { std::slice::from_raw_parts(files, count as usize) } else { &[] }
+    }
 }
 
 struct Segments {

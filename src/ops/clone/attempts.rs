@@ -182,6 +182,7 @@ impl Attempts<'_, '_> {
     /// What has changed since the last refresh. The next refresh must follow, after a flush.
     fn changes_until(&mut self, end: Lsn) -> Option<Changes> {
         let oid = self.source.database.oid;
+        self.nursery.dropped.read_until(end);
         // Building an index logs pages before it writes them, past the buffers. A page that is logged now and written
         // later would be missed, so the log will not do for the time that starts here.
         let will_do = wal::holds_every_change() && !lock::relation_locks(oid).iter().any(|lock| lock.maintains);

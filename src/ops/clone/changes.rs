@@ -90,7 +90,7 @@ impl Watch {
             let is_harmless = match change {
                 Change::Hinted(_) => true,
                 Change::Pruned(page) => !self.pruned.insert(page) || self.pruned.len() <= MOST_PRUNED_PAGES,
-                Change::Written(_) | Change::Resized(..) | Change::RelationMap => false,
+                Change::Written(_) | Change::Resized(..) | Change::Dropped(..) | Change::RelationMap => false,
             };
             if is_harmless { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })

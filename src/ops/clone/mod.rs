@@ -7,6 +7,7 @@
 
 mod attempts;
 mod changes;
+mod dropped;
 mod method;
 mod moment;
 mod nursery;

@@ -13,6 +13,7 @@ use cowfs::reflink::{self, Refusal};
 use cowfs::{Context, Volume, pool};
 
 use super::changes::Changes;
+use super::dropped::Dropped;
 use super::method::{Method, Reflink, WhyCopy};
 use super::survey::{self, MOST_TABLESPACES, SourceFolder, Survey};
 use super::{Report, Source, moment, oid};
@@ -41,6 +42,7 @@ pub struct Nursery<'a> {
     folders: BTreeMap<TablespaceOid, Folder>,
     /// Set once it is known that some file has to be copied.
     pub why_copy: Option<WhyCopy>,
+    pub dropped: Dropped,
     options: Options,
     /// Makes the claim durable while the files are mirrored.
     claim_sync: Option<Errand>,
@@ -58,12 +60,13 @@ impl<'a> Nursery<'a> {
         let options = Options { durable: wal::fsync_is_on(), reusable };
         let why_copy = (source.how.reflink == Reflink::Never).then_some(WhyCopy::Asked);
         let (oid, claim_sync) = oid::claim(records)?;
-        Ok(Self { source, oid, records, folders: BTreeMap::new(), why_copy, options, claim_sync, _descriptors })
+        let (folders, dropped) = (BTreeMap::new(), Dropped::from_now(source.database.oid));
+        Ok(Self { source, oid, records, folders, why_copy, dropped, options, claim_sync, _descriptors })
     }
 
     /// Lists the source, and gets ready to mirror it.
     pub fn survey(&mut self) -> Result<Survey> {
-        self.prepare(survey::take(&self.source.database, belongs_in_clone)?)
+        self.prepare(survey::take(&self.source.database, belongs_in_clone, &self.dropped)?)
     }
 
     /// For the quiet moment. Where folders are reused, the first connection is most of what a clone costs, so this takes
@@ -72,7 +75,7 @@ impl<'a> Nursery<'a> {
     pub fn survey_at_rest(&mut self) -> Result<Survey> {
         let is_deserted = backends::in_database(self.source.database.oid).next().is_none();
         let wanted = if self.options.reusable && is_deserted { is_useful_in_clone } else { belongs_in_clone };
-        self.prepare(survey::take(&self.source.database, wanted)?)
+        self.prepare(survey::take(&self.source.database, wanted, &self.dropped)?)
     }
 
     /// Gives each listed tablespace a folder, finds out whether it can share blocks, and whether a copy would fit.

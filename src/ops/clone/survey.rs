@@ -6,6 +6,7 @@ use std::hash::{DefaultHasher, Hasher};
 use clone_format::file_name::{RELATION_CACHE, RelationFile, Unlogged};
 use cowfs::mirror::{Listed, Listing};
 
+use super::dropped::Dropped;
 use crate::error::{Code, Error, Result};
 use crate::ops::record::KEY_FILES;
 use crate::pg::clock;
@@ -32,9 +33,10 @@ impl SourceFolder {
     }
 }
 
-pub fn take(source: &Database, wanted: fn(&[u8]) -> bool) -> Result<Survey> {
+pub fn take(source: &Database, wanted: fn(&[u8]) -> bool, dropped: &Dropped) -> Result<Survey> {
     let (mut survey, mut files) = (Survey::new(), 0);
     for tablespace in TablespaceOid::on_disk()? {
+        let wanted = |name: &[u8]| wanted(name) && !dropped.includes(tablespace, name);
         let listing = Listing::of(&tablespace.folder(source.oid), wanted, &mut clock::check_for_interrupts)?;
         let Some(listing) = listing.filter(|listing| !listing.files.is_empty()) else { continue };
         files += listing.files.len();

@@ -111,3 +111,24 @@ fn a_copy_pauses_nobody_and_is_repeated_if_a_file_was_written_meanwhile() {
     let error = cluster.admin().fails(copy("dst", "100ms"));
     error.has_code(OBJECT_IN_USE).mentions("never paused for a full copy").mentions("reflink is 'never'");
 }
+
+/// A transaction removes its dropped tables' files after it has stopped counting as a writer.
+#[test]
+fn files_that_a_finished_writer_has_yet_to_remove_are_left_out() {
+    let (cluster, writer) = with_source(server(false));
+    let admin = cluster.admin();
+    admin.exec("SELECT clone_database('template1', 'other')");
+    writer.exec(DEBIT).exec("SET pg_clone.fault = 'after_commit:hold'");
+    let (file, hold) = (cluster.relation_file("src", "debit"), cluster.hold("after_commit"));
+    // Only a transaction that has used pg_clone passes its fault points.
+    writer.exec("BEGIN; TRUNCATE debit; SELECT set_clone_expiry('other', '1 day')");
+
+    let clone = spawn_waiting(&cluster, &admin, &clone_as("dst", "80s"), "PgCloneWait");
+    let commit = writer.spawn("COMMIT");
+    clone.join();
+    assert!(file.metadata().unwrap().len() > 0);
+    hold.release();
+    commit.join();
+    assert!(!cluster.dirs_of("dst")[0].join(file.file_name().unwrap()).exists());
+    cluster.assert_same("src", "dst");
+}
