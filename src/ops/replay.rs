@@ -21,6 +21,9 @@ use crate::pg::storage::{self, Descriptors};
 use crate::pg::tablespace::TablespaceOid;
 use crate::pg::wal::{self, Lsn};
 
+/// Begins the names of the files that a refused clone has had hidden.
+const REFUSED: &str = "pgsql_tmp_refused_";
+
 pub fn replay(record: Record, end: Lsn) -> Result<()> {
     match record {
         Record::Clone(clone) => replay_clone(&clone, end),
@@ -86,7 +89,9 @@ fn make_folders(record: &CloneRecord, missing: &[&Folder], end: Lsn) -> Result<(
 
 /// Whether `ALTER DATABASE` has given it another default tablespace.
 fn has_moved(database: DatabaseOid, from: TablespaceOid) -> Result<bool> {
-    let is_default = |tablespace: TablespaceOid| tablespace.folder(database).join("PG_VERSION").exists();
+    let is_default = |tablespace: TablespaceOid| {
+        ["", REFUSED].iter().any(|prefix| tablespace.folder(database).join(format!("{prefix}PG_VERSION")).exists())
+    };
     Ok(TablespaceOid::on_disk()?.into_iter().any(|tablespace| tablespace != from && is_default(tablespace)))
 }
 
@@ -120,7 +125,7 @@ fn make_folder(source: &Listing, tablespace: TablespaceOid, target: DatabaseOid,
 fn refuse(folder: &Path) -> Result<()> {
     for name in record::KEY_FILES.map(|name| name.to_string_lossy()) {
         let path = folder.join(&*name);
-        fs::rename(&path, folder.join(format!("pgsql_tmp_refused_{name}"))).if_found("rename file", || path.clone())?;
+        fs::rename(&path, folder.join(format!("{REFUSED}{name}"))).if_found("rename file", || path.clone())?;
     }
     claims::sync_folder(folder)
 }

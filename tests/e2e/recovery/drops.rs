@@ -205,7 +205,11 @@ fn standby_runs_on_after_a_crash_that_follows_the_move_of_a_clone() {
     src.exec("INSERT INTO t VALUES (2)");
     standby.catch_up(&primary);
     write_out(&standby, "src");
-    Crash::Kill.and_recover(&standby);
+    // The second time, the moved folder is one that has been refused.
+    for _ in 0..2 {
+        Crash::Kill.and_recover(&standby);
+        standby.catch_up(&primary);
+    }
 
     // Marking a page all-visible logs no image of it.
     primary.connect("dst").exec("VACUUM t");
