@@ -12,11 +12,11 @@ use crate::pg::wal::{self, Lsn};
 use crate::pg::{recovery, replication};
 
 pub fn run() -> Result<()> {
+    let (claims, tablespaces) = (Claim::all()?, TablespaceOid::on_disk()?);
     // The end of recovery opens each folder that it has listed, and stops the server if one has vanished.
     if !recovery::in_progress() {
-        remove_emptied_folders()?;
+        remove_emptied_folders(&claims, &tablespaces);
     }
-    let tablespaces = TablespaceOid::on_disk()?;
     let is_spent = |claim: &Claim| {
         // Replay holds no lock while it builds a folder aside and renames it, so look in that order.
         let aside = || tablespaces.iter().map(|&tablespace| claims::aside(tablespace, claim.database));
@@ -24,7 +24,7 @@ pub fn run() -> Result<()> {
         let is_gone = || !aside().chain(in_place()).any(|folder| folder.exists());
         !is_needed_by_recovery(claim) && is_gone() && when_at_rest(claim.database, is_gone) == Some(true)
     };
-    removal::release(&Claim::all()?.into_iter().filter(is_spent).collect::<Vec<_>>())?;
+    removal::release(&claims.into_iter().filter(is_spent).collect::<Vec<_>>())?;
     spares::sweep()
 }
 
@@ -32,7 +32,10 @@ pub fn run() -> Result<()> {
 pub fn in_replay() -> Result<()> {
     thread_local!(static SWEPT_AT: Cell<Lsn> = const { Cell::new(0) });
     let restartpoint = wal::checkpoint_completed();
-    if SWEPT_AT.replace(restartpoint) == restartpoint { Ok(()) } else { remove_emptied_folders() }
+    if SWEPT_AT.replace(restartpoint) != restartpoint {
+        remove_emptied_folders(&Claim::all()?, &TablespaceOid::on_disk()?);
+    }
+    Ok(())
 }
 
 /// `DROP TABLESPACE` removes empty folders, so recovery must first be done with them.
@@ -47,14 +50,12 @@ fn is_needed_by_recovery(claim: &Claim) -> bool {
     claim.dropped_at.is_some_and(|lsn| lsn > wal::checkpoint_completed())
 }
 
-fn remove_emptied_folders() -> Result<()> {
-    let tablespaces = TablespaceOid::on_disk()?;
-    for claim in Claim::all()?.iter().filter(|claim| claim.dropped_at.is_some() && !is_needed_by_recovery(claim)) {
+fn remove_emptied_folders(claims: &[Claim], tablespaces: &[TablespaceOid]) {
+    for claim in claims.iter().filter(|claim| claim.dropped_at.is_some() && !is_needed_by_recovery(claim)) {
         // A base backup fails if a folder vanishes between being listed and being opened.
         if !replication::backups().is_empty() {
             break;
         }
         tablespaces.iter().for_each(|tablespace| _ = fs::remove_dir(tablespace.folder(claim.database)));
     }
-    Ok(())
 }

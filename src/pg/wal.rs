@@ -25,7 +25,8 @@ const STOCK_MANAGER: u8 = pg_sys::RmgrIds::RM_DBASE_ID as u8;
 const STOCK_FILE_COPY: u8 = pg_sys::XLR_SPECIAL_REL_UPDATE as u8;
 const STOCK_DROP: u8 = 0x20 | pg_sys::XLR_SPECIAL_REL_UPDATE as u8;
 const STORAGE_MANAGER: u8 = pg_sys::RmgrIds::RM_SMGR_ID as u8;
-const STOCK_TRUNCATE: u8 = 0x20 | pg_sys::XLR_SPECIAL_REL_UPDATE as u8;
+pub(super) const SMGR_TRUNCATE: u8 = 0x20;
+const STOCK_TRUNCATE: u8 = SMGR_TRUNCATE | pg_sys::XLR_SPECIAL_REL_UPDATE as u8;
 
 /// Every record that has been inserted ends at or before this.
 pub fn end() -> Lsn {

@@ -31,7 +31,6 @@ pub enum Change {
 const HEAP2_OPERATION: u8 = 0x70;
 /// `XLOG_HEAP2_PRUNE`, which PostgreSQL 17 calls `XLOG_HEAP2_PRUNE_ON_ACCESS`.
 const HEAP2_PRUNE: u8 = 0x10;
-const SMGR_TRUNCATE: u8 = 0x20;
 
 /// Shows `visit` each change to `database` in `range`. False if it broke off, or if that part of the log is gone.
 #[must_use]
@@ -77,7 +76,7 @@ unsafe fn changes(
     let without_page = match manager {
         RmgrIds::RM_SMGR_ID => {
             // Both records hold a tablespace, a database and a relation. A truncation has a length before them.
-            let at = usize::from(info == SMGR_TRUNCATE);
+            let at = usize::from(info == wal::SMGR_TRUNCATE);
             let relation = field(at).zip(field(at + 2)).filter(|_| field(at + 1) == Some(database.0));
             relation.map(|(tablespace, relfilenode)| Change::Resized(TablespaceOid(tablespace), relfilenode))
         }
