@@ -19,7 +19,8 @@ CREATE FUNCTION clone_database(
     owner text DEFAULT NULL,
     reflink text DEFAULT 'auto',
     wait interval DEFAULT '5 seconds',
-    expires_in interval DEFAULT NULL
+    expires_in interval DEFAULT NULL,
+    foreign_tables boolean DEFAULT false
 ) RETURNS pg_clone_result
 LANGUAGE c AS 'MODULE_PATHNAME', 'clone_database_wrapper';
 COMMENT ON FUNCTION clone_database IS 'make a new database that shares its blocks with the source';

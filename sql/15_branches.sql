@@ -25,8 +25,13 @@ RETURNS pg_clone_result
 LANGUAGE c AS 'MODULE_PATHNAME', 'reset_clone_wrapper';
 COMMENT ON FUNCTION reset_clone IS 'give a clone or a branch the present contents of its source, or of another';
 
-CREATE FUNCTION promote_clone(target text, replacing text DEFAULT NULL, force boolean DEFAULT false, keep_as text DEFAULT NULL)
-RETURNS pg_clone_result
+CREATE FUNCTION promote_clone(
+    target text,
+    replacing text DEFAULT NULL,
+    force boolean DEFAULT false,
+    keep_as text DEFAULT NULL,
+    discard_writes boolean DEFAULT false
+) RETURNS pg_clone_result
 LANGUAGE c AS 'MODULE_PATHNAME', 'promote_clone_wrapper';
 COMMENT ON FUNCTION promote_clone IS 'make a clone an ordinary database, under its own name or in the place of another';
 

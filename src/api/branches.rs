@@ -92,14 +92,16 @@ fn promote_clone(
     replacing: Option<Text>,
     force: Option<bool>,
     keep_as: Option<Text>,
+    discard_writes: Option<bool>,
     call: Call<'_>,
 ) -> ResultRow {
     let began = Instant::now();
     or_raise(|| {
         let (target, replacing) = (name("target", target)?, optional_name("replacing", replacing)?);
         let (force, keep_as) = (required("force", force)?, optional_name("keep_as", keep_as)?);
+        let discards = required("discard_writes", discard_writes)?;
         caller::run(c"promote_clone()", |_| match (&replacing, &keep_as) {
-            (Some(replacing), keep_as) => promote::promote_over(&target, replacing, force, keep_as.as_ref()),
+            (Some(replacing), keep_as) => promote::promote_over(&target, replacing, force, discards, keep_as.as_ref()),
             (None, None) => promote::promote(&target),
             (None, Some(_)) => Err(Error::invalid_argument("keep_as needs a database to keep")
                 .hint("Pass replacing too, or leave out keep_as.")),

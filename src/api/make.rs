@@ -18,6 +18,7 @@ use crate::session::caller::{self, Caller};
 
 export!(clone_database, snapshot_database, restore_database, keep_ready);
 
+#[allow(clippy::too_many_arguments)]
 fn clone_database(
     source: Option<Text>,
     target: Option<Text>,
@@ -25,13 +26,15 @@ fn clone_database(
     reflink: Option<Text>,
     wait: Option<Interval>,
     expires_in: Option<Interval>,
+    foreign_tables: Option<bool>,
     call: Call<'_>,
 ) -> ResultRow {
     make(&call, c"clone_database()", |caller| {
         let (source, target, owner) =
             (name("source", source)?, name("target", target)?, optional_name("owner", owner)?);
         let (options, expires) = (arguments::options(reflink, wait)?, arguments::expiry(expires_in)?);
-        Ok((clone::clone(caller, &source, &target, owner.as_ref(), options, expires)?, target))
+        let foreign_tables = required("foreign_tables", foreign_tables)?;
+        Ok((clone::clone(caller, &source, &target, owner.as_ref(), options, expires, foreign_tables)?, target))
     })
 }
 

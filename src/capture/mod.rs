@@ -70,6 +70,7 @@ pub fn clone_files(source: &Source) -> Result<UnpublishedClone> {
         source_identity: lineage.identity,
         created: clock::now(),
         lsn: record.end,
+        unlogged_versions: None,
     };
     let masked_from = lineage.masked_from;
     Ok(UnpublishedClone { oid: staged.oid, source: row, dependencies, origin, masked_from, unlogged_bytes, report })

@@ -4,7 +4,7 @@ use clone_format::lineage::Kind;
 
 use crate::capture;
 use crate::capture::source::{CloneOptions, Report, Source};
-use crate::lineage::inherit;
+use crate::lineage::{foreign_tables, inherit};
 use crate::pg::base::error::Result;
 use crate::pg::base::text::Name;
 use crate::pg::process::lock::Mode;
@@ -19,12 +19,16 @@ pub fn clone(
     owner: Option<&Name>,
     options: CloneOptions,
     expires: Option<i64>,
+    uses_foreign_tables: bool,
 ) -> Result<Report> {
     let owner = owner.map(policy::named_owner).transpose()?;
     let source = Source::open(caller, source, options, &[(target, Mode::AccessExclusive)])?;
     names::require_free(target)?;
     let clone = capture::clone_files(&source)?;
-    let (attributes, lineage) =
-        (inherit::for_clone(&clone.source, target.clone(), owner), clone.lineage(Kind::Clone, expires));
+    let mut attributes = inherit::for_clone(&clone.source, target.clone(), owner);
+    if uses_foreign_tables {
+        foreign_tables::allow(&mut attributes);
+    }
+    let lineage = clone.lineage(Kind::Clone, expires);
     Ok(clone.publish(attributes, &lineage))
 }

@@ -31,7 +31,7 @@ pub fn promote(name: &Name) -> Result<()> {
     Ok(())
 }
 
-pub fn promote_over(name: &Name, replaced: &Name, force: bool, keep_as: Option<&Name>) -> Result<()> {
+pub fn promote_over(name: &Name, replaced: &Name, force: bool, discards: bool, keep_as: Option<&Name>) -> Result<()> {
     if name == replaced {
         return Err(Error::invalid_argument(format!("\"{name}\" cannot replace itself")).hint("Leave out replacing."));
     }
@@ -55,7 +55,7 @@ pub fn promote_over(name: &Name, replaced: &Name, force: bool, keep_as: Option<&
         Some(start) => writes::since(old.oid, start)?,
         None => Writes::Unknown("The clone is no copy of it as it is now, or was made from a copy that has gone."),
     };
-    if !force {
+    if !discards {
         refusal(&found, name, replaced).map_or(Ok(()), Err)?;
     }
     let unchanged = |before: DatabaseOid, now: Database| {
@@ -66,7 +66,7 @@ pub fn promote_over(name: &Name, replaced: &Name, force: bool, keep_as: Option<&
     let old = unchanged(old.oid, replace::close(replaced, "replace", force, check_replaced)?)?;
     let found = if let Writes::NoneUntil(end) = found { writes::since(old.oid, end)? } else { found };
     match refusal(&found, name, replaced) {
-        Some(refusal) if !force => return Err(refusal),
+        Some(refusal) if !discards => return Err(refusal),
         Some(refusal) => Error::warning(refusal.to_string()).detail(fate_of_writes(keep_as)).warn(),
         None => {}
     }
@@ -109,8 +109,9 @@ fn ordinary(clone: Lineage) -> Lineage {
 
 fn refusal(found: &Writes, clone: &Name, replaced: &Name) -> Option<Error> {
     let refuse = |message| {
-        Error::wrong_state(message)
-            .hint("The clone lacks such writes. Pass force => true to go on, with keep_as to keep the old database.")
+        Error::wrong_state(message).hint(
+            "The clone lacks such writes. Pass discard_writes => true to go on, with keep_as to keep the old database.",
+        )
     };
     match found {
         Writes::NoneUntil(_) => None,

@@ -7,7 +7,7 @@ use clone_format::lineage::Lineage;
 use super::replace::{self, Replacement};
 use crate::capture;
 use crate::capture::source::{CloneOptions, Report, Source};
-use crate::lineage::{self, inherit, masked};
+use crate::lineage::{self, foreign_tables, inherit, masked};
 use crate::pg::base::error::{Error, Result};
 use crate::pg::base::text::{Name, Text};
 use crate::pg::catalog::attributes::Attributes;
@@ -70,7 +70,9 @@ fn warn_of_other_settings(target: &Attributes, lineage: &Lineage, snapshot: &Dat
     }
     let entries = |attributes: &Attributes| -> BTreeSet<_> {
         let rows = attributes.settings.iter();
-        rows.flat_map(|row| row.entries.iter().map(|entry| (row.role.and_then(roles::name), entry.clone()))).collect()
+        rows.flat_map(|row| row.entries.iter().map(|entry| (row.role.and_then(roles::name), entry.clone())))
+            .filter(|(_, entry)| !entry.as_bytes().starts_with(foreign_tables::SETTING.as_bytes()))
+            .collect()
     };
     // Values can be secrets, and a warning reaches the server's log.
     let describe = |(role, entry): &(Option<Text>, Text)| {

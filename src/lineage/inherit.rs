@@ -5,26 +5,19 @@ use std::collections::BTreeSet;
 use pgrx::PgLogLevel;
 use pgrx::pg_sys::Oid;
 
-use crate::lineage;
+use crate::lineage::{self, foreign_tables};
 use crate::pg::base::error::Error;
 use crate::pg::base::text::Name;
 use crate::pg::catalog::acl::Privileges;
 use crate::pg::catalog::attributes::Attributes;
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::roles;
-use crate::pg::process::lock::Lock;
 
 /// Everything that the database has, except its lineage.
 pub fn unchanged(database: &Database) -> Attributes {
     let mut attributes = Attributes::of(database);
-    // Lock each role, since DROP ROLE would miss the rows that we are about to insert. This also leaves out the
-    // protected row of the lineage, whose role does not exist.
-    attributes.settings.retain(|settings| {
-        settings.role.is_none_or(|role| {
-            Lock::role(role).acquire();
-            roles::name(role).is_some()
-        })
-    });
+    // This also leaves out the protected row of the lineage, whose role does not exist.
+    attributes.settings.retain(|settings| settings.role.is_none_or(roles::lock));
     attributes.settings.iter_mut().for_each(|settings| settings.remove(lineage::ORIGIN));
     attributes
 }
@@ -39,6 +32,7 @@ pub fn for_clone(source: &Database, name: Name, owner: Option<Oid>) -> Attribute
             .retain(|settings| roles::is_superuser() || settings.role.is_none_or(|role| role == roles::current()));
         clone.settings.iter_mut().for_each(|settings| settings.keep_settable());
     }
+    foreign_tables::restrict(&mut clone);
     clone
 }
 
@@ -61,5 +55,6 @@ pub fn for_branch(source: &Database, name: Name, owner: Oid) -> Attributes {
             .hint("Its owner needs GRANT SET ON PARAMETER for them. The setting role is never passed on.")
             .report(PgLogLevel::NOTICE);
     }
+    foreign_tables::restrict(&mut branch);
     branch
 }

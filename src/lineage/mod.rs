@@ -4,6 +4,7 @@
 //! second copy is the database's setting `pg_clone.origin`, for sessions that have not loaded the library, and for
 //! pg_upgrade. Release 0.1.0 and pg_upgrade leave only the setting, which therefore counts until [`adopt`] has run.
 
+pub mod foreign_tables;
 pub mod grants;
 pub mod inherit;
 pub mod masked;

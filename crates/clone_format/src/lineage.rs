@@ -1,5 +1,6 @@
 //! The value of `pg_clone.origin`: `v1` and then `key=value` pairs, separated by spaces.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::pairs::{Pairs, escape, unescape};
@@ -34,16 +35,25 @@ pub struct Lineage {
     pub origin: Option<Origin>,
     /// In microseconds since 1970, like `Origin::created`.
     pub expires: Option<i64>,
+    /// The name that it had when the expiry was set. Under any other, only a grant's limit counts.
+    pub expires_as: Option<Vec<u8>>,
     /// What a snapshot's unlogged relations held when it was made, if it has any. A crash empties them.
     pub unlogged_bytes: Option<u64>,
     /// Whether its objects were handed over to its owner.
     pub is_branch: bool,
+    /// Whether its contents were handed over, or cut off from foreign servers. This goes wherever the contents go.
+    pub is_cut_off: bool,
     pub limits: Option<Limits>,
     /// The identity of the database that its contents are a masked copy of. This goes wherever the contents go.
     pub masked_from: Option<u32>,
     /// The name of the schedule that has made it, and may drop it.
     pub schedule: Option<Vec<u8>>,
+    /// The settings that it has from the ordinary database that it descends from, as they were then.
+    pub inherited: Checksums,
 }
+
+/// The checksum of each setting's value, by its role, which is 0 for every role, and its name in lower case.
+pub type Checksums = BTreeMap<(u32, Vec<u8>), u32>;
 
 /// What binds a database that was made under a grant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +73,8 @@ pub struct Origin {
     pub source_identity: u32,
     pub created: i64,
     pub lsn: u64,
+    /// A hash of the versions of the source's unlogged files, if an equal hash proves equal contents.
+    pub unlogged_versions: Option<u64>,
 }
 
 impl Lineage {
@@ -73,11 +85,14 @@ impl Lineage {
             kind: Kind::Database,
             origin: None,
             expires: None,
+            expires_as: None,
             unlogged_bytes: None,
             is_branch: false,
+            is_cut_off: false,
             limits: None,
             masked_from: None,
             schedule: None,
+            inherited: Checksums::new(),
         }
     }
 
@@ -94,11 +109,16 @@ impl Lineage {
                 source_identity: pairs.number("source_id")?,
                 created: pairs.number("created")?,
                 lsn: half(high)? << 32 | half(low)?,
+                unlogged_versions: pairs.optional("unlogged_versions")?,
             })
         };
         let limits = |role: &str| {
             let until = pairs.optional("until")?;
             Some(Limits { role: role.parse().ok()?, grants: pairs.number("grants")?, until })
+        };
+        let setting = |text: &str| {
+            let [role, name, checksum] = text.split(':').collect::<Vec<_>>()[..] else { return None };
+            Some(((role.parse().ok()?, unescape(name)), checksum.parse().ok()?))
         };
         Some(Self {
             oid: pairs.number("oid")?,
@@ -113,6 +133,9 @@ impl Lineage {
             masked_from: pairs.optional("masked")?,
             schedule: value("schedule").map(unescape),
             is_branch: value("branch").is_some(),
+            is_cut_off: value("cut_off").is_some(),
+            expires_as: value("expires_as").map(unescape),
+            inherited: pairs.all("setting").map(setting).collect::<Option<_>>()?,
             limits: match value("grantee") {
                 Some(role) => Some(limits(role)?),
                 None => None,
@@ -124,12 +147,18 @@ impl Lineage {
 impl fmt::Display for Lineage {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "v1 oid={} id={} kind={}", self.oid, self.identity, self.kind.name())?;
-        if let Some(Origin { source_name, source_oid, source_identity, created, lsn }) = &self.origin {
+        if let Some(Origin { source_name, source_oid, source_identity, created, lsn, unlogged_versions }) = &self.origin
+        {
             let name = escape(source_name);
             write!(out, " source={name} source_oid={source_oid} source_id={source_identity}")?;
             write!(out, " created={created} lsn={:X}/{:X}", lsn >> 32, *lsn as u32)?;
+            unlogged_versions.iter().try_for_each(|hash| write!(out, " unlogged_versions={hash}"))?;
         }
         self.expires.map_or(Ok(()), |expires| write!(out, " expires={expires}"))?;
+        self.expires_as.iter().try_for_each(|name| write!(out, " expires_as={}", escape(name)))?;
+        if self.is_cut_off {
+            out.write_str(" cut_off=1")?;
+        }
         if self.is_branch {
             out.write_str(" branch=1")?;
         }
@@ -139,7 +168,8 @@ impl fmt::Display for Lineage {
         }
         self.masked_from.map_or(Ok(()), |source| write!(out, " masked={source}"))?;
         self.schedule.iter().try_for_each(|name| write!(out, " schedule={}", escape(name)))?;
-        self.unlogged_bytes.map_or(Ok(()), |bytes| write!(out, " unlogged={bytes}"))
+        self.unlogged_bytes.map_or(Ok(()), |bytes| write!(out, " unlogged={bytes}"))?;
+        self.inherited.iter().try_for_each(|((role, name), sum)| write!(out, " setting={role}:{}:{sum}", escape(name)))
     }
 }
 
@@ -155,8 +185,14 @@ mod tests {
 
     #[test]
     fn version_1_reads_and_writes_as_released() {
-        let origin =
-            Origin { source_name: b"a b".into(), source_oid: 7, source_identity: 6, created: 5, lsn: 0x4_0000_003a };
+        let origin = Origin {
+            source_name: b"a b".into(),
+            source_oid: 7,
+            source_identity: 6,
+            created: 5,
+            lsn: 0x4_0000_003a,
+            unlogged_versions: None,
+        };
         let lineage = Lineage {
             oid: 9,
             identity: 8,
@@ -182,13 +218,13 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn any_name_survives(numbers: (u32, u32, Option<i64>, Option<u64>), kind in 0..5usize, is_branch: bool, masked_from: Option<u32>, schedule: Option<Vec<u8>>, limits: Option<(u32, u32, Option<i64>)>, origin: Option<(Vec<u8>, u32, u32, i64, u64)>) {
-            let origin = origin.map(|(source_name, source_oid, source_identity, created, lsn)| {
-                Origin { source_name, source_oid, source_identity, created, lsn }
+        fn any_name_survives(numbers: (u32, u32, Option<i64>, Option<u64>), kind in 0..5usize, is_branch: bool, masked_from: Option<u32>, schedule: Option<Vec<u8>>, limits: Option<(u32, u32, Option<i64>)>, origin: Option<(Vec<u8>, u32, u32, i64, u64, Option<u64>)>, later: (Option<Vec<u8>>, bool, Checksums)) {
+            let origin = origin.map(|(source_name, source_oid, source_identity, created, lsn, unlogged_versions)| {
+                Origin { source_name, source_oid, source_identity, created, lsn, unlogged_versions }
             });
-            let (oid, identity, expires, unlogged_bytes) = numbers;
+            let ((oid, identity, expires, unlogged_bytes), (expires_as, is_cut_off, inherited)) = (numbers, later);
             let limits = limits.map(|(role, grants, until)| Limits { role, grants, until });
-            let lineage = Lineage { oid, identity, kind: Kind::ALL[kind], origin, expires, unlogged_bytes, is_branch, limits, masked_from, schedule };
+            let lineage = Lineage { oid, identity, kind: Kind::ALL[kind], origin, expires, unlogged_bytes, is_branch, limits, masked_from, schedule, expires_as, is_cut_off, inherited };
             prop_assert!(lineage.to_string().is_ascii());
             prop_assert_eq!(Lineage::parse(lineage.to_string().as_bytes()), Some(lineage));
         }

@@ -40,6 +40,11 @@ pub fn with<T>(settings: &[(&CStr, &CStr)], work: impl FnOnce() -> T) -> T {
     }
 }
 
+pub fn exists(name: &str) -> bool {
+    // SAFETY: returns null for a setting that is missing.
+    unsafe { !pg_sys::GetConfigOption(Text::new(name).as_ptr(), true, false).is_null() }
+}
+
 /// The value of a setting that exists.
 pub fn value_of(name: &CStr) -> Text {
     // SAFETY: raises an error unless the setting exists, and otherwise returns a C string.

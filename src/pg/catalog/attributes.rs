@@ -58,6 +58,15 @@ impl Attributes {
         }
     }
 
+    /// The settings for one role, or for every role. An empty row is added if there is none.
+    pub fn settings_of(&mut self, role: Option<Oid>) -> &mut Settings {
+        let place = self.settings.iter().position(|row| row.role == role).unwrap_or_else(|| {
+            self.settings.push(Settings { database: DatabaseOid(0), role, entries: Vec::new() });
+            self.settings.len() - 1
+        });
+        &mut self.settings[place]
+    }
+
     /// Writes everything that is not in pg_database. The database's row must exist.
     pub(in crate::pg) fn attach(self, database: DatabaseOid) {
         let (catalog, oid) = (pg_sys::DatabaseRelationId, database.oid());

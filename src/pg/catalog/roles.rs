@@ -82,3 +82,9 @@ pub fn may_create_databases() -> bool {
     let catalog = Catalog::new(1260, 2677);
     is_superuser() || catalog.map(&[Key::Oid(c"oid", current())], |row| row.get::<bool>(c"rolcreatedb")) == [true]
 }
+
+/// Keeps the role from being dropped, which would miss the rows that are about to name it. False if it has gone.
+pub fn lock(role: Oid) -> bool {
+    crate::pg::process::lock::Lock::role(role).acquire();
+    name(role).is_some()
+}

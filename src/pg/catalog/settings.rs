@@ -52,11 +52,16 @@ impl Settings {
         self.entries.retain(|entry| value_of(entry, name).is_none());
     }
 
-    /// Sets or removes one entry, and stores the row if that changes it.
+    /// Sets or removes one entry.
+    pub fn set(&mut self, name: &str, value: Option<&[u8]>) {
+        self.remove(name);
+        self.entries.extend(value.map(|value| Text::new([name.as_bytes(), b"=", value].concat())));
+    }
+
+    /// The same, and stores the row if that changes it.
     pub fn put(mut self, name: &str, value: Option<&[u8]>) {
         if self.get(name) != value {
-            self.remove(name);
-            self.entries.extend(value.map(|value| Text::new([name.as_bytes(), b"=", value].concat())));
+            self.set(name, value);
             self.write();
         }
     }

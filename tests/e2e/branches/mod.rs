@@ -1,6 +1,7 @@
 //! Branches: grants, the handover, resets and promotions. Roles here are no superusers unless a test says so.
 
 mod crashes;
+mod foreign_tables;
 mod grants;
 mod handover;
 mod jobs;
