@@ -49,6 +49,15 @@ pub fn may_use(folder: &Path, tablespace: TablespaceOid) -> Result<bool> {
     Ok(false)
 }
 
+/// What `pick` makes of each row.
+pub fn collect<T: Ord>(folder: &Path, pick: impl Fn(&[u8]) -> Option<T>) -> Result<BTreeSet<T>> {
+    let mut picked = BTreeSet::new();
+    for path in segments(folder)?.into_iter().flatten() {
+        picked.extend(rows(&fs::read(&path).at("read file", &path)?).filter_map(&pick));
+    }
+    Ok(picked)
+}
+
 /// `None` if the relation map does not name pg_class.
 fn segments(folder: &Path) -> Result<Option<impl Iterator<Item = PathBuf>>> {
     let map = fs::read(folder.join(RELATION_MAP)).at("read the relation map in", folder)?;

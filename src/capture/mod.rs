@@ -30,7 +30,8 @@ pub mod source;
 mod staged;
 mod survey;
 mod tablespaces;
-pub mod unlogged;
+mod unlogged;
+pub mod unlogged_copy;
 mod warnings;
 mod writers;
 pub mod writes;
@@ -44,6 +45,7 @@ use crate::fault;
 use crate::folders::notes::SourceFacts;
 use crate::folders::pending::{self, Work};
 use crate::lineage;
+use crate::lineage::contents::Contents;
 use crate::pg::base::clock;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::DatabaseOid;
@@ -62,18 +64,22 @@ pub fn clone_files(source: &Source) -> Result<UnpublishedClone> {
 
     let (report, lineage) = (staged.report(paused), lineage::of(source.database.oid));
     warnings::give(source, &staged, &point, &report)?;
-    unlogged::warn_if_emptied(&source.database, &lineage, point.facts.unlogged_bytes);
-    let CapturePoint { row, dependencies, facts: SourceFacts { unlogged_bytes, .. }, record, .. } = point;
+    if point.facts.unlogged_bytes == Some(0) && unlogged_copy::is_emptied(&lineage)? {
+        unlogged_copy::put_back(&source.database, staged.oid)?;
+    }
+    let CapturePoint {
+        row, dependencies, facts: SourceFacts { unlogged_bytes, unlogged_versions, .. }, record, ..
+    } = point;
     let origin = Origin {
         source_name: row.name.text().as_bytes().into(),
         source_oid: row.oid.0,
         source_identity: lineage.identity,
         created: clock::now(),
         lsn: record.end,
-        unlogged_versions: None,
+        unlogged_versions,
     };
-    let masked_from = lineage.masked_from;
-    Ok(UnpublishedClone { oid: staged.oid, source: row, dependencies, origin, masked_from, unlogged_bytes, report })
+    let (contents, has_unlogged) = (Contents::of(&lineage), unlogged_bytes.is_some());
+    Ok(UnpublishedClone { oid: staged.oid, source: row, dependencies, origin, contents, has_unlogged, report })
 }
 
 /// A clone that lacks only its catalog rows.
@@ -83,16 +89,15 @@ pub struct UnpublishedClone {
     pub source: Database,
     dependencies: Dependencies,
     pub origin: Origin,
-    pub masked_from: Option<u32>,
-    /// `None` without unlogged relations.
-    pub unlogged_bytes: Option<u64>,
+    pub contents: Contents,
+    pub has_unlogged: bool,
     pub report: Report,
 }
 
 impl UnpublishedClone {
     pub fn lineage(&self, kind: Kind, expires: Option<i64>) -> Lineage {
-        let (origin, masked_from) = (Some(self.origin.clone()), self.masked_from);
-        Lineage { kind, origin, expires, masked_from, ..Lineage::of_plain_database(self.oid.0) }
+        let origin = Some(self.origin.clone());
+        self.contents.given_to(Lineage { kind, origin, expires, ..Lineage::of_plain_database(self.oid.0) })
     }
 
     /// Step 7.

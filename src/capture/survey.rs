@@ -97,10 +97,11 @@ pub fn has_reliable_times(source: &Database) -> Result<bool> {
 
 pub fn facts(survey: &Survey) -> SourceFacts {
     let mut hasher = DefaultHasher::new();
-    let with_unlogged = survey.values().filter(|folder| !folder.unlogged.is_empty());
+    let with_unlogged = survey.values().filter(|folder| !folder.unlogged.is_empty()).map(|folder| &folder.listing);
     SourceFacts {
         fingerprint: survey.values().all(|folder| folder.listing.fingerprint(&mut hasher)).then(|| hasher.finish()),
-        unlogged_bytes: unlogged::bytes_in(with_unlogged.map(|folder| &folder.listing)),
+        unlogged_bytes: unlogged::bytes_in(with_unlogged.clone()),
+        unlogged_versions: unlogged::versions_in(with_unlogged),
     }
 }
 

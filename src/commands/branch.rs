@@ -25,7 +25,7 @@ use crate::pg::job::worker::export_job;
 use crate::pg::job::{Job, Link, Rights};
 use crate::pg::process::lock::{Lock, Mode};
 use crate::policy;
-use crate::policy::branches::Permission;
+use crate::policy::branches::{Permission, require_enforced_age};
 use crate::session::caller::Caller;
 use crate::session::names;
 
@@ -140,12 +140,16 @@ impl BranchDraft {
     ) -> Result<Self> {
         let permission = Permission::to_branch(&source.database)?;
         let limits = permission.limits(login);
+        limits.and_then(|limits| limits.until).map(|_| require_enforced_age()).transpose()?;
         permission.require_room(limits, leaving)?;
         let clone = steps.clone(source, names, |row, lineage| {
             // Only now, so that a role's calls make their files side by side.
             limits.inspect(|limits| Lock::branches_of(limits.role.into()).acquire());
             or_raise(|| permission.require_room(limits, leaving));
-            (Attributes::plain(row.name.clone(), roles::BOOTSTRAP), Lineage { is_branch: true, limits, ..lineage })
+            (
+                Attributes::plain(row.name.clone(), roles::BOOTSTRAP),
+                Lineage { is_branch: true, is_cut_off: true, limits, ..lineage },
+            )
         })?;
         Ok(Self { clone, by: permission.by })
     }

@@ -1,10 +1,10 @@
 //! Makes a clone: a new database with its source's contents and attributes.
 
-use clone_format::lineage::Kind;
+use clone_format::lineage::{Kind, Lineage};
 
 use crate::capture;
 use crate::capture::source::{CloneOptions, Report, Source};
-use crate::lineage::{foreign_tables, inherit};
+use crate::lineage::{foreign_tables, inherit, migrated};
 use crate::pg::base::error::Result;
 use crate::pg::base::text::Name;
 use crate::pg::process::lock::Mode;
@@ -29,6 +29,7 @@ pub fn clone(
     if uses_foreign_tables {
         foreign_tables::allow(&mut attributes);
     }
-    let lineage = clone.lineage(Kind::Clone, expires);
+    let inherited = migrated::baseline(&clone.source, &attributes);
+    let lineage = Lineage { inherited, ..clone.lineage(Kind::Clone, expires) };
     Ok(clone.publish(attributes, &lineage))
 }

@@ -1,5 +1,7 @@
 //! Clones that are dropped when their time is up.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use clone_format::lineage::{Kind, Limits, Lineage};
 
 use super::drop;
@@ -9,6 +11,7 @@ use crate::pg::base::error::Result;
 use crate::pg::base::text::Name;
 use crate::pg::catalog::database::Database;
 use crate::pg::process::lock::{Lock, Mode};
+use crate::pg::server::{settings, shared};
 use crate::policy::{self, branches};
 use crate::session::eviction;
 
@@ -18,7 +21,8 @@ pub fn set(name: &Name, expires: Option<i64>) -> Result<()> {
     let database = Database::lock_named(name, Mode::AccessShare, policy::require_owner, Lock::wait)?;
     eviction::until_unaltered(&database)?;
     policy::require_owner(&Database::named(name)?)?;
-    let mut lineage = Lineage { expires, ..policy::require_clone(&database)? };
+    // A snapshot whose expiry somebody has chosen is no longer its schedule's to drop.
+    let mut lineage = Lineage { expires, schedule: None, ..policy::require_clone(&database)? };
     let is_exceeded = |limits: &&mut Limits| limits.until.is_some_and(|until| expires.is_none_or(|time| time > until));
     if let Some(limits) = lineage.limits.as_mut().filter(is_exceeded) {
         branches::require_may_lift(&database, *limits, "postpone the expiry of")?;
@@ -37,9 +41,13 @@ pub fn is_due(lineage: &Lineage) -> bool {
     of(lineage).is_some_and(|time| time <= clock::now())
 }
 
-/// When the next clone expires. It can be in the past.
-pub fn next() -> Option<i64> {
-    lineage::of_all().iter().filter_map(|(_, lineage)| of(lineage)).min()
+/// The server may have been restored from a backup, for the sake of something that was due to be dropped. So what was due
+/// `since` before its start is kept until the returned time, if that lies ahead.
+pub fn grace(since: i64) -> Option<i64> {
+    let writable_since = &shared::get()?.writable_since;
+    let _ = writable_since.compare_exchange(0, clock::now(), SeqCst, SeqCst);
+    let start = writable_since.load(SeqCst);
+    Some(start + settings::expiry_grace()).filter(|&end| since < start && clock::now() < end)
 }
 
 pub fn of(lineage: &Lineage) -> Option<i64> {

@@ -8,7 +8,6 @@ use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::text::Name;
 use crate::pg::catalog::{lifecycle, roles};
 use crate::pg::process::lock::Lock;
-use crate::pg::server::shared;
 use crate::policy;
 use crate::session::names;
 
@@ -18,17 +17,13 @@ pub fn grant(name: &Name, grantee: &Name, max_branches: Option<u32>, max_age: Op
         policy::require_owner(source).and_then(|()| policy::check_source(source))
     })?;
     let role = policy::named_role(grantee)?;
+    max_age.map(|_| policy::branches::require_enforced_age()).transpose()?;
     Lock::role(role).acquire();
     let mut grants = grants::of(source.oid).unwrap_or_else(|| Grants { key: lifecycle::next_oid(), list: Vec::new() });
     grants.list.retain(|grant| grant.role != role.to_u32());
     grants.list.push(Grant { role: role.to_u32(), grantor: roles::current().to_u32(), max_branches, max_age });
     grants::store(source.oid, Some(&grants));
     pending::log(format!("let role \"{grantee}\" branch database \"{name}\""));
-    if max_age.is_some() && shared::get().is_none() {
-        Error::warning("nothing drops branches at their max_age on this server")
-            .hint("Put pg_clone in shared_preload_libraries, or have a superuser call drop_expired_clones() regularly.")
-            .warn();
-    }
     Ok(())
 }
 

@@ -9,14 +9,16 @@ use crate::capture::source::Report;
 use crate::capture::writes::{self, Writes};
 use crate::fault;
 use crate::folders::pending;
-use crate::lineage::{self, masked, sources};
+use crate::lineage::contents::{self, Contents};
+use crate::lineage::migrated::Changes;
+use crate::lineage::{self, sources};
 use crate::pg::base::clock;
 use crate::pg::base::error::{Error, Result};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Name;
 use crate::pg::catalog::attributes::Attributes;
 use crate::pg::catalog::database::Database;
-use crate::pg::catalog::{lifecycle, roles};
+use crate::pg::catalog::lifecycle;
 use crate::pg::process::lock::Mode;
 use crate::pg::wal;
 use crate::policy::{self, branches};
@@ -43,7 +45,7 @@ pub fn promote_over(name: &Name, replaced: &Name, force: bool, discards: bool, k
     let look_up = || {
         let (clone, old) = (Database::named(name)?, Database::named(replaced)?);
         check_clone(&clone).and_then(|()| check_replaced(&old))?;
-        masked::require_may_replace(&clone, &old)?;
+        contents::require_may_replace(&clone, &old)?;
         keep_as.map(names::require_free).transpose().map(|_| [clone, old])
     };
     look_up()?.iter().try_for_each(|database| replace::make_way(database, &reserved, force))?;
@@ -51,12 +53,14 @@ pub fn promote_over(name: &Name, replaced: &Name, force: bool, discards: bool, k
 
     // Most of the looking is done while both still serve their clients.
     let [clone, old] = look_up()?;
-    let found = match sources::copied_at(&lineage::of(clone.oid), old.oid) {
-        Some(start) => writes::since(old.oid, start)?,
+    let copied = sources::copied_at(&lineage::of(clone.oid), old.oid);
+    let found = match &copied {
+        Some(copied) => writes::in_wal(&old, copied.lsn)?,
         None => Writes::Unknown("The clone is no copy of it as it is now, or was made from a copy that has gone."),
     };
     if !discards {
         refusal(&found, name, replaced).map_or(Ok(()), Err)?;
+        Changes::find(&clone, &old, discards)?;
     }
     let unchanged = |before: DatabaseOid, now: Database| {
         let changed = || Error::in_use(format!("database \"{}\" was replaced meanwhile", now.name)).hint("Try again.");
@@ -64,32 +68,25 @@ pub fn promote_over(name: &Name, replaced: &Name, force: bool, discards: bool, k
     };
     let clone = unchanged(clone.oid, replace::close(name, "promote", force, check_clone)?)?;
     let old = unchanged(old.oid, replace::close(replaced, "replace", force, check_replaced)?)?;
-    let found = if let Writes::NoneUntil(end) = found { writes::since(old.oid, end)? } else { found };
+    contents::require_may_replace(&clone, &old)?;
+    let found = match (found, &copied) {
+        (Writes::NoneUntil(end), Some(copied)) => match writes::in_wal(&old, end)? {
+            none @ Writes::NoneUntil(_) => writes::outside_wal(old.oid, clone.oid, copied)?.unwrap_or(none),
+            found => found,
+        },
+        (found, _) => found,
+    };
     match refusal(&found, name, replaced) {
         Some(refusal) if !discards => return Err(refusal),
         Some(refusal) => Error::warning(refusal.to_string()).detail(fate_of_writes(keep_as)).warn(),
         None => {}
     }
 
-    let before = lineage::of(clone.oid);
-    if before.is_branch && roles::while_being(clone.owner, roles::is_superuser) {
-        Error::warning(format!("database \"{replaced}\" is now cut off from foreign servers"))
-            .detail("It was a branch.")
-            .hint("A clone from clone_database keeps its foreign servers.")
-            .warn();
-    } else if before.is_branch {
-        Error::warning(format!(
-            "the objects of database \"{replaced}\" now belong to role \"{}\"",
-            roles::describe(clone.owner)
-        ))
-        .detail("It was a branch, so it is also cut off from foreign servers, and its event triggers are disabled.")
-        .hint("Give each object back with ALTER ... OWNER TO. A clone from clone_database keeps its owners.")
-        .warn();
-    }
+    let (before, changes) = (lineage::of(clone.oid), Changes::find(&clone, &old, discards)?);
     let origin = Origin { created: clock::now(), lsn: wal::end(), ..before.origin.clone().expect("a clone has one") };
     let lineage = Lineage { identity: lineage::of(old.oid).identity, ..ordinary(before) };
     let deed = format!("promoted database \"{name}\" to \"{replaced}\"");
-    Replacement { old, origin, keep_as, deed }.by(Promoted(clone), lineage).map(drop)
+    Replacement { old, origin, keep_as, deed }.by(Promoted(clone, changes), lineage).map(drop)
 }
 
 fn check(clone: &Database) -> Result<()> {
@@ -104,7 +101,7 @@ fn check_replaced(old: &Database) -> Result<()> {
 }
 
 fn ordinary(clone: Lineage) -> Lineage {
-    Lineage { kind: Kind::Database, origin: None, expires: None, is_branch: false, limits: None, ..clone }
+    Contents::of(&clone).given_to(Lineage { identity: clone.identity, ..Lineage::of_plain_database(clone.oid) })
 }
 
 fn refusal(found: &Writes, clone: &Name, replaced: &Name) -> Option<Error> {
@@ -130,7 +127,7 @@ fn fate_of_writes(keep_as: Option<&Name>) -> String {
 }
 
 /// A clone that has no sessions, and whose row is locked.
-struct Promoted(Database);
+struct Promoted(Database, Changes);
 
 impl NewDatabase for Promoted {
     fn oid(&self) -> DatabaseOid {
@@ -142,7 +139,8 @@ impl NewDatabase for Promoted {
         Report { method: Method::Copy, files: 0, logical_bytes: 0, copied_bytes: 0, paused: Default::default() }
     }
 
-    fn publish_as(self, attributes: Attributes, lineage: &Lineage) -> Result<Report> {
+    fn publish_as(self, mut attributes: Attributes, lineage: &Lineage) -> Result<Report> {
+        self.1.apply(&mut attributes);
         lifecycle::change(&self.0, attributes);
         lineage::store(lineage);
         fault::point("published");

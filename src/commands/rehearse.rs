@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 
+use clone_format::lineage::Lineage;
 use pgrx::pg_sys::Oid;
 use serde::{Deserialize, Serialize};
 
@@ -47,13 +48,13 @@ impl Job for Rehearsal {
     fn run(self, caller: &Link<Step>) -> Result<()> {
         unfinished::run(|steps| {
             let (clone, attributes) = steps.transaction(|caller| self.clone_source(steps, caller));
-            steps.transaction(|_| job::caller::run(clone.oid, &CutOff));
+            let has_lost = steps.transaction(|_| job::caller::run(clone.oid, &CutOff)) == [true];
             let script = RunScript(self.script.clone());
             let run = || or_raise(|| job::caller::run(clone.oid, &script));
             let report = steps.transaction(|_| Ok(roles::while_being(attributes.owner, run)));
             report.iter().for_each(|step| caller.reply(step));
             if let Some(name) = &self.keep_as {
-                let lineage = clone.lineage.clone();
+                let lineage = Lineage { is_cut_off: has_lost || clone.lineage.is_cut_off, ..clone.lineage.clone() };
                 steps.transaction(|_| names::require_free(name).and_then(|()| clone.publish_as(attributes, &lineage)));
             }
         });
@@ -100,12 +101,13 @@ struct CutOff;
 export_job!(pg_clone_cut_off => CutOff);
 
 impl Job for CutOff {
-    type Reply = ();
+    /// Whether there was anything to take away.
+    type Reply = bool;
     const RIGHTS: Rights = Rights::Superuser;
     const ACTIVITY: &'static CStr = c"pg_clone: cutting a clone off from foreign servers";
 
-    fn run(self, _: &Link<()>) -> Result<()> {
-        worker::in_transaction(foreign::cut_off);
+    fn run(self, caller: &Link<bool>) -> Result<()> {
+        caller.reply(&worker::in_transaction(foreign::cut_off));
         Ok(())
     }
 }

@@ -7,12 +7,13 @@ use clone_format::lineage::{Kind, Lineage, Origin};
 use super::drop;
 use crate::capture::method::Method;
 use crate::capture::source::Report;
-use crate::capture::{NewDatabase, unlogged};
+use crate::capture::{NewDatabase, unlogged_copy};
 use crate::fault;
 use crate::folders::pending::{self, Work};
 use crate::folders::recycling;
 use crate::folders::wal_mode::WalMode;
-use crate::lineage::{self, inherit};
+use crate::lineage::contents::Contents;
+use crate::lineage::{self, inherit, migrated};
 use crate::pg::base::error::{Error, Result};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Name;
@@ -83,8 +84,8 @@ impl Replacement<'_> {
     /// Turns the old database into a snapshot of the new one. If a grant has limited it, it stays limited.
     fn keep(&self, name: &Name, new: DatabaseOid) -> Result<()> {
         let (old, before) = (&self.old, lineage::of(self.old.oid));
-        let unlogged_bytes = unlogged::bytes_of(old.oid)?;
-        unlogged::warn_of_risk(name, unlogged_bytes);
+        let unlogged_bytes = unlogged_copy::keep(old.oid, old.tablespace)?;
+        let inherited = migrated::baseline(old, &inherit::unchanged(old));
         lifecycle::rename_and_close(old, name.clone(), false);
         pending::add(Work::Retired(old.oid));
         let (source_name, source_oid) = (old.name.text().as_bytes().into(), new.0);
@@ -97,8 +98,9 @@ impl Replacement<'_> {
             origin,
             expires,
             unlogged_bytes,
+            inherited,
             is_branch: false,
-            ..before
+            ..Contents::of(&before).given_to(before)
         });
         Ok(())
     }

@@ -11,7 +11,7 @@ use super::replace::{self, Replacement};
 use super::unfinished::{self, Steps};
 use crate::capture::source::{CloneOptions, Report, Source};
 use crate::capture::{self, NewDatabase};
-use crate::lineage::{self, masked, sources};
+use crate::lineage::{self, contents, sources};
 use crate::pg::base::clock;
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::text::Name;
@@ -102,7 +102,7 @@ impl Reset {
                 Error::invalid_argument(format!("cannot reset \"{name}\" from itself")).hint("Pass another source.")
             );
         }
-        masked::require_may_replace(&source, &target)?;
+        contents::require_may_replace(&source, &target)?;
         Ok((target, source))
     }
 
@@ -138,7 +138,7 @@ impl Reset {
             fresh.origin.clone().expect("a clone has one"),
             format!("reset database \"{}\" from \"{source}\"", self.target),
         );
-        let lineage = Lineage { identity: before.identity, expires, limits, ..fresh };
+        let lineage = Lineage { identity: before.identity, inherited: before.inherited, expires, limits, ..fresh };
         Replacement { old, origin, keep_as: self.keep_as.as_ref(), deed }.by(new, lineage)
     }
 

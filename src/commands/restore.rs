@@ -7,7 +7,7 @@ use clone_format::lineage::Lineage;
 use super::replace::{self, Replacement};
 use crate::capture;
 use crate::capture::source::{CloneOptions, Report, Source};
-use crate::lineage::{self, foreign_tables, inherit, masked};
+use crate::lineage::{self, contents, foreign_tables, inherit};
 use crate::pg::base::error::{Error, Result};
 use crate::pg::base::text::{Name, Text};
 use crate::pg::catalog::attributes::Attributes;
@@ -23,7 +23,7 @@ pub fn restore(caller: &Caller, target: &Name, snapshot: &Name, force: bool, kee
     let check = |target: &Database| {
         policy::check_replace(target, "restore")?;
         policy::require_snapshot_of(&snapshot.database, target)?;
-        masked::require_may_replace(&snapshot.database, target)
+        contents::require_may_replace(&snapshot.database, target)
     };
     check(&Database::named(target)?)?;
     keep_as.map(names::require_free).transpose()?;
@@ -31,10 +31,12 @@ pub fn restore(caller: &Caller, target: &Name, snapshot: &Name, force: bool, kee
     // The target goes on serving until its replacement is ready.
     let clone = capture::clone_files(&snapshot)?;
     let old = replace::close(target, "restore", force, check)?;
-    let mut lineage = Lineage { masked_from: clone.masked_from, ..lineage::of(old.oid) };
+    let mut lineage = clone.contents.given_to(lineage::of(old.oid));
     warn_of_other_settings(&inherit::unchanged(&old), &lineage, &snapshot.database);
-    // A snapshot from before a reset is no copy of what the origin names, which a promotion would rely on.
-    let taken = lineage::of(snapshot.database.oid).origin.map_or(0, |origin| origin.lsn);
+    // A promotion relies on the origin. A snapshot from before a reset, or of an earlier database of this name, is no copy
+    // of what that names.
+    let own = lineage::of(snapshot.database.oid).origin.filter(|origin| origin.source_identity == lineage.identity);
+    let taken = own.map_or(0, |origin| origin.lsn);
     lineage.origin.iter_mut().filter(|origin| taken <= origin.lsn).for_each(|origin| origin.source_oid = 0);
     let deed = format!("restored database \"{target}\" from snapshot \"{}\"", snapshot.database.name);
     Replacement { old, origin: clone.origin.clone(), keep_as, deed }.by(clone, lineage)
@@ -54,7 +56,7 @@ fn open_snapshot(
         let snapshot = Database::named(snapshot)?;
         policy::check_source(&snapshot)?;
         policy::require_snapshot_of(&snapshot, &target)?;
-        masked::require_may_replace(&snapshot, &target)?;
+        contents::require_may_replace(&snapshot, &target)?;
         eviction::evict_holders(&target, lock(&snapshot), force)
     };
     let reserved: Vec<_> = keep_as.into_iter().chain([target]).map(|name| (name, Mode::AccessExclusive)).collect();

@@ -6,9 +6,9 @@ use clone_format::lineage::{Kind, Lineage};
 
 use super::drop;
 use crate::capture::source::{CloneOptions, Report, Source};
-use crate::capture::{self, unlogged};
+use crate::capture::{self, unlogged_copy};
 use crate::folders::pending;
-use crate::lineage::{self, inherit, masked};
+use crate::lineage::{self, inherit, masked, migrated};
 use crate::pg::base::clock;
 use crate::pg::base::error::{Error, Result};
 use crate::pg::base::text::Name;
@@ -38,9 +38,11 @@ pub fn snapshot(
         lineage::hand_over(old.oid, clone.oid);
         discard(&old, expires);
     }
-    unlogged::warn_of_risk(name, clone.unlogged_bytes);
+    let unlogged_bytes =
+        if clone.has_unlogged { unlogged_copy::keep(clone.oid, clone.source.tablespace)? } else { None };
     let attributes = Attributes { allows_connections: false, ..inherit::for_clone(&clone.source, name.clone(), None) };
-    let lineage = Lineage { unlogged_bytes: clone.unlogged_bytes, ..clone.lineage(Kind::Snapshot, expires) };
+    let inherited = migrated::baseline(&clone.source, &attributes);
+    let lineage = Lineage { unlogged_bytes, inherited, ..clone.lineage(Kind::Snapshot, expires) };
     Ok(clone.publish(attributes, &lineage))
 }
 

@@ -12,7 +12,7 @@ use super::mask::Mask;
 use super::snapshot;
 use super::unfinished::{Steps, UnfinishedClone};
 use crate::capture::source::{CloneOptions, Report, Source};
-use crate::capture::{NewDatabase, unlogged};
+use crate::capture::{NewDatabase, unlogged_copy};
 use crate::lineage::{self, inherit};
 use crate::pg::base::error::Result;
 use crate::pg::base::text::Name;
@@ -83,9 +83,9 @@ impl SnapshotDraft {
             lineage::hand_over(old.oid, clone.oid);
             set_aside(&old, &clone.lineage)?;
         }
-        let (row, unlogged_bytes) = (clone.database(), unlogged::bytes_of(clone.oid)?);
+        let row = clone.database();
         eviction::evict(&row, false)?;
-        unlogged::warn_of_risk(&name, unlogged_bytes);
+        let unlogged_bytes = unlogged_copy::keep(row.oid, row.tablespace)?;
         let (connection_limit, lineage) =
             (source.connection_limit, Lineage { unlogged_bytes, ..clone.lineage.clone() });
         let attributes = Attributes {

@@ -88,6 +88,7 @@ impl Steps {
         let clone = capture::clone_files(source)?;
         let oid = clone.oid;
         let (attributes, lineage) = describe(&clone.source, clone.lineage(Kind::Clone, None));
+        let lineage = Lineage { inherited: lineage::migrated::baseline(&clone.source, &attributes), ..lineage };
         let name = session::names::unfinished(oid);
         let closed =
             Attributes { name, allows_connections: false, is_template: false, connection_limit: -1, ..attributes };

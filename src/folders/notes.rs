@@ -30,6 +30,8 @@ pub struct SourceFacts {
     pub fingerprint: Option<u64>,
     /// `None` without unlogged relations.
     pub unlogged_bytes: Option<u64>,
+    /// As `fingerprint`, for the unlogged relations alone.
+    pub unlogged_versions: Option<u64>,
 }
 
 impl Notes {

@@ -12,7 +12,7 @@ use crate::pg::catalog::database::Database;
 ///
 /// The database that they were masked from can itself be a clone of the real one, or have been created again. So every
 /// ordinary database counts as real, unless it holds masked data.
-pub fn require_may_replace(source: &Database, target: &Database) -> Result<()> {
+pub(super) fn require_may_replace(source: &Database, target: &Database) -> Result<()> {
     let replaced = lineage::of(target.oid);
     let Some(original) = lineage::of(source.oid).masked_from else {
         let is_granted = grants::of(target.oid).is_some_and(|grants| !grants.list.is_empty());

@@ -4,10 +4,12 @@
 //! second copy is the database's setting `pg_clone.origin`, for sessions that have not loaded the library, and for
 //! pg_upgrade. Release 0.1.0 and pg_upgrade leave only the setting, which therefore counts until [`adopt`] has run.
 
+pub mod contents;
 pub mod foreign_tables;
 pub mod grants;
 pub mod inherit;
 pub mod masked;
+pub mod migrated;
 pub mod requests;
 pub mod schedules;
 pub mod sources;
@@ -15,7 +17,7 @@ pub mod upgrade;
 
 use std::collections::HashMap;
 
-use clone_format::lineage::Lineage;
+use clone_format::lineage::{Kind, Lineage};
 use pgrx::pg_sys::{self, Oid};
 
 use crate::folders::pending::{self, Work};
@@ -51,7 +53,21 @@ fn select(read: impl FnOnce() -> Vec<Settings>) -> HashMap<u32, Lineage> {
 }
 
 pub fn of(database: DatabaseOid) -> Lineage {
-    select(|| Settings::read(Some(database))).remove(&database.0).unwrap_or(Lineage::of_plain_database(database.0))
+    let stored = select(|| Settings::read(Some(database))).remove(&database.0);
+    let lineage = stored.unwrap_or(Lineage::of_plain_database(database.0));
+    match lineage.expires_as.as_ref().and_then(|_| Database::by_oid(database)) {
+        Some(database) => under_name_of(&database, lineage),
+        None => lineage,
+    }
+}
+
+/// A rename is how a clone takes the real database's place, so it ends an expiry that no grant imposes. A session that has
+/// not loaded the library can rename too.
+fn under_name_of(database: &Database, lineage: Lineage) -> Lineage {
+    if lineage.expires_as.as_ref().is_none_or(|name| name == database.name.text().as_bytes()) {
+        return lineage;
+    }
+    Lineage { expires: lineage.limits.and_then(|limits| limits.until), ..lineage }
 }
 
 pub fn of_all() -> Vec<(Database, Lineage)> {
@@ -66,6 +82,7 @@ pub fn of_all() -> Vec<(Database, Lineage)> {
         }
         let with_lineage = |database: Database| {
             let lineage = found.remove(&database.oid.0).unwrap_or(Lineage::of_plain_database(database.oid.0));
+            let lineage = under_name_of(&database, lineage);
             (database, lineage)
         };
         return databases.into_iter().map(with_lineage).collect();
@@ -77,7 +94,11 @@ pub fn stored_value(database: DatabaseOid) -> Option<Text> {
     Settings::of(database, PROTECTED).get(ORIGIN).map(Text::new)
 }
 
+/// The database must have its row, under the name that it is to keep.
 pub fn store(lineage: &Lineage) {
+    let can_be_kept = lineage.expires.is_some() && matches!(lineage.kind, Kind::Clone | Kind::Snapshot);
+    let row = can_be_kept.then(|| Database::by_oid(DatabaseOid(lineage.oid))).flatten();
+    let lineage = Lineage { expires_as: row.map(|row| row.name.text().as_bytes().into()), ..lineage.clone() };
     for role in [PROTECTED, None] {
         Settings::of(DatabaseOid(lineage.oid), role).put(ORIGIN, Some(lineage.to_string().as_bytes()));
     }
@@ -126,6 +147,11 @@ pub fn adopt() {
 /// to a plain database, which pg_upgrade would otherwise turn into one that counts.
 pub fn repair_all() {
     adopt();
+    // Earlier releases stored an expiry without the name.
+    let lacks_name = |lineage: &Lineage| lineage.expires.is_some_and(|time| time > 0) && lineage.expires_as.is_none();
+    for (database, _) in of_all().into_iter().filter(|(database, lineage)| lacks_name(lineage) && hold(database)) {
+        store(&of(database.oid));
+    }
     let is_astray = |database: &Database| {
         let (setting, stored) = (Settings::of(database.oid, None), stored_value(database.oid));
         stored.map_or(parse(&setting).is_some(), |stored| setting.get(ORIGIN) != Some(stored.as_bytes()))

@@ -24,15 +24,15 @@ pub fn of(lineage: &Lineage) -> Option<Database> {
     successor.or(same.map(|(source, _)| source)).or_else(|| grants::source_of(lineage.limits?.grants))
 }
 
-/// Where the WAL was when `ancestor` was copied for this clone, or for the snapshot or clone that this one was made from.
+/// When `ancestor` was copied for this clone, or for the snapshot or clone that this one was made from.
 /// `None` if it was not, or if one of those databases has been dropped, restored or reset since.
-pub fn copied_at(clone: &Lineage, ancestor: DatabaseOid) -> Option<u64> {
+pub fn copied_at(clone: &Lineage, ancestor: DatabaseOid) -> Option<Origin> {
     let mut origin = clone.origin.clone()?;
     while origin.source_oid != ancestor.0 {
         // Each source is older than its clone, which also ends the loop.
         origin = copied_from(super::of(DatabaseOid(origin.source_oid))).filter(|older| older.lsn < origin.lsn)?;
     }
-    Some(origin.lsn)
+    Some(origin)
 }
 
 /// What `keep_as` has kept names its successor as its source, but is no copy of it. No other snapshot has an identity

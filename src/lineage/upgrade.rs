@@ -10,7 +10,7 @@ use crate::pg::base::ids::DatabaseOid;
 use crate::pg::catalog::roles;
 use crate::pg::catalog::settings::{self, Settings};
 
-const CARRIED: &str = "pg_clone.carried";
+pub(super) const CARRIED: &str = "pg_clone.carried";
 
 /// This entry of a protected row says that the database has been packed in this very cluster.
 const PACKED: &str = "pg_clone.upgrade";

@@ -12,6 +12,7 @@ use crate::pg::base::ids::DatabaseOid;
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::roles;
 use crate::pg::process::lock::{Lock, Mode};
+use crate::pg::server::shared;
 
 /// The caller's right to branch one source.
 pub struct Permission {
@@ -111,6 +112,14 @@ impl Permission {
         .detail(format!("Its grant allows {most}, and it has {}.", names.join(", ")))
         .hint("Drop one with drop_clone, or reuse one with reset_clone."))
     }
+}
+
+/// Only a preloaded server drops a branch by itself.
+pub fn require_enforced_age() -> Result<()> {
+    shared::get().map(drop).ok_or_else(|| {
+        Error::wrong_state("a grant's max_age cannot be enforced on this server")
+            .hint("Put pg_clone in shared_preload_libraries, or call grant_branch without max_age.")
+    })
 }
 
 /// Only a role that could have given the grant can free a database from its limits.

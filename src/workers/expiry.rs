@@ -5,13 +5,13 @@ use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::Ordering::SeqCst;
 
-use clone_format::lineage::Kind;
+use clone_format::lineage::{Kind, Lineage};
 use pgrx::PgLogLevel;
 
 use crate::commands::{drop, expiry};
 use crate::lineage::{self, requests};
 use crate::pg::base::clock;
-use crate::pg::base::error::Error;
+use crate::pg::base::error::{Error, Result};
 use crate::pg::base::guard::Caught;
 use crate::pg::process::worker::{self, Worker};
 use crate::pg::server::shared;
@@ -28,6 +28,8 @@ pub fn run() {
         shared.next_expiry.store(0, SeqCst);
         return;
     }
+    // The first worker after a start notes its time, whether or not anything is due.
+    expiry::grace(0);
     worker::in_transaction(|| requests::publish(shared));
     worker::in_transaction(|| super::scheduler::announce(shared));
     let logged: HashSet<_> = shared.overdue.iter().map(|reason| reason.load(SeqCst)).collect();
@@ -36,7 +38,8 @@ pub fn run() {
         worker::in_transaction(lineage::of_all).into_iter().filter(|(_, lineage)| expiry::is_due(lineage))
     {
         let name = &database.name;
-        let (outcome, failure) = match worker::try_in_transaction(|| drop::try_drop(&database, expiry::is_due)) {
+        let attempt = || require_no_grace(&lineage).and_then(|()| drop::try_drop(&database, expiry::is_due));
+        let (outcome, failure) = match worker::try_in_transaction(attempt) {
             Ok(outcome) => (outcome, None),
             Err(failure) => (Err(Error::news(failure.message())), Some(failure)),
         };
@@ -64,10 +67,24 @@ pub fn run() {
     let padded = reasons.into_iter().chain(std::iter::repeat(0));
     shared.overdue.iter().zip(padded).for_each(|(slot, reason)| slot.store(reason, SeqCst));
 
-    if let Some(next) = worker::in_transaction(expiry::next) {
+    let all = worker::in_transaction(lineage::of_all);
+    if let Some(next) = all.iter().filter_map(|(_, lineage)| grace(lineage).or(expiry::of(lineage))).min() {
         let now = clock::now();
         shared.next_expiry.fetch_min(if next > now { next } else { now + SOON }, SeqCst);
     }
     // This worker runs once at every start, which follows every upgrade.
     worker::in_transaction(lineage::adopt);
+}
+
+/// Nobody wants a replaced or an unfinished database back.
+fn grace(lineage: &Lineage) -> Option<i64> {
+    let expires = lineage.expires.filter(|_| matches!(lineage.kind, Kind::Clone | Kind::Snapshot))?;
+    expiry::grace(expires.max(lineage.origin.as_ref()?.created))
+}
+
+fn require_no_grace(lineage: &Lineage) -> Result<()> {
+    grace(lineage).map_or(Ok(()), |end| {
+        Err(Error::news(format!("it expired before the server started, and is dropped at {}", clock::describe(end)))
+            .hint("set_clone_expiry keeps it for longer."))
+    })
 }

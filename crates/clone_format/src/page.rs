@@ -15,16 +15,40 @@ pub fn lsn(page: &[u8]) -> Option<u64> {
 
 /// The data of every row on a heap page, dead or alive.
 pub fn heap_rows(page: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let lower = page.get(12..).and_then(<[u8]>::first_chunk).map_or(0, |&bytes| u16::from_ne_bytes(bytes));
-    (PAGE_HEADER..lower.into()).step_by(4).filter_map(|at| {
+    rows_with_headers(page).filter_map(|(_, row)| row.get(usize::from(*row.get(22)?)..))
+}
+
+/// Every row on a page, dead or alive, after the place of its line pointer.
+pub fn rows_with_headers(page: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    (PAGE_HEADER..half_at(page, 12)).step_by(4).filter_map(|at| {
         // A line pointer is three bit fields: 15 bits of offset, 2 of state and 15 of length.
         let pointer = number_at(page, at)?;
         let (low, state, high) = ((pointer & 0x7fff) as usize, pointer >> 15 & 3, (pointer >> 17) as usize);
         let (offset, length) = if cfg!(target_endian = "little") { (low, high) } else { (high, low) };
-        let row = page.get(offset..offset + length).filter(|_| state == IN_USE)?;
-        let header_length = *row.get(22)?;
-        row.get(header_length.into()..)
+        Some((at, page.get(offset..offset + length).filter(|_| state == IN_USE)?))
     })
+}
+
+fn half_at(page: &[u8], offset: usize) -> usize {
+    page.get(offset..).and_then(<[u8]>::first_chunk).map_or(0, |&bytes| u16::from_ne_bytes(bytes).into())
+}
+
+/// The end of a page, which indexes and sequences use, and tables do not.
+fn special_space(page: &[u8]) -> &[u8] {
+    page.get(half_at(page, 16)..).unwrap_or_default()
+}
+
+/// False for a page that is all zeros too.
+pub fn is_heap(page: &[u8]) -> bool {
+    special_space(page).is_empty()
+}
+
+/// The last value of a sequence, and whether that has been given out. `None` for the page of any other relation.
+pub fn sequence_state(page: &[u8]) -> Option<(&[u8], u8)> {
+    const MAGIC: u32 = 0x1717;
+    let special = special_space(page);
+    let row = heap_rows(page).next().filter(|_| special.len() <= 8 && number_at(special, 0) == Some(MAGIC))?;
+    Some((row.get(..8)?, *row.get(16)?))
 }
 
 /// Looks a catalog up in the contents of `pg_filenode.map`: a magic number, a count, and pairs of OID and relfilenode.

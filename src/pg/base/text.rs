@@ -25,12 +25,6 @@ impl Text {
         Self(unsafe { CStr::from_ptr(string) }.to_owned())
     }
 
-    /// As an SQL string constant.
-    pub fn literal(&self) -> Self {
-        // SAFETY: the function takes a C string, and returns a new one.
-        unsafe { Self::from_ptr(pg_sys::quote_literal_cstr(self.as_ptr())) }
-    }
-
     pub fn as_bytes(&self) -> &[u8] {
         self.0.as_bytes()
     }

@@ -30,7 +30,7 @@ impl Address {
         self.oid.to_u32() < pg_sys::FirstNormalObjectId
     }
 
-    fn whole(self) -> pg_sys::ObjectAddress {
+    pub(super) fn whole(self) -> pg_sys::ObjectAddress {
         pg_sys::ObjectAddress { classId: self.catalog, objectId: self.oid, objectSubId: 0 }
     }
 

@@ -49,13 +49,14 @@ impl Settings {
     }
 
     pub fn remove(&mut self, name: &str) {
-        self.entries.retain(|entry| value_of(entry, name).is_none());
+        self.set(name, None);
     }
 
     /// Sets or removes one entry.
-    pub fn set(&mut self, name: &str, value: Option<&[u8]>) {
-        self.remove(name);
-        self.entries.extend(value.map(|value| Text::new([name.as_bytes(), b"=", value].concat())));
+    pub fn set(&mut self, name: impl AsRef<[u8]>, value: Option<&[u8]>) {
+        let name = name.as_ref();
+        self.entries.retain(|entry| !split(entry.as_bytes()).0.eq_ignore_ascii_case(name));
+        self.entries.extend(value.map(|value| Text::new([name, b"=", value].concat())));
     }
 
     /// The same, and stores the row if that changes it.
@@ -114,7 +115,7 @@ fn value_of<'a>(entry: &'a Text, name: &str) -> Option<&'a [u8]> {
 
 /// # Safety
 /// `array` must be an array of text.
-unsafe fn from_array(array: Datum) -> Vec<Text> {
+pub(super) unsafe fn from_array(array: Datum) -> Vec<Text> {
     // SAFETY: the caller's promise.
     unsafe { Texts::from_datum(array, false) }.into_iter().flat_map(|texts| texts.0).flatten().collect()
 }

@@ -24,6 +24,7 @@ static MAX_PAUSE: GucSetting<i32> = GucSetting::<i32>::new(500);
 static MAX_SPARE_FOLDERS: GucSetting<i32> = GucSetting::<i32>::new(8);
 static MAX_READY_FOLDERS: GucSetting<i32> = GucSetting::<i32>::new(64);
 static MIN_FREE_SPACE: GucSetting<i32> = GucSetting::<i32>::new(0);
+static EXPIRY_GRACE: GucSetting<i32> = GucSetting::<i32>::new(3600);
 static CARRIED: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(None);
 static INTERCEPT: GucSetting<bool> = GucSetting::<bool>::new(false);
 static ORIGIN: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(None);
@@ -81,6 +82,16 @@ pub fn define(stored_origin: fn(DatabaseOid) -> Option<Text>) {
         i32::MAX,
         GucContext::Suset,
         GucFlags::UNIT_MB,
+    );
+    GucRegistry::define_int_guc(
+        c"pg_clone.expiry_grace",
+        c"Sets how long after its start or promotion the server keeps what was due to be dropped by then.",
+        c"This leaves time to take a clone or a snapshot out of a restored backup.",
+        &EXPIRY_GRACE,
+        0,
+        i32::MAX,
+        GucContext::Sighup,
+        GucFlags::UNIT_S,
     );
     GucRegistry::define_string_guc(
         c"pg_clone.carried",
@@ -156,6 +167,11 @@ pub fn max_ready_folders() -> usize {
 /// In bytes.
 pub fn min_free_space() -> u64 {
     (MIN_FREE_SPACE.get() as u64) << 20
+}
+
+/// In microseconds.
+pub fn expiry_grace() -> i64 {
+    i64::from(EXPIRY_GRACE.get()) * 1_000_000
 }
 
 pub fn intercept() -> bool {

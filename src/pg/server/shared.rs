@@ -17,6 +17,8 @@ pub struct Shared {
     pub token: u64,
     /// No clone expires before this time, in microseconds since 1970.
     pub next_expiry: AtomicI64,
+    /// When the server was first seen to accept writes, or 0.
+    pub writable_since: AtomicI64,
     /// Only one runs at a time, or a slow drop could draw one for each worker slot.
     pub expiry_worker: Process,
     /// No schedule is due before this time.

@@ -3,6 +3,7 @@
 pub mod buffers;
 pub mod pages;
 mod paths;
+pub mod rows;
 pub mod sort;
 
 use pgrx::pg_sys::{self, Oid};

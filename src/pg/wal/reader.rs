@@ -39,7 +39,8 @@ pub fn read(range: Range<Lsn>, database: DatabaseOid, mut visit: impl FnMut(Chan
     read_with_writers(range, database, |change, _| visit(change))
 }
 
-/// The same, and tells whether a transaction with an ID has made the change. VACUUM has none.
+/// The same, and tells whether the change can be one of data. VACUUM has no transaction ID, and neither need `nextval`.
+/// An index changes for its table's sake, or for its own upkeep.
 #[must_use]
 pub fn read_with_writers(
     range: Range<Lsn>,
@@ -64,8 +65,14 @@ pub fn read_with_writers(
         while whole && (*reader).EndRecPtr < range.end {
             clock::check_for_interrupts();
             whole = pg_sys::XLogReadRecord(reader, &raw mut complaint).as_ref().is_some_and(|header| {
-                let has_id = header.xl_xid != pg_sys::TransactionId::INVALID;
-                changes(&*(*reader).record, reader, database).try_for_each(|change| visit(change, has_id)).is_continue()
+                let is_data = match header.xl_rmid.into() {
+                    RmgrIds::RM_SEQ_ID => true,
+                    RmgrIds::RM_BTREE_ID..=RmgrIds::RM_BRIN_ID => false,
+                    _ => header.xl_xid != pg_sys::TransactionId::INVALID,
+                };
+                changes(&*(*reader).record, reader, database)
+                    .try_for_each(|change| visit(change, is_data))
+                    .is_continue()
             });
         }
         pg_sys::XLogReaderFree(reader);

@@ -96,6 +96,7 @@ fn nothing_expires_while_preloaded_clusters_are_upgraded() {
     old.stop();
     for cluster in [old, new] {
         cluster.configure([("shared_preload_libraries", "pg_clone"), ("pg_clone.intercept", "on")]);
+        cluster.configure([("pg_clone.expiry_grace", "0")]);
     }
 
     upgrade.run("--clone").unwrap();
@@ -151,6 +152,48 @@ fn upgrade_keeps_grants_schedules_and_what_is_masked() {
     let dev = new.connect_as("dev", "postgres");
     dev.exec("SELECT branch_database('safe', 'mine')").fails("SELECT branch_database('safe', 'more')");
     assert_eq!(new.connect_as("dev", "mine").value("SELECT DISTINCT v FROM t"), "é");
+}
+
+/// pg_upgrade reads the state of subscriptions only from PostgreSQL 17 on, and then as this dump does.
+#[test]
+fn a_subscribers_clone_is_made_fit_for_an_upgrade() {
+    let cluster = &STOCK.on(Fs::Xfs).start();
+    let (source, admin) = (cluster.create_sample("src"), cluster.admin());
+    source.exec("CREATE SUBSCRIPTION feed CONNECTION 'dbname=none' PUBLICATION all_of WITH (connect = false)");
+    source.exec("INSERT INTO pg_subscription_rel SELECT oid, 't'::regclass, 'r', '0/1' FROM pg_subscription");
+    admin.exec("SELECT clone_database('src', 'dst'), promote_clone('dst'), snapshot_database('src', 'snap')");
+    admin.exec("SELECT prepare_clone_upgrade()");
+    for (database, states) in [("src", 1), ("dst", 0), ("snap", 0)] {
+        assert_eq!(cluster.connect(database).int("SELECT count(*) FROM pg_subscription_rel"), states);
+        cluster.program("pg_dump").args(["--binary-upgrade", "--schema-only", database]).run();
+    }
+}
+
+#[test]
+fn upgrade_keeps_a_server_that_was_cut_off_and_a_snapshots_unlogged_rows() {
+    let upgrade = Upgrade::new(STOCK);
+    let Upgrade { old, new } = &upgrade;
+    old.create_database("src");
+    old.connect("src").exec(
+        "CREATE FUNCTION needs_host(options text[], catalog oid) RETURNS void LANGUAGE plpgsql AS $$
+         BEGIN ASSERT catalog <> 'pg_foreign_server'::regclass OR options::text ~ 'host', 'host is required'; END $$;
+         CREATE FOREIGN DATA WRAPPER strict VALIDATOR needs_host;
+         CREATE SERVER other FOREIGN DATA WRAPPER strict OPTIONS (host 'x'); CREATE UNLOGGED TABLE cache AS SELECT 1;
+         UPDATE pg_attribute SET attoptions = NULL WHERE attrelid >= 16384 AND attoptions IS NOT NULL",
+    );
+    old.admin().exec("SELECT branch_database('src', 'mine')").exec("SELECT snapshot_database('src', 'snap')");
+    old.admin().exec("SELECT prepare_clone_upgrade()");
+    old.stop();
+    upgrade.run("--link").unwrap();
+    new.start();
+    new.admin().exec("SELECT finish_clone_upgrade()");
+    for database in ["src", "mine"] {
+        new.connect(database).fails("CREATE SERVER more FOREIGN DATA WRAPPER strict").mentions("host is required");
+    }
+    new.kill();
+    new.start();
+    new.admin().exec("SELECT restore_database('src', 'snap')");
+    assert_eq!(new.connect("src").int("TABLE cache"), 1);
 }
 
 #[test]

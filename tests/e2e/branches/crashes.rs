@@ -57,7 +57,8 @@ fn crash_at_each_step(preloaded: bool) {
     login(primary, "ann").exec("SELECT reset_clone('mine')");
     assert_eq!(copies(primary), ["mine"]);
 
-    run_as(primary, "ann", "mine", "INSERT INTO t VALUES (3)");
+    primary.admin().exec("SELECT drop_clone('mine')").exec("SELECT clone_database('app', 'mine', owner => 'ann')");
+    run_in(primary, "mine", "ALTER TABLE t OWNER TO ann; INSERT INTO t VALUES (3)");
     let (superuser, promote) =
         (primary.admin().value("SELECT user"), "SELECT promote_clone('mine', 'app', force => true)");
     for point in ["published", "before_commit"] {

@@ -10,9 +10,8 @@ fn a_grant_allows_branching_one_source_and_nothing_else() {
     let (admin, keeper, ann) = (cluster.admin(), login(cluster, "keeper"), login(cluster, "ann"));
     ann.fails(BRANCH).has_code("42501").mentions("grant_branch");
     ann.fails("SELECT grant_branch('app', 'ann')").has_code("42501");
-    keeper.exec("SELECT grant_branch('app', 'developers', 2, '36 hours')");
-    keeper.warnings()[0].mentions("drop_expired_clones");
-    assert_eq!(ann.rows(GRANTS), ["app|developers|2|1 day 12:00:00|keeper|t"]);
+    keeper.exec("SELECT grant_branch('app', 'developers', 2)");
+    assert_eq!(ann.rows(GRANTS), ["app|developers|2|NULL|keeper|t"]);
     login(cluster, "stranger").fails(BRANCH).has_code("42501");
     ann.exec(BRANCH);
     keeper.exec("SELECT clone_database('app', 'copy'), snapshot_database('app', 'snap')");
@@ -111,6 +110,12 @@ fn no_call_keeps_a_branch_past_its_age() {
     ann.fails("SELECT set_clone_expiry('kept', NULL)").has_code("42501");
     assert_eq!([hours("mine"), hours("kept"), hours("long")], [9, 10, 20]);
 
+    ann.exec("SELECT branch_database('app', 'named')");
+    admin.exec("SELECT grant_branch('app', 'developers', max_age => '3 hours')");
+    ann.exec("SELECT reset_clone('named')").exec("SELECT set_clone_expiry('named', '1 hour')");
+    admin.exec("ALTER DATABASE named RENAME TO renamed");
+    assert_eq!(hours("renamed"), 3);
+
     // Neither a session, nor the template flag, nor a lock keeps it.
     admin.exec("SELECT grant_branch('app', 'developers', max_age => '1 hour')");
     admin.exec("CREATE ROLE cy LOGIN NOINHERIT IN ROLE developers");
@@ -129,6 +134,18 @@ fn no_call_keeps_a_branch_past_its_age() {
     admin.exec("SELECT set_clone_expiry('long', '1 ms')");
     eventually("the branches are dropped", || !copies(cluster).concat().contains("brief"));
     assert!(inside.try_query("SELECT 1").is_err() && ann.try_query("SELECT 1").is_err());
+}
+
+#[test]
+fn an_age_limit_is_refused_where_nothing_would_enforce_it() {
+    let (cluster, grant) = (&team(true), "SELECT grant_branch('app', 'ann', max_age => '36 hours')");
+    assert_eq!(login(cluster, "keeper").exec(grant).rows(GRANTS), ["app|ann|NULL|1 day 12:00:00|keeper|t"]);
+    cluster.configure([("shared_preload_libraries", "")]);
+    cluster.restart();
+    login(cluster, "keeper").fails(grant).has_code("55000").mentions("shared_preload_libraries");
+    login(cluster, "ann").fails(BRANCH).has_code("55000").mentions("max_age");
+    login(cluster, "keeper").exec("SELECT grant_branch('app', 'ann')");
+    login(cluster, "ann").exec(BRANCH);
 }
 
 #[test]

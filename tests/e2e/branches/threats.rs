@@ -109,6 +109,7 @@ fn a_branch_reaches_no_foreign_server() {
              ANALYZE pg_foreign_server"
         ),
     );
+    mine.exec("SET restrict_nonsystem_relation_kind = ''");
     for sql in ["INSERT INTO remote VALUES (2)", "TABLE remote", "TABLE version"] {
         mine.fails(sql).has_code("55000").mentions("has no handler");
     }
@@ -184,7 +185,7 @@ fn a_branch_has_only_the_settings_that_its_owner_could_give_it() {
     notices_of(&ann)[0].mentions("settings: lo_compat_privileges, log_statement, role");
     let settings = "SELECT c FROM pg_db_role_setting, unnest(setconfig) c, pg_database d
                     WHERE d.oid = setdatabase AND datname = 'mine' AND c !~ '^pg_clone' ORDER BY 1";
-    assert_eq!(mine.rows(settings), ["jit=off", "work_mem=7MB"]);
+    assert_eq!(mine.rows(settings), ["jit=off", "restrict_nonsystem_relation_kind=foreign-table", "work_mem=7MB"]);
 }
 
 #[test]

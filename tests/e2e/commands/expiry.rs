@@ -48,10 +48,42 @@ fn the_worker_drops_expired_clones_that_nobody_is_connected_to() {
 
     // The idle worker stands in the way of no drop, and picks up after a restart what was due before it.
     admin.exec("DROP DATABASE app");
+    cluster.configure([("pg_clone.expiry_grace", "1s")]);
     cluster.restart();
     cluster.log().wait_for(0, "pg_clone dropped expired database \"busy\"");
     assert_eq!(family(&cluster.admin()), ["later:clone"]);
     assert_tidy(cluster);
+}
+
+#[test]
+fn a_rename_ends_an_expiry_whether_or_not_the_library_sees_it() {
+    at_both_levels(|cluster, _| {
+        create_small(cluster, "app");
+        let (admin, expiring) = (cluster.admin(), "SELECT database FROM pg_clone_databases WHERE expires_at > now()");
+        admin.exec("SELECT clone_database('app', name, expires_in => '1 day') FROM unnest('{a, b, c}'::text[]) name");
+        cluster.admin().exec("ALTER DATABASE a RENAME TO live");
+        admin.exec("ALTER DATABASE b RENAME TO other").exec("ALTER DATABASE other RENAME TO b");
+        admin.exec("BEGIN; ALTER DATABASE c RENAME TO d; ROLLBACK");
+        assert_eq!(admin.rows(expiring), ["c"]);
+        admin.exec("SELECT snapshot_database('live', 'snap')").exec("SELECT restore_database('live', 'snap')");
+        assert_eq!(admin.exec("SELECT reset_clone('live'), reset_clone('c')").rows(expiring), ["c"]);
+        assert_eq!(admin.exec("SELECT set_clone_expiry('live', '1 day'), drop_clone('c')").rows(expiring), ["live"]);
+    });
+}
+
+#[test]
+fn a_restored_backup_keeps_its_expired_clones_for_a_while() {
+    let primary = &quiet_cluster(Fs::Xfs, true).start();
+    create_small(primary, "app");
+    primary.admin().exec("SELECT clone_database('app', 'wanted')");
+    let _user = primary.connect("wanted");
+    primary.admin().exec("SELECT set_clone_expiry('wanted', '0')");
+    let restored = primary.backup_with(Fs::Xfs, |builder| builder);
+    restored.start();
+    restored.log().wait_for(0, "keeps expired database \"wanted\" for now: it expired before the server started");
+    restored.admin().exec("SELECT clone_database('app', 'brief', expires_in => '0')");
+    restored.log().wait_for(0, "dropped expired database \"brief\"");
+    assert_eq!(numbers(&restored, "wanted"), "1");
 }
 
 #[test]

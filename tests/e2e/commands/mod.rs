@@ -19,6 +19,7 @@ mod schedules;
 mod snapshots;
 mod statistics;
 mod transactions;
+mod unlogged;
 mod waits;
 mod warnings;
 mod workers;

@@ -10,50 +10,6 @@ fn only_warning(session: &Session) -> Report {
 }
 
 #[test]
-fn renaming_an_expiring_clone_warns_and_says_how_to_keep_it() {
-    at_both_levels(|cluster, _| {
-        create_small(cluster, "app");
-        let admin = cluster.admin();
-        admin.exec("SELECT clone_database('app', 'trial', expires_in => '1 day'), clone_database('app', 'lasting')");
-        admin.exec("ALTER DATABASE app RENAME TO old").exec("ALTER DATABASE lasting RENAME TO other");
-        admin.fails("ALTER DATABASE trial RENAME TO old").has_code("42P04");
-        assert_eq!(admin.warnings(), []);
-
-        admin.exec("ALTER DATABASE trial RENAME TO \"it's live\"");
-        let (warning, expiry) = (only_warning(&admin), "SELECT max(expires_at) FROM pg_clone_databases");
-        warning.mentions("it's live").mentions(admin.value(expiry));
-        admin.exec(warning.hint.strip_prefix("To keep it, run ").unwrap().trim_end_matches('.'));
-        assert_eq!(admin.value(expiry), "NULL");
-    });
-}
-
-#[test]
-fn unlogged_tables_are_warned_of_in_a_snapshot_and_once_a_crash_has_emptied_them() {
-    at_both_levels(|cluster, _| {
-        create_small(cluster, "app");
-        let admin = cluster.admin();
-        run_in(cluster, "app", "CREATE UNLOGGED TABLE cache (n serial PRIMARY KEY)");
-        admin.exec("SELECT snapshot_database('app', 'blank')");
-        run_in(cluster, "app", "INSERT INTO cache VALUES (1)");
-        admin.exec("SELECT clone_database('app', 'copy')");
-        assert_eq!(admin.warnings(), []);
-        only_warning(admin.exec("SELECT snapshot_database('app', 'snap')")).mentions("\"snap\" has unlogged tables");
-        only_warning(admin.exec("SELECT restore_database('app', 'snap', keep_as => 'kept')"))
-            .mentions("\"kept\" has unlogged");
-        assert_eq!(run_in(cluster, "app", "TABLE cache"), ["1"]);
-
-        cluster.kill();
-        cluster.start();
-        let admin = cluster.admin();
-        assert_eq!(admin.exec("SELECT restore_database('app', 'blank')").warnings(), []);
-        for sql in [RESTORE, "SELECT restore_database('app', 'kept')", "SELECT clone_database('snap', 'late')"] {
-            only_warning(admin.exec(sql)).mentions("unlogged tables of snapshot").mentions("are empty");
-        }
-        assert_eq!(run_in(cluster, "app", "TABLE cache"), [""; 0]);
-    });
-}
-
-#[test]
 fn a_restore_into_a_database_that_was_made_again_names_the_settings_that_differ() {
     let cluster = &quiet_cluster(Fs::Xfs, true).start();
     create_small(cluster, "app");

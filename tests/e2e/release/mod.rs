@@ -40,6 +40,7 @@ impl Installation {
     fn upgrade(&self, cluster: &Cluster) {
         std::fs::remove_file(self.bindir()).unwrap();
         std::os::unix::fs::symlink(bindir(), self.bindir()).unwrap();
+        cluster.configure([("pg_clone.expiry_grace", "0")]);
         cluster.start();
         let available = "SELECT default_version FROM pg_available_extensions WHERE name = 'pg_clone'";
         assert_eq!(cluster.admin().value(available), env!("CARGO_PKG_VERSION"));

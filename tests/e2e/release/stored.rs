@@ -56,7 +56,7 @@ impl Legacy {
     #[track_caller]
     fn use_up(&self, cluster: &Cluster) {
         let admin = cluster.admin();
-        admin.exec("SELECT restore_database('app', 'before', force => true)");
+        update_extension(&admin).exec("SELECT restore_database('app', 'before', force => true)");
         assert_eq!(cluster.fingerprint("app"), self.in_snapshot);
         admin.exec("SELECT drop_clone(name, force => true) FROM unnest('{heir, undone, before}'::text[]) name");
         admin.exec("SELECT clone_database('copy', 'heir')");

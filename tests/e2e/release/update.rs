@@ -70,22 +70,22 @@ fn fresh_install_beside_an_old_one_sees_the_old_lineage() {
 }
 
 #[test]
-fn users_objects_that_depend_on_the_size_columns_survive_the_update() {
+fn the_update_keeps_users_privileges_and_objects_and_ties_each_expiry_to_its_name() {
     let installation = Installation::previous();
     let cluster = installation.start(false);
     cluster.admin().exec(
-        "CREATE VIEW of_function AS SELECT * FROM database_usage('app'); CREATE VIEW of_view AS TABLE pg_clone_usage;
-         CREATE TABLE history AS SELECT database_usage('app') AS sizes; CREATE TABLE typed OF pg_clone_sizes",
+        "REVOKE EXECUTE ON FUNCTION clone_database FROM PUBLIC; CREATE ROLE ann LOGIN CREATEDB;
+         CREATE VIEW made AS SELECT database FROM clone_database('app', 'viewed');
+         SELECT clone_database('app', 'trial', expires_in => '1 day')",
     );
     cluster.stop();
 
     installation.upgrade(&cluster);
-    let admin = cluster.admin();
-    let read = || ["of_function", "of_view", "history"].map(|name| admin.value(format!("TABLE {name} LIMIT 1")));
-    let columns = |rows: [String; 3]| rows.map(|row| row.split('|').count());
-    assert_eq!(columns(read()), [7, 10, 1]);
-    update_extension(&admin);
-    assert_eq!(columns(read()), [7, 10, 1]);
-    assert!(admin.is("SELECT (sizes).logical_bytes > 0 AND (sizes).cached_bytes IS NULL FROM history"));
-    assert!(admin.is("SELECT cached_bytes <= logical_bytes FROM database_usage('app')"));
+    cluster.admin().fails("TABLE made").has_code("55000").mentions("ALTER EXTENSION pg_clone UPDATE");
+    assert_eq!(update_extension(&cluster.admin()).value("TABLE made"), "viewed");
+    cluster.connect_as("ann", "postgres").fails("SELECT clone_database('template1', 'hers')").has_code("42501");
+    let fresh = cluster.admin();
+    assert!(
+        fresh.exec("ALTER DATABASE trial RENAME TO live").is("SELECT max(expires_at) IS NULL FROM pg_clone_databases")
+    );
 }

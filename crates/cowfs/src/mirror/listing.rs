@@ -61,6 +61,11 @@ impl Listed {
     pub fn size(&self) -> u64 {
         self.version.size
     }
+
+    /// `None` unless an equal version proves equal contents.
+    pub fn settled_version(&self) -> Option<impl Hash> {
+        self.is_settled.then_some(self.version)
+    }
 }
 
 pub struct Listing {

@@ -1,0 +1,141 @@
+//! Keeps the rows of a snapshot's unlogged relations through a crash, which empties them as in any database.
+//!
+//! Each of the snapshot's folders has a subfolder with reflinks of those files, which recovery does not look at. A clone of
+//! an emptied snapshot gets its files from there. Standbys and base backups lack the subfolder, as they lack the rows.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::mem::offset_of;
+use std::path::Path;
+
+use clone_format::file_name::{Fork, RelationFile};
+use clone_format::lineage::{Kind, Lineage};
+use clone_format::page;
+use cowfs::Context;
+use cowfs::mirror::{Listing, Mirror, Options, Progress, Sharing};
+use pgrx::pg_sys::{self, FormData_pg_class};
+
+use super::{classes, unlogged};
+use crate::folders::marker;
+use crate::pg::base::clock::check_for_interrupts;
+use crate::pg::base::error::{Error, Result};
+use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, TablespaceOid};
+use crate::pg::catalog::database::Database;
+use crate::pg::storage::buffers;
+use crate::pg::wal;
+
+const SUBFOLDER: &str = "pgsql_tmp_unlogged";
+/// In the default tablespace's subfolder, and written last: the lines of [`horizons`].
+const HORIZONS: &str = "horizons";
+
+/// For a database that becomes a snapshot, and has no session. Returns its lineage's `unlogged_bytes`.
+pub fn keep(snapshot: DatabaseOid, default: TablespaceOid) -> Result<Option<u64>> {
+    let mut folders = unlogged::folders(snapshot)?;
+    folders.iter().try_for_each(|(_, listing)| cowfs::remove_folder(&listing.path.join(SUBFOLDER)))?;
+    folders.retain(|(tablespace, listing)| *tablespace == default || !unlogged::relations_in(listing).is_empty());
+    let Some(bytes) = unlogged::bytes_in(folders.iter().map(|(_, listing)| listing)) else { return Ok(None) };
+    buffers::flush(|page| page.database == snapshot, check_for_interrupts);
+    if is_as_after_crash(snapshot)? {
+        return Ok(Some(0));
+    }
+    for (_, listing) in &folders {
+        let relations = unlogged::relations_in(listing);
+        copy(&listing.path, |file| relations.includes(file), &listing.path.join(SUBFOLDER))?;
+    }
+    let (path, lines) = (default.folder(snapshot).join(SUBFOLDER).join(HORIZONS), horizons(&default.folder(snapshot))?);
+    fs::write(&path, String::from_iter(lines))
+        .and_then(|()| fs::File::open(&path)?.sync_all())
+        .at("write file", &path)?;
+    marker::sync_folder(path.parent().expect("it has just been joined"))?;
+    // A sequence's file has the same size in any state.
+    Ok(Some(bytes.max(1)))
+}
+
+/// Whether the database is a snapshot whose unlogged relations held data, and no longer do.
+pub fn is_emptied(lineage: &Lineage) -> Result<bool> {
+    if lineage.kind != Kind::Snapshot || lineage.unlogged_bytes.is_none_or(|bytes| bytes == 0) {
+        return Ok(false);
+    }
+    let folders = unlogged::folders(DatabaseOid(lineage.oid))?;
+    let has_no_rows = unlogged::bytes_in(folders.iter().map(|(_, listing)| listing)) == Some(0);
+    Ok(has_no_rows && (lineage.unlogged_bytes > Some(1) || is_as_after_crash(DatabaseOid(lineage.oid))?))
+}
+
+/// Gives the clone of an emptied snapshot the rows that were kept, or refuses it.
+pub fn put_back(snapshot: &Database, clone: DatabaseOid) -> Result<()> {
+    let path = snapshot.tablespace.folder(snapshot.oid).join(SUBFOLDER).join(HORIZONS);
+    let kept = fs::read_to_string(&path).if_found("read file", || path.clone())?.unwrap_or_default();
+    let is_whole =
+        horizons(&snapshot.tablespace.folder(clone))?.is_subset(&kept.split_inclusive('\n').map(Into::into).collect());
+    if !is_whole {
+        return Err(lost(snapshot));
+    }
+    for (tablespace, listing) in unlogged::folders(clone)? {
+        let (relations, staging) = (unlogged::relations_in(&listing), listing.path.join(SUBFOLDER));
+        if relations.is_empty() {
+            continue;
+        }
+        if !copy(&tablespace.folder(snapshot.oid).join(SUBFOLDER), |file| relations.includes(file), &staging)? {
+            return Err(lost(snapshot));
+        }
+        for name in cowfs::names(&staging)? {
+            fs::rename(staging.join(&name), listing.path.join(&name)).at("rename file", &staging.join(&name))?;
+        }
+        cowfs::remove_folder(&staging)?;
+        marker::sync_folder(&listing.path)?;
+    }
+    Ok(())
+}
+
+fn lost(snapshot: &Database) -> Error {
+    Error::wrong_state(format!("snapshot \"{}\" has lost the rows of its unlogged tables", snapshot.name))
+        .detail("Standbys and base backups never have such rows.")
+        .hint("Use a newer snapshot. CREATE DATABASE ... TEMPLATE copies this one without those rows.")
+}
+
+/// False if there is no folder to copy from.
+fn copy(from: &Path, is_wanted: impl Fn(RelationFile) -> bool, to: &Path) -> Result<bool> {
+    let (tick, durable) = (&mut check_for_interrupts, wal::fsync_is_on());
+    let Some(files) = Listing::of(from, |name| RelationFile::parse(name).is_some_and(&is_wanted), tick)? else {
+        return Ok(false);
+    };
+    let mut mirror = Mirror::create(to, &files, Options { durable, reusable: false })?;
+    mirror.refresh(&files, Sharing::WherePossible, &|_| None, &Progress::default(), tick)?;
+    if durable {
+        mirror.sync(to.parent(), tick)?;
+    }
+    Ok(true)
+}
+
+/// Whether each unlogged table is empty, and each unlogged sequence is at its start. On a standby they have no files.
+fn is_as_after_crash(database: DatabaseOid) -> Result<bool> {
+    for (_, listing) in unlogged::folders(database)? {
+        for (init, listed) in unlogged::relation_files(&listing).filter(|(file, _)| file.fork == Fork::Init) {
+            let [init, main] =
+                [init, RelationFile { fork: Fork::Main, ..init }].map(|file| listing.path.join(file.to_string()));
+            let read = |path: &Path| fs::read(path).at("read file", path);
+            // A table's init fork is empty, and a sequence has one page.
+            let holds_data = match (listed.size(), main.metadata().map_or(0, |file| file.len())) {
+                (0, size) => size > 0,
+                (_, BLOCK_BYTES) => page::sequence_state(&read(&main)?) != page::sequence_state(&read(&init)?),
+                _ => false,
+            };
+            if holds_data {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(true)
+}
+
+/// A line for each unlogged relation, with its files' number and its oldest IDs. The files that were kept no longer fit a
+/// relation that has been rewritten or frozen since, as VACUUM does to prevent wraparound.
+fn horizons(folder: &Path) -> Result<BTreeSet<String>> {
+    classes::collect(folder, |row| {
+        row.get(offset_of!(FormData_pg_class, relpersistence))
+            .filter(|&&kind| kind == pg_sys::RELPERSISTENCE_UNLOGGED)?;
+        let file = page::number_at(row, offset_of!(FormData_pg_class, relfilenode))?;
+        let frozen = page::number_at(row, offset_of!(FormData_pg_class, relfrozenxid))?;
+        Some(format!("{file} {frozen} {}\n", page::number_at(row, offset_of!(FormData_pg_class, relminmxid))?))
+    })
+}
