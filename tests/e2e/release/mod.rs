@@ -53,15 +53,6 @@ fn update_extension(session: &Session) -> &Session {
     session
 }
 
-/// Clones `source` and drops the clone, until its folder is kept. Returns the folder.
-fn leave_spare(cluster: &Cluster, session: &Session, source: &str) -> PathBuf {
-    let path = eventually_some("a folder is kept", || {
-        session.exec(format!("SELECT clone_database('{source}', 'brief')")).exec("SELECT drop_clone('brief')");
-        session.rows(format!("SELECT path FROM pg_clone_spares WHERE source = '{source}'")).pop()
-    });
-    cluster.data_dir().join(path)
-}
-
 /// A session whose clone a crash will turn into an orphan.
 fn begin_orphan(cluster: &Cluster) -> Session {
     let session = cluster.admin();

@@ -86,7 +86,10 @@ fn crashed_primary_replays_the_old_records_and_clears_the_old_spares_orphans_and
     let installation = Installation::previous();
     let cluster = installation.start(true);
     let (mut legacy, admin) = (Legacy::make(&cluster), cluster.admin());
-    let (spare, _uncommitted) = (leave_spare(&cluster, &admin, "template0"), begin_orphan(&cluster));
+    admin.exec("SELECT keep_ready('template0', 1)");
+    cluster.wait_until_ready_folders("template0", 1);
+    let spare = cluster.data_dir().join(admin.value("SELECT path FROM pg_clone_spares WHERE source = 'template0'"));
+    let _uncommitted = begin_orphan(&cluster);
     let first_record = admin.exec("CHECKPOINT").value("SELECT pg_current_wal_insert_lsn()");
     legacy.go_on(&cluster);
     cluster.kill();
@@ -102,6 +105,8 @@ fn crashed_primary_replays_the_old_records_and_clears_the_old_spares_orphans_and
 
     // No spare outlasts a restart.
     eventually("the spare is given up", || !spare.exists());
+    cluster.wait_until_ready_folders("template0", 1);
+    admin.exec("SELECT keep_ready('template0', 0)");
     let orphans = admin.rows("SELECT path FROM pg_clone_orphans");
     assert_eq!(orphans.len(), 1, "{orphans:?}");
     assert_eq!(admin.rows("SELECT remove_clone_orphans()"), orphans);
@@ -124,6 +129,27 @@ fn server_that_does_not_preload_keeps_the_old_clones_and_their_expiries() {
     legacy.assert_in(&cluster);
     legacy.use_up(&cluster);
     assert_sound(&cluster);
+}
+
+#[test]
+fn grants_branches_and_masked_snapshots_keep_their_rules() {
+    let installation = Installation::previous();
+    let cluster = installation.start(true);
+    cluster.admin().exec("CREATE ROLE ann LOGIN").exec("SELECT mask_database('app', 'safe', 'UPDATE t SET v = NULL')");
+    cluster.admin().exec("SELECT grant_branch('safe', 'ann', 1, '1 day')").exec("SELECT branch_database('app', 'own')");
+    cluster.connect_as("ann", "postgres").exec("SELECT branch_database('safe', 'hers')");
+    let stored =
+        "TABLE pg_clone_grants; SELECT database, is_branch, is_masked, expires_at FROM pg_clone_databases ORDER BY 1";
+    let before = cluster.admin().rows(stored);
+    cluster.stop();
+
+    installation.upgrade(&cluster);
+    let (admin, ann) = (cluster.admin(), cluster.connect_as("ann", "postgres"));
+    assert_eq!(update_extension(&admin).rows(stored), before);
+    ann.fails("SELECT branch_database('safe', 'more')").has_code("53400");
+    ann.exec("SELECT reset_clone('hers')").fails("SELECT set_clone_expiry('hers', NULL)").has_code("42501");
+    admin.fails("SELECT restore_database('app', 'safe')").mentions("masked");
+    admin.fails("SELECT promote_clone('own', replacing => 'app')").mentions("from a branch");
 }
 
 /// A primary with the previous release, and its standby with this build. That has replayed some of the primary's clones
