@@ -8,7 +8,7 @@ use super::obstacle::{Obstacle, Pausing};
 use super::point::{self, CapturePoint};
 use super::source::Source;
 use super::staged::StagedClone;
-use super::{survey, writers};
+use super::{stock_record, survey, writers};
 use crate::fault;
 use crate::pg::base::clock;
 use crate::pg::base::error::Result;
@@ -71,9 +71,15 @@ impl Attempts<'_, '_> {
         let (source, oid) = (self.source, self.source.database.oid);
         // Wait for base backups. An overlapping backup can miss the clone's folder and copy a newer source, from which
         // replay could not make the clone.
-        if !source.reporter.wait_until("a base backup", self.deadline, || !backups::any_running()) {
-            return Ok(Err(Obstacle::Backup));
+        if backups::any_running() {
+            if !source.reporter.wait_until("a base backup", self.deadline, || !backups::any_running()) {
+                return Ok(Err(Obstacle::Backup));
+            }
+            // The backup's stream of WAL looks like a standby, and can end a moment later.
+            let is_safe = || stock_record::require_safe(&source.database).is_ok();
+            source.reporter.wait_until("a base backup", Instant::now() + Duration::from_secs(1), is_safe);
         }
+        stock_record::require_safe(&source.database)?;
         if !survey::has_reliable_times(&source.database)? {
             return self.with_idle_source();
         }

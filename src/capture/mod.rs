@@ -28,6 +28,7 @@ mod record;
 pub mod room;
 pub mod source;
 mod staged;
+mod stock_record;
 mod survey;
 mod tablespaces;
 mod unlogged;

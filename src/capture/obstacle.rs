@@ -53,11 +53,10 @@ impl Obstacle {
         let (name, oid) = (&source.database.name, source.database.oid);
         let detail = match self {
             Self::Backup => {
-                let pids: Vec<_> = backups::running().iter().map(|pid| format!("pid {pid}")).collect();
+                let pids: String = backups::running().iter().map(|pid| format!(" (pid {pid})")).collect();
                 return Error::in_use(format!("cannot clone database \"{name}\" while a base backup is running"))
                     .detail(format!(
-                        "The backup ({}) could hold a newer source and no clone, and could not restore the clone.",
-                        pids.join(", ")
+                        "The backup{pids} could hold a newer source and no clone, and could not restore the clone."
                     ))
                     .hint("Try again after the backup. clone_database and snapshot_database take a longer wait.");
             }

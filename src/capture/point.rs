@@ -16,7 +16,7 @@ use super::obstacle::Obstacle;
 use super::source::Source;
 use super::staged::StagedClone;
 use super::survey::{self, SourceFolder, Survey};
-use super::{record, tablespaces, writers};
+use super::{record, stock_record, tablespaces, writers};
 use crate::fault;
 use crate::folders::notes::SourceFacts;
 use crate::pg::base::clock;
@@ -109,6 +109,10 @@ fn mirror_and_log(
     // nothing.
     if context.is_in_use && !watch.is_quiet_until(wal::end()) {
         return Ok(Err(Obstacle::Changed));
+    }
+    // A standby can have connected meanwhile. A backup's stream looks like one, and the backup is dealt with below.
+    if !backups::any_running() {
+        stock_record::require_safe(&row)?;
     }
     staged.place()?;
     fault::point("placed");

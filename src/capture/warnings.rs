@@ -9,7 +9,6 @@ use super::point::CapturePoint;
 use super::source::{Report, Source};
 use super::staged::StagedClone;
 use crate::pg::base::error::{Error, Result};
-use crate::pg::wal::replication;
 use crate::session::progress::size;
 
 pub fn give(source: &Source, staged: &StagedClone, point: &CapturePoint, report: &Report) -> Result<()> {
@@ -38,23 +37,16 @@ pub fn give(source: &Source, staged: &StagedClone, point: &CapturePoint, report:
     }
 
     if staged.wal_mode.replays_by_copying() {
-        let hint = "Put pg_clone in shared_preload_libraries, on standbys too, and leave pg_clone.wal_record at auto.";
-        if replication::has_physical_standby() {
-            warning("a standby that crashes before its next restartpoint can corrupt its copy of this clone".into())
-                .detail("It would replay PostgreSQL's file-copy record again, against a source that may have changed.")
-                .hint(format!("{hint} Or run CHECKPOINT on each standby before the source is written to or dropped."))
-                .warn();
-        }
         for (_, mirror) in staged.mirrors().filter(|(_, mirror)| mirror.has_reflinks()) {
             let (bytes, free) = (mirror.files().map(|(_, size)| size).sum(), Volume::of(mirror.path())?.free_bytes);
             if bytes > free {
                 warning("replaying this clone makes a full copy, which would not fit on a disk like this one".into())
                     .detail(format!(
-                        "A standby, a restored backup or a crash during a clone needs {}, and {} are free.",
+                        "Recovery from a crash during a clone needs {}, and {} are free.",
                         size(bytes),
                         size(free)
                     ))
-                    .hint(hint)
+                    .hint("Put pg_clone in shared_preload_libraries, and restart the server.")
                     .warn();
             }
         }

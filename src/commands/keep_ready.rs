@@ -27,8 +27,8 @@ fn require_possible(source: &Database) -> Result<()> {
         Error::new(code, format!("cannot keep clones of database \"{}\" ready: {reason}", source.name))
     };
     if !WalMode::current().keeps_folders() {
-        Err(refuse(Code::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "pg_clone does not write its own WAL records")
-            .hint("Put pg_clone in shared_preload_libraries, and leave pg_clone.wal_record at auto."))
+        Err(refuse(Code::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "pg_clone is not preloaded")
+            .hint("Put pg_clone in shared_preload_libraries, and restart the server."))
     } else if source.is_invalid() {
         Err(refuse(Code::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "it is invalid")
             .hint("Use DROP DATABASE to drop it."))

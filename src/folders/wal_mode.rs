@@ -1,6 +1,6 @@
 //! Chooses between pg_clone's WAL records and PostgreSQL's, and says what follows from the choice.
 
-use crate::pg::server::{settings, shared};
+use crate::pg::server::shared;
 
 /// Whose WAL records describe a clone or a drop.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub enum WalMode {
 
 impl WalMode {
     pub fn current() -> Self {
-        if shared::get().is_some() && settings::allows_own_records() { Self::Own } else { Self::Stock }
+        if shared::get().is_some() { Self::Own } else { Self::Stock }
     }
 
     /// Whether replaying a clone deletes its folder and copies the source again, as it is by then. Such a replay also

@@ -20,7 +20,7 @@ use crate::pg::process::backends;
 use crate::pg::process::worker::Worker;
 
 /// A job has the caller's values of these.
-const SETTINGS: [&str; 13] = [
+const SETTINGS: [&str; 12] = [
     "TimeZone",
     "application_name",
     "client_min_messages",
@@ -33,7 +33,6 @@ const SETTINGS: [&str; 13] = [
     "pg_clone.max_pause",
     "pg_clone.max_spare_folders",
     "pg_clone.min_free_space",
-    "pg_clone.wal_record",
 ];
 
 const BETWEEN_DEADLOCK_CHECKS: Duration = Duration::from_secs(1);

@@ -1,12 +1,52 @@
 //! Finds the base backups that are running.
+//!
+//! PostgreSQL counts them, from before a backup's checkpoint until it has read its last file. It does not say whose they
+//! are, so the pids come from the WAL senders and from our hook on `pg_backup_start`.
 
+use std::ffi::c_int;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use pgrx::pg_sys;
 
 use super::shared::{self, Slot};
+use crate::pg::base::ffi::guarded;
 use crate::pg::process::backends;
 use crate::pg::wal::replication;
+
+guarded! {
+    fn XLOGShmemSize() -> usize;
+}
+
+/// The start of the WAL's shared memory: `XLogCtlInsert`, which is private to xlog.c.
+#[repr(C)]
+struct Insertion {
+    _lock_and_positions: [u64; 3],
+    _padding: [u8; pg_sys::PG_CACHE_LINE_SIZE as usize],
+    _redo: u64,
+    /// Release 15 has two flags here, and later ones have one.
+    _page_writes: [bool; 2],
+    running_backups: c_int,
+    _last_backup_start: u64,
+    locks: usize,
+}
+
+/// PostgreSQL's own count, which has the backups of sessions that have never loaded the library.
+pub fn count() -> i32 {
+    static ADDRESS: OnceLock<usize> = OnceLock::new();
+    // SAFETY: every server has this allocation, so the call only finds it, and it is larger than the struct.
+    let address = *ADDRESS.get_or_init(|| unsafe {
+        let (bytes, mut found) = (XLOGShmemSize(), false);
+        let start = pg_sys::ShmemInitStruct(c"XLOG Ctl".as_ptr(), bytes, &raw mut found).cast::<Insertion>();
+        // No header has the layout. Its last field points into the same allocation, which no number nearby does.
+        let is_as_expected = found && (start as usize..start as usize + bytes).contains(&(*start).locks);
+        assert!(is_as_expected, "this server does not count its backups where PostgreSQL does");
+        start as usize
+    });
+    std::sync::atomic::fence(SeqCst);
+    // SAFETY: the count is one word in shared memory.
+    unsafe { (&raw const (*(address as *const Insertion)).running_backups).read_volatile() }
+}
 
 /// The pids of WAL senders that send a backup and, if the library is preloaded, of callers of `pg_backup_start`.
 pub fn running() -> Vec<i32> {
@@ -16,8 +56,9 @@ pub fn running() -> Vec<i32> {
     replication::backup_senders().chain(sessions).collect()
 }
 
+/// A backup leaves the count just before it logs its end, and has its pid for longer.
 pub fn any_running() -> bool {
-    !running().is_empty()
+    count() > 0 || !running().is_empty()
 }
 
 /// Called as this session is about to run `pg_backup_start`.

@@ -4,22 +4,13 @@ use std::ffi::{CStr, CString, c_char};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, PostgresGucEnum, pg_sys};
+use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_sys};
 
 use super::ready::MOST_REQUESTS;
 use crate::pg::base::guard::guard;
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Text;
 
-#[derive(Clone, Copy, PartialEq, Eq, PostgresGucEnum)]
-enum WalRecord {
-    #[name = c"auto"]
-    Auto,
-    #[name = c"stock"]
-    Stock,
-}
-
-static WAL_RECORD: GucSetting<WalRecord> = GucSetting::<WalRecord>::new(WalRecord::Auto);
 static MAX_PAUSE: GucSetting<i32> = GucSetting::<i32>::new(500);
 static MAX_SPARE_FOLDERS: GucSetting<i32> = GucSetting::<i32>::new(8);
 static MAX_READY_FOLDERS: GucSetting<i32> = GucSetting::<i32>::new(64);
@@ -35,14 +26,6 @@ pub const ORIGIN_NAME: &CStr = c"pg_clone.origin";
 /// `stored_origin` gives what `pg_clone.origin` shows in a database, whatever anybody has set it to.
 pub fn define(stored_origin: fn(DatabaseOid) -> Option<Text>) {
     STORED_ORIGIN.get_or_init(|| stored_origin);
-    GucRegistry::define_enum_guc(
-        c"pg_clone.wal_record",
-        c"Chooses the WAL records for clones and drops.",
-        c"auto uses pg_clone's own when it is preloaded. stock uses PostgreSQL's, for standbys without the library.",
-        &WAL_RECORD,
-        GucContext::Suset,
-        GucFlags::default(),
-    );
     GucRegistry::define_int_guc(
         c"pg_clone.max_pause",
         c"Sets the longest time for which one attempt at a clone holds the source's writers.",
@@ -56,7 +39,7 @@ pub fn define(stored_origin: fn(DatabaseOid) -> Option<Text>) {
     GucRegistry::define_int_guc(
         c"pg_clone.max_spare_folders",
         c"Sets how many folders are kept for the next clones of their sources, besides those of keep_ready.",
-        c"Folders are kept only when pg_clone writes its own WAL records. 0 keeps none.",
+        c"Folders are kept only when pg_clone is preloaded. 0 keeps none.",
         &MAX_SPARE_FOLDERS,
         0,
         1000,
@@ -145,11 +128,6 @@ unsafe extern "C-unwind" fn show_origin() -> *const c_char {
 pub fn grant_origin_to_public() {
     pgrx::Spi::run("GRANT SET ON PARAMETER pg_clone.origin TO PUBLIC")
         .expect("a failed statement raises its own error");
-}
-
-/// Whether `pg_clone.wal_record` allows pg_clone's own records.
-pub fn allows_own_records() -> bool {
-    WAL_RECORD.get() == WalRecord::Auto
 }
 
 pub fn max_pause() -> Duration {

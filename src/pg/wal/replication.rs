@@ -46,12 +46,25 @@ fn slot_users() -> impl Iterator<Item = (DatabaseOid, i32)> {
     (0..unsafe { pg_sys::max_replication_slots }).filter_map(user)
 }
 
-/// Whether a physical standby is connected, or has a slot.
-pub fn has_physical_standby() -> bool {
+/// What shows that another server may replay this one's WAL, now or later. A standby that is not connected at the
+/// moment shows only in what is kept for it.
+pub fn sign_of_replay() -> Option<&'static str> {
     // A logical sender is connected to a database.
-    let is_physical_sender = |pid| backends::in_database(DatabaseOid(0)).any(|backend| backend.pid == pid);
-    slot_users().any(|(database, _)| database == DatabaseOid(0))
-        || senders().any(|(pid, state)| state != WalSndState::WALSNDSTATE_BACKUP && is_physical_sender(pid))
+    let is_physical = |pid| backends::in_database(DatabaseOid(0)).any(|backend| backend.pid == pid);
+    // SAFETY: reads settings. The names are null or a C string.
+    let (archives, keeps_wal, names_standbys) = unsafe {
+        let names = pg_sys::SyncRepStandbyNames.as_ref();
+        (pg_sys::XLogArchiveMode != 0, pg_sys::wal_keep_size_mb > 0, names.is_some_and(|&first| first != 0))
+    };
+    let is_streaming = senders().any(|(pid, state)| state != WalSndState::WALSNDSTATE_BACKUP && is_physical(pid));
+    let signs = [
+        (is_streaming, "A standby or pg_receivewal is connected"),
+        (slot_users().any(|(database, _)| database == DatabaseOid(0)), "A physical replication slot exists"),
+        (archives, "archive_mode is on"),
+        (keeps_wal, "wal_keep_size keeps WAL for a standby"),
+        (names_standbys, "synchronous_standby_names names a standby"),
+    ];
+    signs.into_iter().find_map(|(is_there, sign)| is_there.then_some(sign))
 }
 
 pub struct Slots {

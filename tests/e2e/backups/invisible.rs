@@ -18,8 +18,6 @@ struct Overlap {
     /// A preloaded primary sees its own backups, so those are taken here.
     standby: Option<Cluster>,
     backup: PathBuf,
-    /// The source's contents when the backup began.
-    original: Fingerprint,
 }
 
 impl Overlap {
@@ -37,9 +35,8 @@ impl Overlap {
             // With checksums, a reader that sets hint bits changes the source too.
             primary.connect("src").exec("VACUUM FREEZE");
         }
-        let original = primary.fingerprint("src");
         let standby = setup.preloaded.then(|| primary.standby_with(primary.volume(), |b| b.set("archive_mode", "off")));
-        let overlap = Self { setup, archive, backup: primary.volume().folder("backup"), primary, standby, original };
+        let overlap = Self { setup, archive, backup: primary.volume().folder("backup"), primary, standby };
 
         let (folders, data) = (overlap.primary.dirs_of("src"), overlap.primary.data_dir());
         let source: Vec<_> =
@@ -114,7 +111,7 @@ fn assert_refused_and_drop(copy: &Cluster, clone: &str) {
 
 #[test]
 fn clone_of_an_unchanged_source_is_restored_whole() {
-    for setup in [OWN, STOCK] {
+    for setup in [OWN, OWN.without_checksums()] {
         let overlap = Overlap::with(setup, |primary| {
             clone(primary);
             change(primary, "dst");
@@ -209,21 +206,4 @@ fn restore_is_completed_when_the_source_was_dropped_meanwhile() {
     assert_eq!(copy.fingerprint("other"), overlap.primary.fingerprint("other"));
     copy.amcheck("other");
     copy.verify_checksums();
-}
-
-/// The limit that docs/replication.md states.
-#[test]
-fn stock_record_restores_the_newer_source_as_postgresqls_own_file_copy_does() {
-    let overlap = Overlap::with(STOCK, |primary| {
-        clone(primary);
-        primary.admin().exec("CREATE DATABASE file_copy TEMPLATE src STRATEGY FILE_COPY");
-        primary.admin().exec("CREATE DATABASE wal_log TEMPLATE src STRATEGY WAL_LOG");
-        change(primary, "src");
-    });
-    let (copy, newer) = (overlap.recovered(), overlap.primary.fingerprint("src"));
-    assert_ne!(newer, overlap.original);
-    assert_eq!(overlap.primary.fingerprint("dst"), overlap.original);
-
-    let restored = ["src", "dst", "file_copy", "wal_log"].map(|database| copy.fingerprint(database));
-    assert_eq!(restored.each_ref(), [&newer, &newer, &newer, &overlap.original]);
 }

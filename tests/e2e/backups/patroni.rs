@@ -84,16 +84,8 @@ fn wait_until_streaming(standby: &Cluster, primary: &Cluster) {
 }
 
 #[test]
-fn switchover_keeps_clones_made_before_and_after_with_own_records() {
-    switchover_keeps_clones_made_before_and_after(OWN);
-}
-
-#[test]
-fn switchover_keeps_clones_made_before_and_after_with_stock_records() {
-    switchover_keeps_clones_made_before_and_after(STOCK);
-}
-
-fn switchover_keeps_clones_made_before_and_after(setup: Setup) {
+fn switchover_keeps_clones_made_before_and_after() {
+    let setup = OWN;
     let one = setup.on(Fs::Xfs).tcp().start();
     one.create_sample("src");
     let two = one.backup_with(Fs::Xfs, |same| same);

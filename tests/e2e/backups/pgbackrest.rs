@@ -35,16 +35,8 @@ impl Repository {
 }
 
 #[test]
-fn incremental_backup_and_its_wal_restore_every_clone_with_own_records() {
-    incremental_backup_and_its_wal_restore_every_clone(OWN);
-}
-
-#[test]
-fn incremental_backup_and_its_wal_restore_every_clone_with_stock_records() {
-    incremental_backup_and_its_wal_restore_every_clone(STOCK);
-}
-
-fn incremental_backup_and_its_wal_restore_every_clone(setup: Setup) {
+fn incremental_backup_and_its_wal_restore_every_clone() {
+    let setup = OWN;
     let (volume, repository) = (Volume::new(Fs::Xfs), Repository::new());
     let pgbackrest = format!("pgbackrest {}", repository.options().join(" "));
     let archiving = setup.on(&volume).set("archive_mode", "on");

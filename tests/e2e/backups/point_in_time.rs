@@ -3,16 +3,8 @@
 use super::*;
 
 #[test]
-fn recovery_reaches_each_point_with_own_records() {
-    recovery_reaches_each_point(OWN, Fs::Xfs);
-}
-
-#[test]
-fn recovery_reaches_each_point_with_stock_records() {
-    recovery_reaches_each_point(STOCK.without_checksums(), Fs::Btrfs);
-}
-
-fn recovery_reaches_each_point(setup: Setup, fs: Fs) {
+fn recovery_reaches_each_point() {
+    let (setup, fs) = (OWN, Fs::Xfs);
     let (volume, archive) = (Volume::new(fs), Archive::new());
     let primary = archive.written_by(setup.on(&volume)).start();
     primary.create_sample("src");
@@ -51,9 +43,8 @@ fn recovery_reaches_each_point(setup: Setup, fs: Fs) {
         let copy = archive.restore(setup.on(&volume).set("recovery_target_name", point), &backup);
         recover(&copy);
         state.assert_in(&copy);
-        // Replaying the stock record leaves no mark that the folder is ours.
         let orphans = copy.admin().rows("SELECT remove_clone_orphans()");
-        assert_eq!(orphans.len(), usize::from(point == "uncommitted" && setup.preloaded), "{point}: {orphans:?}");
+        assert_eq!(orphans.len(), usize::from(point == "uncommitted"), "{point}: {orphans:?}");
         if point == "dropped" {
             assert_snapshot_holds(&copy, "snap", &in_snapshot);
             copy.verify_checksums();

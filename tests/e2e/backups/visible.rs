@@ -73,13 +73,21 @@ fn clone_waits_for_pg_backup_start_when_preloaded() {
     clone_waits_for(Backup::low_level, OWN);
 }
 
+#[test]
+fn clone_waits_for_pg_backup_start_in_a_session_without_the_library() {
+    clone_waits_for(Backup::low_level, STOCK);
+}
+
 fn clone_waits_for(start: Start, setup: Setup) {
     let cluster = setup.on(Fs::Xfs).start();
     cluster.create_sample("src");
     let (admin, cloner) = (cluster.admin(), cluster.admin());
     let impatient = "SELECT clone_database('src', 'dst', wait => '100ms')";
     let assert_refused = |error: Report, pid: i32| {
-        error.has_code("55006").mentions("while a base backup is running").mentions(format!("(pid {pid})"));
+        error.has_code("55006").mentions("while a base backup is running");
+        if setup.preloaded {
+            error.mentions(format!("(pid {pid})"));
+        }
     };
 
     // Before and after the clone's record.

@@ -70,7 +70,7 @@ fn drops_share_one_checkpoint_and_need_none_when_preloaded() {
         let count = |sql: &str| cluster.checkpoints_during(|| _ = admin.exec(sql));
         assert_eq!(count("BEGIN; SELECT drop_clone('c1'); ROLLBACK"), 0);
         assert_eq!(count("SELECT drop_clone('c' || n) FROM generate_series(1, 5) n"), usize::from(!preloaded));
-        assert_eq!(count("SET pg_clone.wal_record = stock; SELECT drop_clone('c6'); SELECT drop_clone('c7')"), 1);
+        assert_eq!(count("SELECT drop_clone('c6'); SELECT drop_clone('c7')"), usize::from(!preloaded));
         assert_eq!(family(&admin), [""; 0]);
     });
 }

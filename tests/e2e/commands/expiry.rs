@@ -88,7 +88,7 @@ fn a_restored_backup_keeps_its_expired_clones_for_a_while() {
 
 #[test]
 fn the_worker_does_not_connect_to_the_clone_that_it_has_to_drop() {
-    let cluster = &quiet_cluster(Fs::Xfs, true).set("pg_clone.wal_record", "stock").start();
+    let cluster = &quiet_cluster(Fs::Xfs, true).start();
     cluster.visit("template1", |admin| {
         admin.exec("DROP DATABASE postgres").exec("SELECT clone_database('template0', 'brief', expires_in => '0')");
     });

@@ -291,8 +291,6 @@ fn a_request_that_cannot_be_met_is_refused() {
         admin.fails(format!("SAVEPOINT s; SELECT keep_ready({arguments})")).has_code(code).mentions(cause);
         admin.exec("ROLLBACK TO s");
     }
-    admin
-        .fails("SET LOCAL pg_clone.wal_record = stock; SELECT keep_ready('app', 1)")
-        .has_code("55000")
-        .mentions("shared_preload_libraries");
+    let unloaded = quiet_cluster(cluster.volume(), false).start();
+    unloaded.admin().fails("SELECT keep_ready('template1', 1)").has_code("55000").mentions("shared_preload_libraries");
 }

@@ -187,8 +187,8 @@ fn with_stock_records_a_later_call_drops_the_replaced_database() {
 fn a_client_that_connects_during_a_restore_waits_for_its_outcome() {
     let cluster = &quiet_cluster(Fs::Xfs, true).start();
     let admin = app_with_snapshot(cluster);
-    for (records, end, expected) in [("auto", "ROLLBACK", "1,2"), ("auto", "COMMIT", "1"), ("stock", "COMMIT", "1")] {
-        admin.exec(format!("BEGIN; SET LOCAL pg_clone.wal_record = {records}; {RESTORE}"));
+    for (end, expected) in [("ROLLBACK", "1,2"), ("COMMIT", "1")] {
+        admin.exec(format!("BEGIN; {RESTORE}"));
         thread::scope(|scope| {
             let client = scope.spawn(|| numbers(cluster, "app"));
             wait_for_lock(cluster, "true");
@@ -196,8 +196,6 @@ fn a_client_that_connects_during_a_restore_waits_for_its_outcome() {
             assert_eq!(client.join().unwrap(), expected);
         });
     }
-    // The worker drops what the restore with stock records has set aside.
-    cluster.log().wait_for(0, "pg_clone dropped expired database \"pg_clone_replaced_");
     assert_eq!(admin.int("SELECT count(*) FROM pg_clone_databases WHERE kind = 'replaced'"), 0);
     assert_tidy(cluster);
 }

@@ -177,12 +177,14 @@ fn an_older_release_is_not_asked_for_reflinks() {
 #[test]
 fn an_acknowledged_clone_survives_a_power_cut() {
     let _dirty = without_timed_syncs();
-    let cluster = patient(pool("32k")).preloaded(true).quiet().start();
+    let cluster = patient(pool("32k")).quiet().start();
     cluster.create_sample("src");
-    for records in ["auto", "stock"] {
+    for (records, libraries) in [("own", "pg_clone"), ("stock", "")] {
+        cluster.configure([("shared_preload_libraries", libraries)]);
+        cluster.restart();
         let source = cluster.connect("src");
         let expected = source.exec("UPDATE t SET v = v || 'x' WHERE id % 9 = 0").fingerprint();
-        cluster.admin().exec(format!("SET pg_clone.wal_record = {records}")).exec(clone_as(records));
+        cluster.admin().exec(clone_as(records));
         // The source moves off the shared blocks, and replay could no longer make the clone from it.
         source.exec("UPDATE t SET v = 'later' WHERE id % 2 = 0").exec("CHECKPOINT");
         let unsynced = cluster.volume().path().join("unsynced");

@@ -6,7 +6,7 @@ use super::*;
 fn a_write_at_any_step_is_wholly_in_or_wholly_out_on_the_standby_too() {
     for (preloaded, checksums) in [(false, false), (true, true)] {
         let (cluster, source) = with_source(server(preloaded).checksums(checksums));
-        let standby = cluster.standby();
+        let standby = preloaded.then(|| cluster.standby());
         let (before_record, after_record) = (["quiet", "flushed", "mirrored", "placed"], ["logged", "validated"]);
         for point in before_record.into_iter().chain(after_record) {
             let before = source.fingerprint();
@@ -16,13 +16,15 @@ fn a_write_at_any_step_is_wholly_in_or_wholly_out_on_the_standby_too() {
             let is_in_time = before_record.contains(&point);
             assert_eq!(held.finish().contains(&"it changed".to_owned()), is_in_time, "at {point}");
             let expected = if is_in_time { source.fingerprint() } else { before };
-            standby.catch_up(&cluster);
             assert_eq!(cluster.fingerprint(point), expected, "at {point}");
-            assert_eq!(standby.fingerprint(point), expected, "at {point}, on the standby");
+            if let Some(standby) = &standby {
+                standby.catch_up(&cluster);
+                assert_eq!(standby.fingerprint(point), expected, "at {point}, on the standby");
+            }
         }
 
         // The attempt held at "placed" was logged, and then withdrawn.
-        for server in [&cluster, &standby] {
+        for server in standby.iter().chain([&cluster]) {
             server.assert_no_leftovers();
         }
         let expected = cluster.fingerprint("placed");

@@ -67,7 +67,6 @@ fn option_values_count_in_any_letter_case() {
             fork.to_lowercase()
         );
     }
-    assert_eq!(source.exec("SET pg_clone.wal_record = 'STOCK'").value("SHOW pg_clone.wal_record"), "stock");
 }
 
 /// Each comparison of these types, each function that our SQL calls, and each catalog has a decoy that raises an error.

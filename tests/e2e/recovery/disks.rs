@@ -13,12 +13,11 @@ fn clones_are_whole_with_direct_io() {
     let mut random = Random::seeded();
     for variant in Variant::some() {
         let mut world = World::new(variant.cluster().set("debug_io_direct", "data"));
-        let standby = world.cluster.standby();
+        let standby = variant.preloaded.then(|| world.cluster.standby());
         world.run([Step::change("wide"), Step::clone_of("wide", "dst")]);
         assert!(is_shared(&world.cluster.relation_file("dst", "t")));
         world.run([Step::change("dst"), Step::change("wide"), Step::clone_of("dst", "grandchild")]);
-        world.check_standby(&standby);
-        drop(standby);
+        standby.into_iter().for_each(|standby| world.check_standby(&standby));
         round(&mut world, &mut random, &mut Tally::default());
         world.cluster.verify_checksums();
     }

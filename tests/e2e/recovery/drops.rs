@@ -159,21 +159,6 @@ fn standby_starts_after_a_crash_that_follows_a_drop() {
     }
 }
 
-/// The drop of the first clone leaves the record of the second without a source.
-#[test]
-fn standby_starts_after_a_crash_that_follows_a_rolled_back_chain_of_stock_clones() {
-    let primary = quiet_cluster(Fs::Xfs, false).set("bgwriter_lru_maxpages", 0).start();
-    let (admin, standby) = (primary.admin(), primary.standby());
-    let folders = standby.database_dirs();
-    admin.exec("BEGIN; SELECT snapshot_database('template0', 'first')");
-    restartpoint(&primary, &standby);
-    admin.exec("SELECT snapshot_database('first', 'second'); ROLLBACK");
-    standby.catch_up(&primary);
-    Crash::Kill.and_recover(&standby);
-    standby.catch_up(&primary);
-    assert_eq!(standby.database_dirs(), folders);
-}
-
 /// `DROP DATABASE` leaves no folder, so replay meets the clone's record again with a newer source.
 #[test]
 fn standby_starts_after_a_crash_that_follows_a_plain_drop_of_a_clone() {

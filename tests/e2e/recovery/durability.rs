@@ -60,12 +60,14 @@ fn acknowledged_clone_survives_a_power_cut() {
     for (fs, reflink) in [(Fs::Xfs, "always"), (Fs::Xfs, "never"), (Fs::Btrfs, "always"), (Fs::Ext4, "never")] {
         let cluster = quiet_cluster(fs, true).start();
         let expected = cluster.create_sample("src").fingerprint();
-        for (clone, records, is_machine_busy) in
-            [("calm", "auto", false), ("busy", "auto", true), ("stock", "stock", true)]
-        {
+        for (clone, is_machine_busy) in [("calm", false), ("busy", true), ("stock", true)] {
+            if clone == "stock" {
+                cluster.configure([("shared_preload_libraries", "")]);
+                cluster.restart();
+            }
             println!("{fs:?}, {reflink}, {clone}");
             let admin = cluster.admin();
-            admin.exec("CHECKPOINT").exec(format!("SET pg_clone.wal_record = {records}"));
+            admin.exec("CHECKPOINT");
             let _unwritten = is_machine_busy.then(unwritten_data);
             admin.exec(format!("SELECT clone_database('src', '{clone}', reflink => '{reflink}')"));
             Crash::PowerCut.and_recover(&cluster);

@@ -37,7 +37,7 @@ fn rewind(old: &Cluster, new: &Cluster) {
 
 #[test]
 fn promoted_standby_has_the_clones_and_makes_more() {
-    for variant in Variant::some() {
+    for variant in Variant::at_level(true) {
         let mut world = World::new(variant.cluster());
         let standby = world.cluster.standby();
         world.run([Step::snapshot("wide", "snap"), Step::clone_of("wide", "old"), Step::change("wide")]);
@@ -53,20 +53,14 @@ fn promoted_standby_has_the_clones_and_makes_more() {
         world.run([Step::change("new"), Step::drop("old")]);
         Crash::PowerCut.and_recover(&world.cluster);
         world.check();
-        if variant.preloaded {
-            assert_eq!(world.clean_up(), 1);
-        } else {
-            // PostgreSQL replays its own record, and leaves no mark that the folder is pg_clone's.
-            assert_eq!(abandoned_folders(&world.cluster).len(), 1);
-            assert_eq!(world.cluster.admin().int("SELECT count(*) FROM pg_clone_orphans"), 0);
-        }
+        assert_eq!(world.clean_up(), 1);
         world.cluster.verify_checksums();
     }
 }
 
 #[test]
 fn rewound_primary_gives_up_its_own_clones_for_the_new_primarys() {
-    for variant in Variant::some() {
+    for variant in Variant::at_level(true) {
         let old = rewindable(variant.cluster()).start();
         old.create_sample("src");
         old.create_database("other").exec("CREATE TABLE t AS SELECT 1 AS id");
@@ -80,9 +74,7 @@ fn rewound_primary_gives_up_its_own_clones_for_the_new_primarys() {
             new.connect(clone).exec("DELETE FROM t WHERE id % 70 = 0");
         }
         new.admin().exec("SELECT drop_clone('brief')").exec("CHECKPOINT").exec("SELECT remove_clone_orphans()");
-        if variant.preloaded {
-            new.connect("src").exec("UPDATE t SET v = 'new primary' WHERE id % 30 = 0");
-        }
+        new.connect("src").exec("UPDATE t SET v = 'new primary' WHERE id % 30 = 0");
 
         rewind(&old, &new);
         assert_eq!(old.databases(), new.databases());
@@ -93,26 +85,6 @@ fn rewound_primary_gives_up_its_own_clones_for_the_new_primarys() {
         assert_eq!(abandoned_folders(&old), [""; 0]);
         old.verify_checksums();
     }
-}
-
-/// pg_rewind brings pages of the source as they are now, and replaying the file-copy record then copies those.
-#[test]
-fn rewind_corrupts_a_stock_clone_as_it_does_a_file_copy_if_the_source_has_changed_since() {
-    let old = rewindable(quiet_cluster(Fs::Xfs, true)).start();
-    old.create_database("src").exec("CREATE TABLE t AS SELECT generate_series(1, 10000) AS n").exec("VACUUM FREEZE");
-    let new = split(&old);
-    old.connect("src").exec("DELETE FROM t WHERE n = 1");
-    let admin = new.admin();
-    admin.exec(clone_sql("src", "own")).exec("SET pg_clone.wal_record = stock").exec(clone_sql("src", "stock"));
-    admin.exec("CREATE DATABASE built_in TEMPLATE src STRATEGY FILE_COPY");
-    new.connect("src").exec("INSERT INTO t SELECT generate_series(1, 10000)");
-
-    rewind(&old, &new);
-    let [own, stock, built_in] =
-        ["own", "stock", "built_in"].map(|name| old.connect(name).int("SELECT count(*) FROM t"));
-    println!("after the rewind: {stock} rows with the stock record, {built_in} with FILE_COPY");
-    assert_eq!(own, 10000);
-    assert!(stock > 10000 && built_in > 10000);
 }
 
 /// Until a checkpoint begins, a first change to a page of such a clone logs no image of the page.

@@ -12,16 +12,10 @@ fn preload(cluster: &Cluster, libraries: &str) {
 }
 
 #[test]
-fn standby_without_the_library_follows_stock_records_and_stops_at_ours_until_it_is_added() {
-    let mut world = World::new(Variant::PAIRWISE[0].cluster().set("pg_clone.wal_record", "stock"));
+fn standby_without_the_library_stops_at_our_record_until_it_is_added() {
+    let mut world = World::new(Variant::PAIRWISE[0].cluster());
     let standby = world.cluster.standby_with(Fs::Xfs, |builder| builder.preloaded(false));
-    world.run([Step::snapshot("wide", "snap"), Step::clone_of("snap", "dropped"), Step::change("wide")]);
-    world.run([Step::restore("wide", "snap"), Step::drop("dropped"), Step::Abandon("src".into())]);
-    world.check_standby(&standby);
-    restartpoint(&world.cluster, &standby);
-
     standby.allow_crashes();
-    world.cluster.admin().exec("ALTER ROLE postgres SET pg_clone.wal_record = auto");
     world.run([Step::clone_of("wide", "dst"), Step::change("wide")]);
     eventually("the standby has shut down", || !standby.is_running());
     assert!(standby.log().text().contains(UNKNOWN_RECORD));
@@ -50,7 +44,6 @@ fn clones_outlive_the_removal_of_pg_clone() {
     world.run([Step::clone_of("wide", "dst"), Step::clone_of("src", "dropped"), Step::drop("dropped")]);
 
     let admin = primary.admin();
-    primary.alter_system("pg_clone.wal_record", "stock");
     primary.alter_system("pg_clone.max_spare_folders", "0");
     // The preparer may be working on one.
     eventually("no spare folder is left", || {

@@ -11,7 +11,7 @@ mod orphans;
 mod points;
 mod random;
 mod standby;
-mod stock_standby;
+mod stock_record;
 mod world;
 
 use pg_clone_tests::*;

@@ -24,15 +24,15 @@ fn orphans_are_listed_and_removed_and_nothing_else_is() {
     for variant in Variant::OPPOSITES {
         let mut world = World::new(variant.cluster());
         let cluster = world.cluster.clone();
-        let standby = cluster.standby();
+        let standby = variant.preloaded.then(|| cluster.standby());
         let doomed = clones_held_at(&cluster, &["published", "mirrored"]);
-        standby.catch_up(&cluster);
+        standby.iter().for_each(|standby| standby.catch_up(&cluster));
         cluster.kill();
         drop(doomed);
         cluster.start();
         let orphans = abandoned_folders(&cluster);
         assert_eq!(orphans.len(), 4, "two clones, in two tablespaces: {orphans:?}");
-        assert_eq!(abandoned_folders(&standby).len(), 2, "one of them was logged");
+        assert!(standby.iter().all(|standby| abandoned_folders(standby).len() == 2), "one of them was logged");
 
         // A number is what a crashed CREATE DATABASE leaves.
         let foreign: Vec<_> = (cluster.tablespace_dirs().iter())
@@ -64,8 +64,10 @@ fn orphans_are_listed_and_removed_and_nothing_else_is() {
             admin.exec(format!("SELECT drop_clone('{name}')"));
         }
         world.check();
-        standby.catch_up(&cluster);
-        assert_eq!(abandoned_folders(&standby), [""; 0]);
+        if let Some(standby) = &standby {
+            standby.catch_up(&cluster);
+            assert_eq!(abandoned_folders(standby), [""; 0]);
+        }
     }
 }
 

@@ -27,7 +27,7 @@ fn every_operation() -> [Step; 14] {
 
 #[test]
 fn standby_follows_every_operation() {
-    for variant in Variant::some() {
+    for variant in Variant::at_level(true) {
         let mut world = World::new(variant.cluster());
         let standby = world.cluster.standby();
         world.run(every_operation());
@@ -40,7 +40,7 @@ fn standby_follows_every_operation() {
         world.run([Step::clone_of("wide", "fresh")]);
         standby.catch_up(&world.cluster);
         for relation in ["t", "t_pkey"] {
-            assert_eq!(is_shared(&standby.relation_file("fresh", relation)), variant.preloaded, "{relation}");
+            assert!(is_shared(&standby.relation_file("fresh", relation)), "{relation}");
         }
         standby.verify_checksums();
     }
@@ -123,13 +123,9 @@ fn standby_ends_the_sessions_of_a_database_that_a_restore_only_sets_aside() {
     wait_for_sweep(&standby);
     let bystander = standby.connect("closed");
     admin.exec("ALTER DATABASE closed ALLOW_CONNECTIONS false");
-    for (records, keep_as) in [("auto", "'one'"), ("stock", "'two'")] {
-        let reader = standby.connect("app");
-        let pid = reader.pid();
-        admin.exec(format!(
-            "SET pg_clone.wal_record = {records}; SELECT restore_database('app', 'snap', keep_as => {keep_as})"
-        ));
-        standby.wait_for_exit(pid);
-    }
+    let reader = standby.connect("app");
+    let pid = reader.pid();
+    admin.exec("SELECT restore_database('app', 'snap', keep_as => 'kept')");
+    standby.wait_for_exit(pid);
     assert!(bystander.is("SELECT true"));
 }
