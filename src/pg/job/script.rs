@@ -74,8 +74,8 @@ impl Session {
     }
 
     /// As [`Self::run`], but an error rolls the transaction back, and its message is returned.
-    pub fn try_run(&self, statement: &Text, before_commit: impl FnOnce()) -> Result<(), Text> {
-        worker::try_transactions(|| self.run(statement, before_commit)).map_err(|error| {
+    pub fn try_run(&self, statement: &Text) -> Result<(), Text> {
+        worker::try_transactions(|| self.run(statement, || ())).map_err(|error| {
             // SAFETY: the timer has been registered. It need not be running.
             unsafe { disable_timeout(STATEMENT_TIMEOUT, false) };
             match error {

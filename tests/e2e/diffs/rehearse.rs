@@ -55,11 +55,11 @@ fn each_statement_has_its_locks_rewrites_time_and_wal() {
         "",
         "",
         "RowExclusiveLock",
-        "RowExclusiveLock",
-        "AccessExclusiveLock RowExclusiveLock {public.t}",
-        "AccessExclusiveLock RowExclusiveLock",
-        "AccessExclusiveLock RowExclusiveLock",
-        "AccessExclusiveLock RowExclusiveLock",
+        "",
+        "AccessExclusiveLock {public.t}",
+        "",
+        "AccessExclusiveLock",
+        "",
         "ShareUpdateExclusiveLock",
         "AccessExclusiveLock {public.u}",
         "AccessExclusiveLock",
@@ -84,6 +84,27 @@ fn each_statement_has_its_locks_rewrites_time_and_wal() {
     // This waits for pg_amcheck's backend, which is a superuser's and so not the owner's to end.
     owner.exec("SELECT drop_clone('kept')");
     assert_no_clone_is_left(&cluster);
+}
+
+#[test]
+fn a_step_in_a_transaction_lists_only_the_locks_that_it_adds() {
+    let (_cluster, owner) = shop();
+    let script = "BEGIN; TABLE u; LOCK u; CREATE TABLE w (); ALTER TABLE u SET UNLOGGED; ALTER TABLE u SET LOGGED;
+                  ALTER TABLE u RENAME TO x; COMMIT AND CHAIN; LOCK x; ROLLBACK";
+    let steps = rehearse(&owner, "locks, rewritten", script);
+    let expected = [
+        "{}|{}",
+        r#"{"public.u": "AccessShareLock"}|{}"#,
+        r#"{"public.u": "AccessExclusiveLock"}|{}"#,
+        r#"{"public.w": "AccessExclusiveLock"}|{}"#,
+        "{}|{public.u}",
+        "{}|{public.u}",
+        "{}|{}",
+        "{}|{}",
+        r#"{"public.x": "AccessExclusiveLock"}|{}"#,
+        "{}|{}",
+    ];
+    assert_eq!(steps, expected);
 }
 
 #[test]
