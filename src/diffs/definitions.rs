@@ -16,7 +16,8 @@ macro_rules! queries {
 }
 
 /// For the objects in `$1`, each gives a row for the object and one for each of its columns: the OID, the column's number,
-/// the definition, the owner, the privileges, and the letter by which `acldefault` knows the kind.
+/// the definition, the owner, the privileges, and the letter by which `acldefault` knows the kind. `$2` is
+/// the catalog, and `$3` says to hide the options that lead to other systems.
 const QUERIES: [(&str, &str); 11] = queries![
     "pg_class",
     "pg_constraint",
@@ -63,22 +64,23 @@ impl Catalogs {
     }
 
     /// The objects must be in order. Those that exist only as part of another have no definition.
-    pub fn define(&self, objects: &[Address]) -> Vec<Definition> {
+    pub fn define(&self, objects: &[Address], hides_options: bool) -> Vec<Definition> {
         let mut definitions = Vec::new();
         for objects in objects.chunk_by(|one, next| one.0 == next.0) {
             if let Some(name) = self.0.get(&objects[0].0) {
-                definitions.extend(define(name, objects.iter().map(|&(_, oid)| oid.into()).collect()));
+                definitions.extend(define(name, objects.iter().map(|&(_, oid)| oid.into()).collect(), hides_options));
             }
         }
         definitions
     }
 }
 
-fn define(catalog: &str, oids: Vec<Oid>) -> Vec<Definition> {
+fn define(catalog: &str, oids: Vec<Oid>, hides_options: bool) -> Vec<Definition> {
     let own = QUERIES.iter().find(|&&(name, _)| name == catalog).map(|&(_, query)| query.to_owned());
     let objects = own.unwrap_or_else(|| OTHER_QUERY.replace("{catalog}", catalog));
     let text = include_str!("definitions/every.sql").replace("{objects}", &objects);
-    let rows = query::select(&text, &[oids.into(), inventory::catalog_named(catalog).into()], |row| {
+    let arguments = [oids.into(), inventory::catalog_named(catalog).into(), hides_options.into()];
+    let rows = query::select(&text, &arguments, |row| {
         let (object_type, object) = (row.get("object_type"), row.nullable("identity")?);
         Some(Definition { object_type, object, kind: row.get("kind"), text: row.get("definition") })
     });

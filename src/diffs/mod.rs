@@ -1,6 +1,6 @@
 //! Compares the rows and the schemas of two databases, in time that follows what has changed.
 //!
-//! A job reads each side as the caller's role, and the caller compares what they send. docs/how-it-works.md says why the
+//! Jobs read the sides as the caller's role, and the caller compares what they send. docs/how-it-works.md says why the
 //! results are exact, and why no code of either database runs.
 
 mod blocks;

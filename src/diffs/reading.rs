@@ -1,21 +1,28 @@
-//! The job that reads one side's tables, all at one instant, and the caller's hold on it.
+//! Reads one side's tables, all at one instant.
+//!
+//! A job does that, beside the other side's. But no job sees the caller's uncommitted rows, or has its snapshot. Where
+//! those matter, the caller reads the current database itself, and spools the rows until they are compared.
 
 use std::ffi::CStr;
 
 use diffing::batch::Batch;
+use diffing::pairing::Spool;
 use serde::{Deserialize, Serialize};
 
 use super::side::{Side, Visit};
 use crate::pg::base::clock::check_for_interrupts;
 use crate::pg::base::encoding::Encoding;
 use crate::pg::base::error::Result;
+use crate::pg::base::ids::DatabaseOid;
 use crate::pg::job::caller::Running;
 use crate::pg::job::worker::export_job;
 use crate::pg::job::{Job, Link, Rights};
 use crate::pg::process::worker;
+use crate::pg::storage::spool::TemporaryFile;
 use crate::pg::table::description::Description;
 use crate::pg::table::listing::{self, TableName};
 use crate::pg::table::reader::{self, Request};
+use crate::pg::table::view::{self, View};
 
 /// A few fit in the job's queue, so that it reads on while the caller compares.
 const BATCH_BYTES: usize = 15 << 10;
@@ -57,64 +64,104 @@ impl ReadTables {
         caller.reply(&described);
         let Reply::Tables(tables) = described else { unreachable!() };
         while let Some((table, request)) = caller.receive::<Option<(usize, Request)>>() {
-            let mut batch = Batch::default();
-            reader::read(&tables[table], &request, |row| {
-                batch.push(row);
-                if batch.bytes() >= BATCH_BYTES {
-                    caller.reply(&Reply::Rows(std::mem::take(&mut batch)));
-                }
-            });
-            caller.reply(&Reply::Rows(batch));
+            read(&tables[table], &request, |batch| caller.reply(&Reply::Rows(batch)));
             caller.reply(&Reply::EndOfRows);
         }
     }
 }
 
+fn read(table: &Description, request: &Request, mut send: impl FnMut(Batch)) {
+    let mut batch = Batch::default();
+    reader::read(table, request, |row| {
+        batch.push(row);
+        if batch.bytes().len() >= BATCH_BYTES {
+            send(std::mem::take(&mut batch));
+        }
+    });
+    send(batch);
+}
+
+enum Reader {
+    Job(Running<ReadTables>),
+    Caller(View, TemporaryFile),
+}
+
 /// A side whose tables are locked, and whose snapshot is taken.
 pub struct Reading {
-    job: Running<ReadTables>,
+    reader: Reader,
     pub encoding: Encoding,
 }
 
 impl Reading {
-    /// With `only`, each side has that table or none.
+    /// With `only`, each side has just the tables that the name can mean.
     pub fn start<const N: usize>(sides: [&Side; N], only: Option<&TableName>) -> Result<[(Self, Vec<Description>); N]> {
         let mut readings = Vec::new();
         for side in sides {
-            let job = Running::start(side.oid, &ReadTables { visit: side.visit.clone(), only: only.cloned() })?;
-            readings.push(Self { job, encoding: Encoding::UTF8 });
+            let reader = if side.oid == DatabaseOid::current() && view::is_private() {
+                Reader::Caller(View::take(), TemporaryFile::default())
+            } else {
+                Reader::Job(Running::start(side.oid, &ReadTables { visit: side.visit.clone(), only: only.cloned() })?)
+            };
+            readings.push((Self { reader, encoding: Encoding::of_database() }, Vec::new()));
         }
         // The deadlock detector cannot see that a job waits for its twin. So all callers lock databases in one order.
         let mut order: Vec<_> = (0..N).collect();
         order.sort_by_key(|&at| sides[at].oid);
         for at in order {
-            readings[at].job.send(&());
-            let Some(Reply::Locked(encoding)) = readings[at].job.next() else { unreachable!("the job locks first") };
-            readings[at].encoding = encoding;
+            let (reading, tables) = &mut readings[at];
+            match &mut reading.reader {
+                Reader::Job(job) => {
+                    job.send(&());
+                    let Some(Reply::Locked(encoding)) = job.next() else { unreachable!("the job locks first") };
+                    reading.encoding = encoding;
+                }
+                Reader::Caller(view, _) => {
+                    *tables = view.run(|| listing::lock(only).into_iter().map(Description::of).collect());
+                }
+            }
         }
-        let mut described = readings.into_iter().map(|mut reading| match reading.job.next() {
-            Some(Reply::Tables(tables)) => (reading, tables),
-            _ => unreachable!("the job then describes its tables"),
-        });
-        Ok(std::array::from_fn(|_| described.next().expect("each side has a job")))
+        for (reading, tables) in &mut readings {
+            if let Reader::Job(job) = &mut reading.reader {
+                let Some(Reply::Tables(described)) = job.next() else { unreachable!("it then describes its tables") };
+                *tables = described;
+            }
+        }
+        Ok(readings.try_into().ok().expect("each side has a reading"))
     }
 
-    /// `table` is its place among the descriptions. Take all of its rows before asking again.
-    pub fn ask(&self, table: usize, request: &Request) {
-        self.job.send(&Some((table, request)));
+    pub fn is_callers(&self) -> bool {
+        matches!(self.reader, Reader::Caller(..))
+    }
+
+    /// `place` is the table's among the descriptions. Take all of its rows before asking again.
+    pub fn ask(&mut self, (place, table): (usize, &Description), request: &Request) {
+        match &mut self.reader {
+            Reader::Job(job) => job.send(&Some((place, request))),
+            Reader::Caller(view, rows) => {
+                *rows = TemporaryFile::default();
+                view.run(|| read(table, request, |batch| rows.push(&[batch.bytes()])));
+            }
+        }
     }
 
     pub fn next_rows(&mut self) -> Option<Batch> {
         check_for_interrupts();
-        match self.job.next() {
-            Some(Reply::Rows(batch)) => Some(batch),
-            _ => None,
+        match &mut self.reader {
+            Reader::Job(job) => match job.next() {
+                Some(Reply::Rows(batch)) => Some(batch),
+                _ => None,
+            },
+            Reader::Caller(_, rows) => rows.pop().map(Batch::from_bytes),
         }
     }
 
     /// Has the jobs end, side by side, and waits for that.
     pub fn finish<const N: usize>(readings: [Self; N]) {
-        readings.iter().for_each(|reading| reading.job.send(&None::<()>));
-        readings.into_iter().for_each(|reading| reading.job.for_each(drop));
+        let jobs = readings.map(|reading| match reading.reader {
+            Reader::Job(job) => Some(job),
+            Reader::Caller(..) => None,
+        });
+        jobs.iter().flatten().for_each(|job| job.send(&None::<()>));
+        jobs.into_iter().flatten().flatten().for_each(drop);
     }
 }

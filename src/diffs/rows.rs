@@ -13,7 +13,7 @@ use crate::pg::base::encoding::Encoding;
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::jsonb::Jsonb;
 use crate::pg::base::text::Text;
-use crate::pg::storage::sort::{self, Sort};
+use crate::pg::storage::spool::{self, TemporaryFile};
 use crate::pg::table::description::Description;
 use crate::pg::table::input::ResultTable;
 use crate::pg::table::listing::TableName;
@@ -61,7 +61,9 @@ pub fn row_diff(sides: [&Side; 2], relation: &Text, mut report: impl FnMut(RowCh
         return tables.first().map(drop).ok_or_else(|| missing(relation, "either database"));
     }
     Comparison::run(sides, Some(&only), |comparison, tables| {
-        let (name, pair) = pairs(tables).pop_first().ok_or_else(|| missing(relation, "either database"))?;
+        let mut pairs = pairs(tables);
+        let first = only.spellings().iter().find_map(|name| pairs.remove_entry(name));
+        let (name, pair) = first.ok_or_else(|| missing(relation, "either database"))?;
         let (plan, encoding) = (Plan::for_json(name, sides, pair)?, comparison.encoding);
         let jsonb = |bytes: &[u8]| Jsonb::new(encoding.convert(json_of(bytes), Encoding::of_database()));
         comparison.rows(pair, plan, |Difference { key, values, copies }| {
@@ -98,7 +100,8 @@ pub fn rows_in(
     let (outcome, encoding) = (columns_in(other, &found), reading.encoding);
     let outcome = outcome.map(|columns| {
         if !changed_only {
-            reading.ask(0, &Request { columns, form: Form::Text, encoding, blocks: blocks::whole(&found[0].parts) });
+            let request = Request { columns, form: Form::Text, encoding, blocks: blocks::whole(&found[0].parts) };
+            reading.ask((0, &found[0]), &request);
             while let Some(batch) = reading.next_rows() {
                 batch.rows().for_each(|row| report(row.key, encoding, 1));
             }
@@ -110,7 +113,7 @@ pub fn rows_in(
 
 fn missing(table: &Text, place: &str) -> Error {
     Error::new(Code::ERRCODE_UNDEFINED_TABLE, format!("table {table} does not exist in {place}"))
-        .hint("Tables and materialized views are found by their schema and name, apart from temporary and system ones.")
+        .hint("Name its schema, unless search_path has it. Views, temporary and system tables are not compared.")
 }
 
 /// The tables of one name, each with its place among its side's.
@@ -150,7 +153,8 @@ impl Plan {
 
 struct Comparison {
     readings: [Reading; 2],
-    blocks: Blocks,
+    /// `None` if the caller's snapshot can be older than what the sides share, so that equal pages prove nothing.
+    blocks: Option<Blocks>,
     /// That of the rows which both sides send.
     encoding: Encoding,
 }
@@ -165,7 +169,9 @@ impl Comparison {
         let [(a, tables_a), (b, tables_b)] = Reading::start(sides, only)?;
         fault::point("diff_started");
         let encoding = if a.encoding == b.encoding { a.encoding } else { Encoding::UTF8 };
-        let mut comparison = Self { readings: [a, b], blocks: Blocks::new(sides.map(|side| side.oid)), encoding };
+        let is_behind = (a.is_callers() && sides[NEW].is_recent) || (b.is_callers() && sides[OLD].is_recent);
+        let blocks = (!is_behind).then(|| Blocks::new(sides.map(|side| side.oid)));
+        let mut comparison = Self { readings: [a, b], blocks, encoding };
         let outcome = work(&mut comparison, &[tables_a, tables_b]);
         Reading::finish(comparison.readings);
         outcome
@@ -189,17 +195,18 @@ impl Comparison {
     }
 
     fn rows(&mut self, pair: Pair, plan: Plan, report: impl FnMut(Difference)) -> Result<()> {
-        let to_read = self.blocks.to_read(pair.map(|table| table.map_or(&[][..], |(_, table)| &table.parts)))?;
+        let parts = pair.map(|table| table.map_or(&[][..], |(_, table)| &table.parts));
+        let to_read = self.blocks.as_ref().map_or_else(|| Ok(parts.map(blocks::whole)), |all| all.to_read(parts))?;
         let mut is_asked = [false; 2];
         for (side, (columns, blocks)) in plan.columns.into_iter().zip(to_read).enumerate() {
-            if let Some((place, _)) = pair[side].filter(|_| blocks.iter().any(|runs| !runs.is_empty())) {
+            if let Some(table) = pair[side].filter(|_| blocks.iter().any(|runs| !runs.is_empty())) {
                 self.readings[side]
-                    .ask(place, &Request { columns, form: plan.form.clone(), encoding: self.encoding, blocks });
+                    .ask(table, &Request { columns, form: plan.form.clone(), encoding: self.encoding, blocks });
                 is_asked[side] = true;
             }
         }
         let next = |side: usize| is_asked[side].then(|| self.readings[side].next_rows())?;
-        pairing::compare(next, Sort::default(), sort::work_mem_bytes(), report);
+        pairing::compare::<TemporaryFile>(next, spool::work_mem_bytes(), report);
         Ok(())
     }
 }

@@ -13,12 +13,14 @@ use super::definitions::{Catalogs, Definition};
 use super::side::{Side, Visit};
 use crate::fault;
 use crate::pg::base::error::{Code, Error, Result};
+use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Text;
 use crate::pg::catalog::inventory;
 use crate::pg::job::caller::Running;
 use crate::pg::job::worker::export_job;
 use crate::pg::job::{Job, Link, Rights};
 use crate::pg::process::worker;
+use crate::pg::table::view;
 
 const ATTEMPTS: usize = 20;
 
@@ -33,6 +35,12 @@ pub struct ObjectChange {
 pub fn schema_diff(sides: [&Side; 2]) -> Result<Vec<ObjectChange>> {
     if sides[0].oid == sides[1].oid {
         return Ok(Vec::new());
+    }
+    if sides.iter().any(|side| side.oid == DatabaseOid::current()) && view::sees_own_writes() {
+        let message = "cannot compare the current database's schema in a transaction that has written";
+        return Err(Error::new(Code::ERRCODE_ACTIVE_SQL_TRANSACTION, message)
+            .detail("Only what is committed would be compared.")
+            .hint("Commit first, or try the change with rehearse and its keep_as."));
     }
     let start = |side: &Side| Running::start(side.oid, &ReadSchema(side.visit.clone()));
     let mut jobs = [start(sides[0])?, start(sides[1])?];
@@ -107,7 +115,8 @@ impl Job for ReadSchema {
             objects.retain(|&object| before.has(object));
             // Deparsers read the newest catalogs, whatever the snapshot. So what they print, or the error that they
             // raise, counts only if none of these objects has changed since the inventory.
-            let printed = worker::try_in_transaction(|| self.0.canonically(|| catalogs.define(&objects)));
+            let printed =
+                worker::try_in_transaction(|| self.0.canonically(|| catalogs.define(&objects, self.0.hides_options)));
             let moved = if objects.is_empty() { BTreeSet::new() } else { before.suspects(&take()) };
             let is_settled = !objects.iter().any(|object| moved.contains(object));
             caller.reply(&Reply::Definitions(is_settled.then(|| printed.unwrap_or_else(|error| error.raise()))));

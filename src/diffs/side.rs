@@ -3,20 +3,23 @@
 use clone_format::lineage::Kind;
 use serde::{Deserialize, Serialize};
 
-use crate::lineage::{self, sources};
+use crate::lineage;
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::scoped;
 use crate::pg::base::text::{Name, Text};
 use crate::pg::catalog::database::Database;
-use crate::pg::catalog::{roles, visit};
+use crate::pg::catalog::visit;
 use crate::policy;
+use crate::policy::reading::{self, Right};
 
 /// A database that the caller may read.
 pub struct Side {
     pub(super) oid: DatabaseOid,
     pub(super) name: Name,
     pub(super) visit: Visit,
+    /// Whether it can have been made after the snapshot of the caller's statement.
+    pub(super) is_recent: bool,
 }
 
 impl Side {
@@ -30,29 +33,11 @@ impl Side {
 
     /// A job passes every check that a login makes, so these stand in for them.
     fn check(database: Database) -> Result<Self> {
-        let (name, lineage) = (&database.name, lineage::of(database.oid));
-        let is_snapshot = lineage.kind == Kind::Snapshot;
-        if !database.grants_connect() {
-            return Err(Error::permission_denied(format!("permission denied for database \"{name}\""))
-                .hint("Reading its rows or its schema needs CONNECT on it."));
-        }
-        // Nobody can log in to a snapshot, so nobody thinks of it when revoking a role's access to the source.
-        let is_guarded = is_snapshot && lineage.masked_from.is_none() && !roles::acts_as(database.owner);
-        if let Some(source) =
-            is_guarded.then(|| sources::of(&lineage)).flatten().filter(|source| !source.grants_connect())
-        {
-            return Err(Error::permission_denied(format!("permission denied for snapshot \"{name}\""))
-                .hint(format!("Reading it needs CONNECT on its source \"{}\" too.", source.name)));
-        }
+        let (name, right) = (&database.name, reading::require_right(&database)?);
         policy::require_finished(&database)?;
         if database.is_invalid() {
             return Err(Error::wrong_state(format!("cannot read invalid database \"{name}\""))
                 .hint("Use DROP DATABASE to drop invalid databases."));
-        }
-        let is_closed = (!database.allows_connections && !is_snapshot) || database.connection_limit == 0;
-        if is_closed && !roles::acts_as(database.owner) {
-            return Err(Error::wrong_state(format!("database \"{name}\" is not currently accepting connections"))
-                .hint("Only its owner can read a closed database that is not a snapshot."));
         }
         if database.is_uncommitted() {
             let message = format!("cannot read database \"{name}\" in the transaction that has made or altered it");
@@ -60,8 +45,9 @@ impl Side {
         }
         let mut settings = scoped::custom_of_session();
         settings.push((Text::new("lc_monetary"), scoped::value_of(c"lc_monetary")));
-        let visit = Visit { is_snapshot, settings };
-        Ok(Self { oid: database.oid, name: database.name, visit })
+        let is_snapshot = lineage::of(database.oid).kind == Kind::Snapshot;
+        let visit = Visit { is_snapshot, hides_options: right == Right::Grant, settings };
+        Ok(Self { oid: database.oid, is_recent: database.may_be_newer_than_snapshot(), name: database.name, visit })
     }
 }
 
@@ -69,6 +55,8 @@ impl Side {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Visit {
     is_snapshot: bool,
+    /// Those of foreign servers, wrappers and user mappings, which a branch does not get.
+    pub hides_options: bool,
     /// The caller's `lc_monetary`, and the custom settings that policies may read.
     settings: Vec<(Text, Text)>,
 }

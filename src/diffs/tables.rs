@@ -32,7 +32,7 @@ impl<'a> Version<'a> {
 /// What the caller can read in each of the versions.
 fn accesses<'a>(table: &Text, versions: &[Version<'a>]) -> Result<Vec<&'a Access>> {
     let accesses = versions.iter().map(|version| version.access(table)).collect::<Result<Vec<_>>>()?;
-    // Otherwise an old snapshot would show the rows that a new policy hides.
+    // Otherwise a row that only one side hides would pass for added or removed.
     if accesses.windows(2).any(|pair| pair[0].policy != pair[1].policy) {
         return Err(Error::permission_denied(format!(
             "row security on table {table} differs between the two databases"

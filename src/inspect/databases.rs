@@ -34,7 +34,12 @@ impl Visible {
             return Err(Error::permission_denied(format!("permission denied for database \"{}\"", database.name))
                 .hint("Its figures need CONNECT on it, or the privileges of pg_monitor."));
         }
-        Ok(Self { oid: database.oid, name: database.name })
+        Ok(Self::allowed(database))
+    }
+
+    /// For a caller that has passed a stricter check.
+    pub fn allowed(database: Database) -> Self {
+        Self { oid: database.oid, name: database.name }
     }
 
     /// Called after its files were read: figures from a database that was being removed would be too small.

@@ -1,6 +1,7 @@
 //! Who may do what to which database. The rules are those of PostgreSQL's own statements.
 
 pub mod branches;
+pub mod reading;
 
 use clone_format::lineage::{Kind, Lineage};
 use pgrx::pg_sys::Oid;

@@ -18,8 +18,13 @@ impl Batch {
         push_field(&mut self.0, row.value);
     }
 
-    pub fn bytes(&self) -> usize {
-        self.0.len()
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// These must be the [`Self::bytes`] of a batch.
+    pub fn from_bytes(bytes: Vec<u8>) -> Self {
+        Self(bytes)
     }
 
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
@@ -28,7 +33,7 @@ impl Batch {
     }
 }
 
-pub(crate) fn push_field(out: &mut Vec<u8>, field: &[u8]) {
+fn push_field(out: &mut Vec<u8>, field: &[u8]) {
     out.extend(field.len().to_ne_bytes());
     out.extend_from_slice(field);
 }

@@ -1,12 +1,13 @@
 //! Finds the differences between two streams of rows, in bounded memory.
 //!
 //! A row waits in a hash table until its other version comes. A table and its clone keep most rows in the same order, so
-//! few wait at a time. When too many do, they move to a sort on disk, which brings each key's rows together at the end.
+//! few wait at a time. When too many do, they move to spools on disk, chosen by the hash of their keys, and each spool is
+//! then paired in the same way. A sort would hold a row of each of its runs at once, however wide the rows are.
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 
-use crate::batch::{Batch, Row, push_field, take_field};
+use crate::batch::{Batch, Row, take_field};
 
 /// The places of the two sides in an array.
 pub const OLD: usize = 0;
@@ -14,6 +15,9 @@ pub const NEW: usize = 1;
 
 /// What the hash table and the allocator add to a waiting row.
 const OVERHEAD_BYTES: usize = 128;
+
+/// Among how many spools the waiting rows are divided.
+const SPOOLS: usize = 16;
 
 /// A row that only one side has, or whose value differs.
 pub struct Difference<'a> {
@@ -24,20 +28,21 @@ pub struct Difference<'a> {
     pub copies: u64,
 }
 
-/// Sorts records bytewise, on disk if need be.
-pub trait Sorter {
-    fn push(&mut self, record: &[u8]);
-    fn finish(self, visit: impl FnMut(&[u8]));
+/// Keeps records out of memory. All are pushed before the first is popped.
+pub trait Spool: Default {
+    /// Adds the record that these make up together.
+    fn push(&mut self, pieces: &[&[u8]]);
+    fn pop(&mut self) -> Option<Vec<u8>>;
 }
 
-/// `next` gives a side's next rows, and is not asked again once it has none.
-pub fn compare(
+/// `next` gives a side's next rows, and is not asked again once it has none. The rows that wait take no more than
+/// `memory` and a batch, or else are two at most.
+pub fn compare<S: Spool>(
     mut next: impl FnMut(usize) -> Option<Batch>,
-    mut sorter: impl Sorter,
     memory: usize,
     mut report: impl FnMut(Difference),
 ) {
-    let (mut waiting, mut has_ended, mut has_spilled) = (Waiting::default(), [false; 2], false);
+    let (mut waiting, mut spools, mut has_ended) = (Waiting::default(), Vec::<S>::new(), [false; 2]);
     while has_ended != [true; 2] {
         // Reading the side that is behind keeps the two in step.
         let side = usize::from(has_ended[OLD] || (!has_ended[NEW] && waiting.counts[NEW] < waiting.counts[OLD]));
@@ -45,7 +50,7 @@ pub fn compare(
             has_ended[side] = true;
             continue;
         };
-        let is_last_chance = has_ended[1 - side] && !has_spilled;
+        let is_last_chance = has_ended[1 - side] && spools.is_empty();
         for row in batch.rows() {
             if is_last_chance && !waiting.rows.contains_key(row.key) {
                 report(alone(side, row, 1));
@@ -53,22 +58,28 @@ pub fn compare(
                 waiting.add(side, row, 1, &mut report);
             }
         }
-        if waiting.bytes > memory {
-            waiting.spill(&mut sorter);
-            has_spilled = true;
+        waiting.keep_to(memory, &mut spools);
+    }
+    finish(waiting, spools, memory, &mut report);
+}
+
+/// Pairs the rows that are in the spools, and reports those that stay alone.
+fn finish<S: Spool>(mut waiting: Waiting, mut spools: Vec<S>, memory: usize, report: &mut impl FnMut(Difference)) {
+    if spools.is_empty() {
+        return waiting.drain(|side, row, copies| report(alone(side, row, copies)));
+    }
+    waiting.spill(&mut spools);
+    for mut spool in spools {
+        // A new table has another hash function, so it divides these rows further.
+        let (mut waiting, mut smaller) = (Waiting::default(), Vec::<S>::new());
+        while let Some(record) = spool.pop() {
+            let (side, row, copies) = decode(&record).expect("the record is one of ours");
+            waiting.add(side, row, copies, report);
+            waiting.keep_to(memory, &mut smaller);
         }
+        drop(spool);
+        finish(waiting, smaller, memory, report);
     }
-    if has_spilled {
-        waiting.spill(&mut sorter);
-        sorter.finish(|record| {
-            let (side, row, copies) = decode(record).expect("the record is one of ours");
-            if !waiting.rows.contains_key(row.key) {
-                waiting.give_up(&mut report);
-            }
-            waiting.add(side, row, copies, &mut report);
-        });
-    }
-    waiting.give_up(&mut report);
 }
 
 fn alone(side: usize, row: Row<'_>, copies: u64) -> Difference<'_> {
@@ -131,27 +142,24 @@ impl Waiting {
         self.rows.shrink_to(4);
     }
 
-    fn give_up(&mut self, report: &mut impl FnMut(Difference)) {
-        self.drain(|side, row, copies| report(alone(side, row, copies)));
+    /// One row may stay whatever its size, since no hash could divide it.
+    fn keep_to(&mut self, memory: usize, spools: &mut Vec<impl Spool>) {
+        if self.bytes > memory && self.rows.len() > 1 {
+            self.spill(spools);
+        }
     }
 
-    /// A record begins with its key's hash, so that its first bytes decide most comparisons.
-    fn spill(&mut self, sorter: &mut impl Sorter) {
-        let (hasher, mut record) = (self.rows.hasher().clone(), Vec::new());
-        self.drain(|side, row, copies| {
-            record.clear();
-            record.extend(hasher.hash_one(row.key).to_ne_bytes());
-            push_field(&mut record, row.key);
-            record.push(side as u8);
-            record.extend(copies.to_ne_bytes());
-            record.extend_from_slice(row.value);
-            sorter.push(&record);
+    fn spill(&mut self, spools: &mut Vec<impl Spool>) {
+        spools.resize_with(SPOOLS, Default::default);
+        let hasher = self.rows.hasher().clone();
+        self.drain(|side, Row { key, value }, copies| {
+            let pieces = [&key.len().to_ne_bytes(), key, &[side as u8], &copies.to_ne_bytes(), value];
+            spools[hasher.hash_one(key) as usize % SPOOLS].push(&pieces);
         });
     }
 }
 
-fn decode(record: &[u8]) -> Option<(usize, Row<'_>, u64)> {
-    let mut rest = record.get(size_of::<u64>()..)?;
+fn decode(mut rest: &[u8]) -> Option<(usize, Row<'_>, u64)> {
     let key = take_field(&mut rest)?;
     let (&side, rest) = rest.split_first()?;
     let (copies, value) = rest.split_first_chunk()?;
@@ -160,7 +168,8 @@ fn decode(record: &[u8]) -> Option<(usize, Row<'_>, u64)> {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
+    use std::cell::Cell;
+    use std::collections::{BTreeMap, VecDeque};
 
     use proptest::collection::{btree_map, vec};
     use proptest::prelude::*;
@@ -170,30 +179,34 @@ mod tests {
     type Owned = (Vec<u8>, Vec<u8>);
     type Found = (Vec<u8>, [Option<Vec<u8>>; 2]);
 
-    impl Sorter for &mut Vec<Vec<u8>> {
-        fn push(&mut self, record: &[u8]) {
-            Vec::push(self, record.into());
+    thread_local! {
+        static SPOOLED: Cell<usize> = const { Cell::new(0) };
+    }
+
+    impl Spool for VecDeque<Vec<u8>> {
+        fn push(&mut self, pieces: &[&[u8]]) {
+            SPOOLED.set(SPOOLED.get() + 1);
+            self.push_back(pieces.concat());
         }
 
-        fn finish(self, mut visit: impl FnMut(&[u8])) {
-            self.sort();
-            self.iter().for_each(|record| visit(record));
+        fn pop(&mut self) -> Option<Vec<u8>> {
+            self.pop_front()
         }
     }
 
-    /// The differences in order, and how many rows were sorted.
+    /// The differences in order, and how many rows were spooled.
     fn run(sides: [&[Owned]; 2], batch_rows: usize, memory: usize) -> (Vec<Found>, usize) {
-        let (mut chunks, mut found, mut sorted) = (sides.map(|rows| rows.chunks(batch_rows)), Vec::new(), Vec::new());
+        let (mut chunks, mut found) = (sides.map(|rows| rows.chunks(batch_rows)), Vec::new());
         let next = |side: usize| {
             let mut batch = Batch::default();
             chunks[side].next()?.iter().for_each(|(key, value)| batch.push(Row { key, value }));
             Some(batch)
         };
-        compare(next, &mut sorted, memory, |Difference { key, values, copies }| {
+        compare::<VecDeque<_>>(next, memory, |Difference { key, values, copies }| {
             found.extend((0..copies).map(|_| (key.to_vec(), values.map(|value| value.map(<[u8]>::to_vec)))));
         });
         found.sort();
-        (found, sorted.len())
+        (found, SPOOLED.take())
     }
 
     fn bytes() -> impl Strategy<Value = Vec<u8>> {
@@ -205,14 +218,14 @@ mod tests {
     }
 
     #[test]
-    fn rows_in_the_same_order_need_no_sort_however_many_differ() {
+    fn rows_in_the_same_order_need_no_spool_however_many_differ() {
         let side = |value| (0..5000u32).map(|key| (key.to_ne_bytes().into(), vec![value])).collect::<Vec<Owned>>();
-        let (found, sorted) = run([&side(0), &side(1)], 10, 4000);
-        assert_eq!((found.len(), sorted), (5000, 0));
-        let (found, sorted) = run([&[], &side(1)], 10, 4000);
-        assert_eq!((found.len(), sorted), (5000, 0));
-        let (found, sorted) = run([&side(0), &side(0).into_iter().rev().collect::<Vec<_>>()], 10, 4000);
-        assert!(found.is_empty() && sorted > 9000, "{sorted}");
+        let (found, spooled) = run([&side(0), &side(1)], 10, 4000);
+        assert_eq!((found.len(), spooled), (5000, 0));
+        let (found, spooled) = run([&[], &side(1)], 10, 4000);
+        assert_eq!((found.len(), spooled), (5000, 0));
+        let (found, spooled) = run([&side(0), &side(0).into_iter().rev().collect::<Vec<_>>()], 10, 4000);
+        assert!(found.is_empty() && spooled > 9000, "{spooled}");
     }
 
     proptest! {

@@ -12,16 +12,28 @@ use crate::inspect::{DirtyBytes, reclaimable};
 use crate::pg::base::error::{Result, or_raise};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Text;
+use crate::pg::catalog::database::Database;
 use crate::pg::catalog::tablespace::Tablespace;
+use crate::pg::catalog::visibility;
 use crate::pg::function::call::{Call, ResultRow};
 use crate::pg::function::export;
 use crate::pg::function::texts::Texts;
+use crate::policy::reading;
 
 export!(database_shared_bytes, database_exclusive_bytes, database_usage, database_sizes, database_diff);
 export!(database_cached_bytes, reclaimable_bytes);
 
 fn visible(parameter: &str, name: Option<Text>) -> Result<Visible> {
     Visible::named(&arguments::name(parameter, name)?)
+}
+
+/// Which files it has, and which of their blocks change, says more than `pg_database_size` does.
+fn readable(parameter: &str, name: Option<Text>) -> Result<Visible> {
+    let database = Database::named(&arguments::name(parameter, name)?)?;
+    if !visibility::is_monitor() {
+        reading::require_right(&database)?;
+    }
+    Ok(Visible::allowed(database))
 }
 
 fn current_usage() -> Usage {
@@ -73,7 +85,7 @@ fn database_diff(
         name!(tablespace, Option<Text>),
     ),
 > {
-    let mut diff = or_raise(|| Diff::open(visible("a", a)?, visible("b", b)?, required("flush", flush)?));
+    let mut diff = or_raise(|| Diff::open(readable("a", a)?, readable("b", b)?, required("flush", flush)?));
     let tablespaces = Tablespace::all();
     TableIterator::new(std::iter::from_fn(move || {
         let run = or_raise(|| diff.advance())?;

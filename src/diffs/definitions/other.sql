@@ -13,7 +13,8 @@ SELECT c.oid, 0,
                              FROM pg_publication_rel JOIN pg_attribute ON attrelid = prrelid AND attnum = ANY (prattrs)
                              WHERE oid = c.oid)
                END), field.value))
-        FROM jsonb_each(to_jsonb(c) - '{oid,collversion}'::text[]) field LEFT JOIN reference USING (key))::text
+        FROM jsonb_each(to_jsonb(c) - '{oid,collversion}'::text[]) field LEFT JOIN reference USING (key)
+        WHERE NOT ($3 AND key IN ('fdwoptions', 'srvoptions')))::text
        || coalesce((SELECT string_agg(format(E'\nMAPPING FOR %s WITH %s', maptokentype, mapdict::regdictionary), ''
                                       ORDER BY maptokentype, mapseqno)
                     FROM pg_ts_config_map WHERE $2 = 'pg_ts_config'::regclass AND mapcfg = c.oid), ''),

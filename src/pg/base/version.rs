@@ -161,22 +161,6 @@ pub unsafe fn all_settings<'a>() -> &'a [*mut pg_sys::config_generic] {
     }
 }
 
-/// The next value of a sort, in the current memory context.
-///
-/// # Safety
-/// The sort must be one of datums that are not NULL, and must have been performed.
-pub unsafe fn next_sorted(sort: *mut pg_sys::Tuplesortstate) -> Option<pg_sys::Datum> {
-    let (mut value, mut is_null, abbreviation) = (pg_sys::Datum::null(), false, std::ptr::null_mut());
-    #[cfg(feature = "pg15")]
-    // SAFETY: the caller's promise.
-    let is_found = unsafe { pg_sys::tuplesort_getdatum(sort, true, &raw mut value, &raw mut is_null, abbreviation) };
-    #[cfg(any(feature = "pg16", feature = "pg17", feature = "pg18"))]
-    // SAFETY: the caller's promise.
-    let is_found =
-        unsafe { pg_sys::tuplesort_getdatum(sort, true, true, &raw mut value, &raw mut is_null, abbreviation) };
-    is_found.then_some(value)
-}
-
 /// Puts their expressions in the place of virtual generated columns, which came with PostgreSQL 18.
 ///
 /// # Safety

@@ -50,6 +50,12 @@ impl Privileges {
         self.items().iter().filter(applies).fold(0, |all, item| all | item.ai_privs)
     }
 
+    /// The roles to which the list gives this privilege by name.
+    pub(super) fn holders_of(&self, privilege: AclMode) -> impl Iterator<Item = Oid> {
+        let holds = move |item: &&AclItem| item.ai_grantee != PUBLIC && item.ai_privs & privilege != 0;
+        self.items().iter().filter(holds).map(|item| item.ai_grantee)
+    }
+
     /// Revokes what any grantee but the owner has beyond `most`. `None` if there is nothing to revoke.
     pub(super) fn within(&self, owner: Oid, most: impl Fn(Oid) -> AclMode) -> Option<Self> {
         let excess = |item: &AclItem| AclItem { ai_privs: item.ai_privs & !most(item.ai_grantee), ..*item };

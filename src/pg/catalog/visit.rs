@@ -2,11 +2,11 @@
 
 use std::ffi::c_int;
 
-use pgrx::IntoDatum;
 use pgrx::pg_sys::{self, Datum};
 
+use super::acl::Privileges;
 use super::database::Database;
-use super::statistics;
+use super::{roles, statistics};
 use crate::pg::base::guard::guard;
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::process::lock::Lock;
@@ -15,15 +15,25 @@ use crate::pg::process::worker;
 impl Database {
     /// Whether the caller's open transaction has made or changed its row, so that a job would see another, or none.
     pub fn is_uncommitted(&self) -> bool {
-        // SAFETY: the row owns its tuple.
-        unsafe { pg_sys::TransactionIdIsCurrentTransactionId((*(*self.row.tuple).t_data).t_choice.t_heap.t_xmin) }
+        // SAFETY: any ID is allowed.
+        unsafe { pg_sys::TransactionIdIsCurrentTransactionId(self.writer()) }
     }
 
-    /// Whether the current role has the privilege `CONNECT` on it.
-    pub fn grants_connect(&self) -> bool {
-        let arguments = [Some(Datum::from(self.oid.oid())), "CONNECT".into_datum()];
-        // SAFETY: the function takes an OID and a text, and returns NULL if there is no such database.
-        unsafe { pgrx::direct_function_call(pg_sys::has_database_privilege_id, &arguments) == Some(true) }
+    /// False only if it was there when the running statement's snapshot was taken.
+    pub fn may_be_newer_than_snapshot(&self) -> bool {
+        // SAFETY: a running statement has a snapshot.
+        unsafe { pg_sys::XidInMVCCSnapshot(self.writer(), pg_sys::GetActiveSnapshot()) }
+    }
+
+    fn writer(&self) -> pg_sys::TransactionId {
+        // SAFETY: the row owns its tuple.
+        unsafe { (*(*self.row.tuple).t_data).t_choice.t_heap.t_xmin }
+    }
+
+    /// Whether the current role has `CONNECT` on it otherwise than through PUBLIC.
+    pub fn grants_connect_by_name(&self) -> bool {
+        Privileges::of(&self.row, c"datacl")
+            .is_some_and(|list| list.holders_of(pg_sys::ACL_CONNECT as pg_sys::AclMode).any(roles::acts_as))
     }
 }
 

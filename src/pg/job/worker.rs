@@ -66,7 +66,7 @@ pub fn main<J: Job>(segment: Datum) {
 
 impl<Reply: Serialize> Link<Reply> {
     pub fn reply(&self, reply: &Reply) {
-        if !self.queues.send(&[&[REPLY][..], &encode(reply)].concat()) {
+        if !self.queues.send(&encode(&(REPLY, reply))) {
             caller_has_gone();
         }
     }

@@ -4,7 +4,7 @@ pub mod buffers;
 pub mod pages;
 mod paths;
 pub mod rows;
-pub mod sort;
+pub mod spool;
 
 use pgrx::pg_sys::{self, Oid};
 

@@ -11,7 +11,7 @@ use super::{Open, Refusal, name_of, types};
 use crate::pg::base::ids::TablespaceOid;
 use crate::pg::base::memory::Scratch;
 use crate::pg::base::text::Text;
-use crate::pg::catalog::roles;
+use crate::pg::catalog::{inventory, roles};
 
 #[derive(Serialize, Deserialize)]
 pub struct Description {
@@ -68,7 +68,13 @@ impl Description {
 
     fn fill(&mut self, key: &[i16]) -> Result<Access, Refusal> {
         let root = Open::new(self.members[0].oid);
-        let (access, columns) = (Access::to(&root)?, root.columns());
+        let (mut access, columns) = (Access::to(&root)?, root.columns());
+        // The listing has checked the privileges on each large object instead.
+        if root.class().oid == inventory::catalog_named("pg_largeobject")
+            && !access.columns.iter().any(|column| column.is_readable)
+        {
+            access.columns.iter_mut().for_each(|column| column.is_readable = true);
+        }
         self.key = columns.iter().filter(|column| key.contains(&column.attnum)).map(name_of).collect();
         // Policies can depend on the time, and on settings.
         let meaning = meaning_of_columns(&root).filter(|_| access.policy.is_none());

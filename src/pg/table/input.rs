@@ -38,7 +38,7 @@ impl ResultTable {
             pg_sys::LockRelationOid(oid, pg_sys::AccessShareLock as i32);
             let table = Open::new(oid);
             let schema = Text::from_ptr(pg_sys::get_namespace_name(table.class().relnamespace));
-            let name = TableName { schema, table: Text::from_ptr(pg_sys::get_rel_name(oid)) };
+            let name = TableName { schemas: vec![schema], table: Text::from_ptr(pg_sys::get_rel_name(oid)) };
             Ok(scoped::with(&scoped::CANONICAL, || Self { name, spelling: table.name(), access: Access::to(&table) }))
         }
     }

@@ -1,32 +1,59 @@
 //! Lists and locks a database's tables, and takes the snapshot with which they are read.
 
 use std::collections::HashSet;
+use std::ffi::c_char;
 
+use pgrx::PgList;
 use pgrx::pg_sys::{self, Oid};
 use serde::{Deserialize, Serialize};
 
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::text::Text;
-use crate::pg::catalog::query;
+use crate::pg::catalog::{query, roles};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct TableName {
-    pub(super) schema: Text,
+    /// Those to look in, in order.
+    pub(super) schemas: Vec<Text>,
     pub(super) table: Text,
 }
 
 impl TableName {
-    /// Reads a name as SQL spells it. Without a schema it is one in `public`.
+    /// Reads a name as SQL spells it. Without a schema it is looked for in those of `search_path`, which need not exist in
+    /// the current database.
     pub fn parse(name: &Text) -> Result<Self> {
-        let split = "SELECT unnest(parse_ident($1)) AS part";
+        let split = "SELECT unnest(parse_ident($1))::name::text AS part";
         let parts: Vec<Text> = query::select(split, &[name.clone().into()], |row| row.get("part"));
         match &parts[..] {
-            [table] => Ok(Self { schema: Text::new("public"), table: table.clone() }),
-            [schema, table] => Ok(Self { schema: schema.clone(), table: table.clone() }),
+            [table] => Ok(Self { schemas: search_path(), table: table.clone() }),
+            [schema, table] => Ok(Self { schemas: vec![schema.clone()], table: table.clone() }),
             _ => Err(Error::new(Code::ERRCODE_INVALID_NAME, format!("\"{name}\" is not the name of a table"))
                 .hint("Write it as schema.table, as table_diff does.")),
         }
     }
+
+    /// The [`Member::name`] that it would have in each of its schemas.
+    pub fn spellings(&self) -> Vec<Text> {
+        let spell = "SELECT format('%I.%I', unnest($1), $2) AS name";
+        query::select(spell, &[self.schemas.clone().into(), self.table.clone().into()], |row| row.get("name"))
+    }
+}
+
+fn search_path() -> Vec<Text> {
+    let mut names = std::ptr::null_mut();
+    // SAFETY: the setting has been checked to be such a list. The names point into its copy, and are copied in turn.
+    let mut schemas: Vec<_> = unsafe {
+        pg_sys::SplitIdentifierString(pg_sys::pstrdup(pg_sys::namespace_search_path), b',' as _, &raw mut names);
+        PgList::<c_char>::from_pg(names).iter_ptr().map(|name| Text::from_ptr(name)).collect()
+    };
+    for own in schemas.iter_mut().filter(|schema| schema.as_bytes() == b"$user") {
+        *own = roles::describe(roles::current());
+    }
+    let catalog = Text::new("pg_catalog");
+    if !schemas.contains(&catalog) {
+        schemas.insert(0, catalog);
+    }
+    schemas
 }
 
 /// A table, or a partition of one.
@@ -48,9 +75,9 @@ pub struct Listed {
     pub(super) key: Vec<i16>,
 }
 
-/// Replaces the active snapshot, in a transaction that is `READ COMMITTED` and has not written.
+/// Replaces the active snapshot.
 ///
-/// The snapshot is newer than every lock. With an older one, a table that has been rewritten since would look empty.
+/// In `READ COMMITTED` the snapshot is newer than every lock. With an older one, a table that has been rewritten since would look empty.
 pub fn lock(only: Option<&TableName>) -> Vec<Listed> {
     let mut locked = HashSet::new();
     loop {
@@ -72,7 +99,7 @@ pub fn lock(only: Option<&TableName>) -> Vec<Listed> {
 }
 
 fn list(only: Option<&TableName>) -> Vec<Listed> {
-    let arguments = [only.map(|name| name.schema.clone()).into(), only.map(|name| name.table.clone()).into()];
+    let arguments = [only.map(|name| name.schemas.clone()).into(), only.map(|name| name.table.clone()).into()];
     let mut tables = Vec::<Listed>::new();
     query::select(include_str!("listing.sql"), &arguments, |row| {
         let (relfilenode, is_root) = (row.nullable("relfilenode").unwrap_or(Oid::INVALID), row.get::<bool>("is_root"));

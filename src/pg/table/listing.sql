@@ -1,10 +1,13 @@
--- Each table, or only the one named $1.$2, and after it its partitions: in the order in which queries lock them.
+-- Each table, or only those named $2 in the schemas $1, and after it its partitions: in the order in which queries lock them.
+-- The two catalogs of large objects count as tables. pg_largeobject is readable for a role that may read every object.
 WITH RECURSIVE tree (root, member, depth) AS (
     SELECT oid, oid, 0
     FROM pg_class
-    WHERE relkind IN ('r', 'p', 'm') AND relpersistence <> 't' AND oid >= 16384
+    WHERE relkind IN ('r', 'p', 'm') AND relpersistence <> 't'
+      AND (oid >= 16384 OR oid IN ('pg_largeobject'::regclass, 'pg_largeobject_metadata'::regclass)
+                           AND ($2 IS NOT NULL OR EXISTS (SELECT FROM pg_largeobject_metadata)))
       AND ($2 IS NULL AND (NOT relispartition OR oid IN (SELECT inhrelid FROM pg_inherits WHERE inhdetachpending))
-           OR relname = $2::name AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $1::name))
+           OR relname = $2::name AND relnamespace IN (SELECT oid FROM pg_namespace WHERE nspname = ANY ($1::name[])))
   UNION ALL
     SELECT root, inhrelid, depth + 1
     FROM tree JOIN pg_inherits ON inhparent = member JOIN pg_class ON oid = inhrelid
@@ -12,7 +15,12 @@ WITH RECURSIVE tree (root, member, depth) AS (
 )
 SELECT member, depth = 0 AS is_root, relfilenode,
        format('%I.%I', (SELECT nspname FROM pg_namespace WHERE oid = relnamespace), relname) AS name,
-       has_schema_privilege(relnamespace, 'USAGE') AND has_any_column_privilege(member, 'SELECT') AS is_readable,
+       has_schema_privilege(relnamespace, 'USAGE') AND has_any_column_privilege(member, 'SELECT')
+       OR member = 'pg_largeobject'::regclass AND NOT EXISTS (
+           SELECT FROM pg_largeobject_metadata
+           WHERE NOT pg_has_role(lomowner, 'USAGE') AND NOT EXISTS (
+               SELECT FROM aclexplode(lomacl)
+               WHERE privilege_type = 'SELECT' AND (grantee = 0 OR pg_has_role(grantee, 'USAGE')))) AS is_readable,
        (SELECT (indkey::int2[])[:indnkeyatts - 1]
         FROM pg_index
         WHERE indrelid = member AND (indisprimary OR indisreplident) AND indisvalid

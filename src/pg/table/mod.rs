@@ -12,6 +12,7 @@ pub mod reader;
 mod render;
 mod scan;
 mod types;
+pub mod view;
 
 use pgrx::PgTupleDesc;
 use pgrx::pg_sys::{self, FormData_pg_attribute, Oid};

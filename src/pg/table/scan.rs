@@ -1,6 +1,7 @@
 //! Visits the rows that the active snapshot sees.
 //!
-//! PostgreSQL's own scan sets hint bits and prunes, and each page that it writes stops being shared. This one writes none.
+//! PostgreSQL's own scan sets hint bits and prunes, and each page that it writes stops being shared. This one writes none,
+//! unless its transaction has written.
 
 use std::ops::Range;
 use std::ptr::null_mut;
@@ -9,13 +10,14 @@ use pgrx::pg_sys::{self, Datum, HeapTupleData, ScanOptions, Snapshot, Transactio
 
 use super::Open;
 use crate::pg::base::clock::check_for_interrupts;
+use crate::pg::process::transaction;
 
 /// The row's values, and which are NULL, by the places of the table's columns. They last until the visit ends.
 pub type Visit<'a> = &'a mut dyn FnMut(&[Datum], &[bool]);
 
 /// A table that is not a heap is read whole, whatever the blocks.
 pub fn rows(table: &Open, blocks: &[Range<u32>], visit: Visit) {
-    // SAFETY: the table is open, and a job's transaction has an active snapshot.
+    // SAFETY: the table is open, and a job and a `View` each have an active snapshot.
     unsafe {
         let snapshot = pg_sys::GetActiveSnapshot();
         if table.is_heap() { of_heap(table, blocks, snapshot, visit) } else { of_other(table, snapshot, visit) }
@@ -31,6 +33,7 @@ unsafe fn of_heap(table: &Open, blocks: &[Range<u32>], snapshot: Snapshot, visit
         let count = (*table.layout()).natts as usize;
         let (mut values, mut nulls) = (vec![Datum::null(); count], vec![true; count]);
         let (mut copy, mut visible) = (vec![0u64; pg_sys::BLCKSZ as usize / 8], Vec::new());
+        let has_written = transaction::id().is_some();
         let strategy = pg_sys::GetAccessStrategy(pg_sys::BufferAccessStrategyType::BAS_BULKREAD);
         for block in blocks.iter().cloned().flatten() {
             check_for_interrupts();
@@ -51,7 +54,8 @@ unsafe fn of_heap(table: &Open, blocks: &[Range<u32>], snapshot: Snapshot, visit
                     ..Default::default()
                 };
                 pgrx::itemptr::item_pointer_set_all(&mut tuple.t_self, block, offset);
-                if is_visible(&mut tuple, snapshot, buffer) {
+                let test = if has_written { pg_sys::HeapTupleSatisfiesVisibility } else { is_visible };
+                if test(&mut tuple, snapshot, buffer) {
                     visible.push(HeapTupleData { t_data: copy.as_mut_ptr().byte_add(at).cast(), ..tuple });
                 }
             }
@@ -70,11 +74,11 @@ unsafe fn of_heap(table: &Open, blocks: &[Range<u32>], snapshot: Snapshot, visit
 ///
 /// # Safety
 /// The tuple must lie in the buffer, which must be locked.
-unsafe fn is_visible(tuple: &mut HeapTupleData, snapshot: Snapshot, buffer: pg_sys::Buffer) -> bool {
+unsafe fn is_visible(tuple: *mut HeapTupleData, snapshot: Snapshot, buffer: pg_sys::Buffer) -> bool {
     use pg_sys::*;
     // SAFETY: the caller's promise.
     unsafe {
-        let (flags, ids) = (u32::from((*tuple.t_data).t_infomask), &(*tuple.t_data).t_choice.t_heap);
+        let (flags, ids) = (u32::from((*(*tuple).t_data).t_infomask), &(*(*tuple).t_data).t_choice.t_heap);
         let has = |flag| flags & flag == flag;
         // Only VACUUM FULL before PostgreSQL 9.0 has set these.
         if flags & HEAP_MOVED != 0 {
@@ -91,7 +95,7 @@ unsafe fn is_visible(tuple: &mut HeapTupleData, snapshot: Snapshot, buffer: pg_s
         if has(HEAP_XMAX_INVALID) || is_only_locked {
             true
         } else if has(HEAP_XMAX_IS_MULTI) {
-            !counts(HeapTupleGetUpdateXid(tuple.t_data), false)
+            !counts(HeapTupleGetUpdateXid((*tuple).t_data), false)
         } else {
             !counts(ids.t_xmax, has(HEAP_XMAX_COMMITTED))
         }

@@ -2,41 +2,113 @@
 
 use super::*;
 
-const CALLS: [&str; 4] =
-    ["table_diff('a', 'b')", "schema_diff('a', 'b')", "row_diff('a', 'b', 't')", "rows_in(NULL::t, 'a')"];
+/// Each of these shows something of the database.
+fn reads_of(database: &str) -> [String; 6] {
+    [
+        format!("SELECT table_diff('{database}', 'postgres')"),
+        format!("SELECT schema_diff('postgres', '{database}')"),
+        format!("SELECT row_diff('{database}', 'postgres', 't')"),
+        format!("SELECT rows_in(NULL::t, '{database}')"),
+        format!("SELECT rows_in(NULL::t, '{database}', true)"),
+        format!("SELECT database_diff('{database}', 'postgres')"),
+    ]
+}
+
+#[track_caller]
+fn assert_reads(session: &Session, database: &str) {
+    reads_of(database).iter().for_each(|read| _ = session.exec(read));
+}
+
+#[track_caller]
+fn assert_refused(session: &Session, database: &str) {
+    for read in reads_of(database) {
+        session.fails(read).has_code("42501").mentions(format!("database \"{database}\""));
+    }
+}
+
+/// `a` and `postgres` each have a table `t` that all may read. Returns the session of `reader` in `postgres`.
+fn outsider(cluster: &Cluster) -> Session {
+    let table = "CREATE TABLE t AS SELECT 1 AS n; GRANT SELECT ON t TO PUBLIC";
+    cluster.admin().exec(table).exec("CREATE ROLE team; CREATE ROLE reader LOGIN IN ROLE team");
+    cluster.create_database("a").exec(table);
+    cluster.connect_as("reader", "postgres")
+}
+
+/// Lets `reader` read both twins from anywhere.
+fn admit_reader(cluster: &Cluster) {
+    cluster.admin().exec("SELECT grant_branch('a', 'reader'), grant_branch('b', 'reader')");
+}
 
 #[test]
-fn both_sides_need_connect_and_a_closed_database_its_owner() {
+fn the_connect_of_public_opens_no_other_database() {
     let cluster = quiet_cluster(Fs::Xfs, false).start();
-    let admin = cluster.admin();
-    admin.exec("CREATE ROLE reader LOGIN");
-    twins(&cluster, "CREATE TABLE t AS SELECT 1 AS n; GRANT SELECT ON t TO reader");
-    let reader = cluster.connect_as("reader", "b");
-    for (close, open, code) in [
-        ("REVOKE CONNECT ON DATABASE a FROM PUBLIC", "GRANT CONNECT ON DATABASE a TO reader", "42501"),
-        ("REVOKE CONNECT ON DATABASE b FROM PUBLIC", "GRANT CONNECT ON DATABASE b TO reader", "42501"),
-        ("ALTER DATABASE a ALLOW_CONNECTIONS false", "ALTER DATABASE a OWNER TO reader", "55000"),
+    let (reader, admin) = (outsider(&cluster), cluster.admin());
+    assert_refused(&reader, "a");
+    admin.exec("GRANT ALL ON DATABASE a TO PUBLIC; GRANT CREATE ON DATABASE a TO reader");
+    assert_refused(&reader, "a");
+    for (open, close) in [
+        ("GRANT CONNECT ON DATABASE a TO reader", "REVOKE CONNECT ON DATABASE a FROM reader"),
+        ("GRANT CONNECT ON DATABASE a TO team", "ALTER DATABASE a ALLOW_CONNECTIONS false"),
+        ("ALTER DATABASE a ALLOW_CONNECTIONS true", "ALTER DATABASE a CONNECTION LIMIT 0"),
+        ("ALTER DATABASE a OWNER TO team", "REVOKE team FROM reader"),
     ] {
-        admin.exec(close);
-        CALLS.iter().for_each(|call| _ = reader.fails(format!("SELECT {call}")).has_code(code));
         admin.exec(open);
+        assert_reads(&reader, "a");
+        admin.exec(close);
+        assert_refused(&reader, "a");
     }
-    CALLS.iter().for_each(|call| _ = reader.exec(format!("SELECT {call}")));
-    admin.exec("SELECT snapshot_database('b', 'snap')");
-    assert_eq!(reader.int("SELECT * FROM rows_in(NULL::t, 'snap')"), 1);
+}
+
+#[test]
+fn a_copy_is_not_opened_by_the_connect_that_it_has_inherited() {
+    let cluster = quiet_cluster(Fs::Xfs, false).start();
+    let (reader, admin) = (outsider(&cluster), cluster.admin());
+    admin.exec("GRANT CONNECT ON DATABASE a TO reader; CREATE ROLE developer");
+    admin.exec("SELECT snapshot_database('a', 'snap'), clone_database('a', 'copy')");
+    cluster.connect("a").exec("REVOKE SELECT ON t FROM PUBLIC");
+    reader.fails("SELECT row_diff('a', 'postgres', 't')").has_code("42501");
+    assert_refused(&reader, "snap");
+    assert_refused(&reader, "copy");
     assert_eq!(admin.value("SELECT error FROM rehearse('snap', 'DELETE FROM t')"), "NULL");
 
-    let (outside, theft) = (cluster.connect_as("reader", "postgres"), "SELECT row_diff('snap', 'postgres', 't')");
-    for (close, open, code) in [
-        ("REVOKE CONNECT ON DATABASE snap FROM reader", "GRANT CONNECT ON DATABASE snap TO reader", "42501"),
-        ("REVOKE CONNECT ON DATABASE b FROM reader", "GRANT CONNECT ON DATABASE b TO reader", "42501"),
-        ("ALTER DATABASE snap CONNECTION LIMIT 0", "ALTER DATABASE snap CONNECTION LIMIT -1", "55000"),
-    ] {
-        admin.exec(close);
-        outside.fails(theft).has_code(code);
-        admin.exec(open);
-    }
-    outside.exec(theft);
+    admin.exec("SELECT branch_database('snap', 'branch', owner => 'developer')");
+    assert_refused(&reader, "branch");
+    admin.exec("GRANT CONNECT ON DATABASE branch TO reader");
+    assert_reads(&reader, "branch");
+}
+
+#[test]
+fn a_grant_opens_its_source_but_for_what_a_branch_lacks() {
+    let cluster = quiet_cluster(Fs::Xfs, false).start();
+    let (reader, admin) = (outsider(&cluster), cluster.admin());
+    cluster.connect("a").exec(
+        "CREATE FOREIGN DATA WRAPPER w OPTIONS (key 'secret'); CREATE SERVER s FOREIGN DATA WRAPPER w OPTIONS (key 'secret');
+         GRANT USAGE ON FOREIGN SERVER s TO reader; CREATE USER MAPPING FOR reader SERVER s OPTIONS (password 'secret')",
+    );
+    admin.exec("SELECT snapshot_database('a', 'snap')").exec("SELECT grant_branch('snap', 'team')");
+    assert_reads(&reader, "snap");
+    assert_refused(&reader, "a");
+    let secrets = "SELECT count(*) FROM schema_diff('postgres', 'snap') WHERE new_definition ~ 'secret'";
+    assert_eq!([admin.int(secrets), reader.int(secrets)], [3, 0]);
+    admin.exec("SELECT revoke_branch('snap', 'team')");
+    assert_refused(&reader, "snap");
+}
+
+#[test]
+fn large_objects_are_compared_for_a_role_that_may_read_them_all() {
+    let cluster = quiet_cluster(Fs::Xfs, false).start();
+    cluster.admin().exec("CREATE ROLE reader LOGIN");
+    let [_, b] = twins(&cluster, "SET ROLE reader; SELECT lo_from_bytea(1, 'old'); RESET ROLE");
+    admit_reader(&cluster);
+    let (reader, pages) = (cluster.connect_as("reader", "b"), "SELECT row_diff('a', 'b', 'pg_largeobject')");
+    b.exec("SELECT lo_put(1, 0, 'new')");
+    assert_eq!(reader.rows(TABLE_DIFF), ["pg_catalog.pg_largeobject|0|1|0|f"]);
+    b.exec("SELECT lo_from_bytea(2, 'secret')");
+    assert_eq!(reader.rows(TABLE_DIFF)[0], "pg_catalog.pg_largeobject|NULL|NULL|NULL|f");
+    reader.fails(pages).has_code("42501");
+    reader.fails("SELECT rows_in(NULL::pg_largeobject, 'a', true)").has_code("42501");
+    b.exec("GRANT SELECT ON LARGE OBJECT 2 TO PUBLIC");
+    assert_eq!(reader.rows(pages).len(), 2);
 }
 
 #[test]
@@ -56,6 +128,7 @@ fn what_the_caller_cannot_read_on_either_side_is_unknown() {
         "CREATE TABLE added AS TABLE t; REVOKE SELECT ON t, revoked FROM reader; GRANT SELECT (id, n) ON t TO reader; GRANT SELECT ON granted TO reader;
          UPDATE t SET secret = 'y'; ALTER USER MAPPING FOR postgres SERVER s OPTIONS (SET password 'new secret')",
     );
+    admit_reader(&cluster);
     let [in_a, in_b] = ["a", "b"].map(|database| cluster.connect_as("reader", database));
     let unknown = ["hidden.t", "public.added", "public.closed", "public.granted", "public.revoked", "public.t"];
     // A stranger takes no lock on such a table.
@@ -97,6 +170,7 @@ fn row_security_hides_rows_on_both_sides() {
          ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON t USING (owner = current_user);
          CREATE POLICY low ON t AS RESTRICTIVE USING (id <= coalesce(current_setting('app.most', true)::int, 2))",
     );
+    admit_reader(&cluster);
     let reader = cluster.connect_as("reader", "b");
     assert_eq!(reader.rows(TABLE_DIFF), ["public.t|NULL|NULL|NULL|f"]);
     // The pages are equal, and the policy reads them differently.
@@ -107,6 +181,7 @@ fn row_security_hides_rows_on_both_sides() {
     reader.exec("RESET app.most");
     assert_eq!(reader.rows("SELECT change, key FROM row_diff('a', 'b', 't')"), [r#"changed|{"id": 1}"#]);
     assert_eq!(reader.rows("SELECT * FROM rows_in(NULL::t, 'a')"), ["1|reader|0"]);
+    assert_eq!(reader.rows("SELECT * FROM rows_in(NULL::t, 'a', true)"), ["1|reader|0"]);
     assert_eq!(b.rows(TABLE_DIFF), ["public.t|0|4|0|f"]);
     reader.fails("SELECT row_diff('a', 'b', 'part')").has_code("42501");
 
@@ -118,7 +193,7 @@ fn row_security_hides_rows_on_both_sides() {
     b.exec("ALTER POLICY own ON t USING (true)");
     a.exec("ALTER TABLE t DISABLE ROW LEVEL SECURITY");
     assert_eq!(reader.rows(TABLE_DIFF), ["public.t|NULL|NULL|NULL|f"]);
-    for call in &CALLS[2..] {
+    for call in ["row_diff('a', 'b', 't')", "rows_in(NULL::t, 'a')"] {
         reader.fails(format!("SELECT {call}")).has_code("42501").mentions("row security");
     }
 }
@@ -171,6 +246,7 @@ fn no_code_of_the_other_database_runs_as_the_caller() {
     let errors = admin.rows(format!("SELECT error FROM rehearse('b', '{script}')"));
     assert_eq!(errors, ["NULL", "NULL", "NULL", r#"permission denied to set role "postgres""#]);
 
+    admit_reader(&cluster);
     let reader = cluster.connect_as("reader", "postgres");
     let unknown =
         reader.rows("SELECT relation FROM table_diff('a', 'b') WHERE inserted IS NULL AND relation <> 'public.t'");

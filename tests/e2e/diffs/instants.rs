@@ -46,6 +46,62 @@ fn a_table_that_is_rewritten_while_the_diff_waits_does_not_look_empty() {
     b.fails(format!("LOCK u; {TABLE_DIFF}")).has_code("40P01");
 }
 
+const CHANGED: &str = "SELECT id FROM rows_in(NULL::t, 'a', changed_only => true) ORDER BY 1";
+
+#[test]
+fn changed_only_sees_the_callers_own_transaction() {
+    let cluster = quiet_cluster(Fs::Xfs, false).start();
+    let [_, b] = twins(
+        &cluster,
+        "CREATE FUNCTION is_fine(int) RETURNS bool RETURN true;
+         CREATE FUNCTION check_it(int) RETURNS bool LANGUAGE plpgsql AS 'BEGIN RETURN is_fine($1); END';
+         CREATE DOMAIN checked AS int CHECK (check_it(VALUE));
+         CREATE TABLE t (id int, n checked, day date DEFAULT '2024-02-03') PARTITION BY RANGE (id);
+         CREATE TABLE low PARTITION OF t FOR VALUES FROM (1) TO (3); CREATE TABLE high PARTITION OF t DEFAULT;
+         INSERT INTO t SELECT id, id FROM generate_series(1, 1000) id",
+    );
+    b.exec("SET DateStyle = German; BEGIN; UPDATE t SET n = 0 WHERE id IN (1, 500); DELETE FROM t WHERE id = 1000");
+    b.exec("SAVEPOINT s; DELETE FROM t WHERE id = 7; CHECKPOINT");
+    assert_eq!(b.rows(CHANGED), ["1", "7", "500", "1000"]);
+    assert_eq!(b.exec("ROLLBACK TO s; TRUNCATE low").rows(CHANGED), ["1", "2", "500", "1000"]);
+    b.exec("UPDATE t SET n = was.n FROM rows_in(NULL::t, 'a', true) was WHERE t.id = was.id");
+    b.exec("INSERT INTO t SELECT * FROM rows_in(NULL::t, 'a', true)");
+    assert_eq!(b.rows(CHANGED), [""; 0]);
+    assert_eq!(b.exec("COMMIT").rows(TABLE_DIFF), ["public.t|0|0|0|t"]);
+}
+
+#[test]
+fn changed_only_sees_what_a_query_of_the_caller_would() {
+    let cluster = quiet_cluster(Fs::Xfs, false).start();
+    let ([_, b], other) = (twins(&cluster, TABLES), cluster.connect("b"));
+    other.exec("BEGIN; DROP VIEW v; ALTER TABLE t ALTER id TYPE int USING id + 0");
+    let waiting = b.spawn(CHANGED);
+    wait_for_a_lock_request(&cluster);
+    other.exec("COMMIT");
+    assert_eq!(waiting.join().len(), 0);
+
+    b.exec("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    other.exec("UPDATE t SET id = 0 WHERE id = 1");
+    assert_eq!(b.rows(CHANGED), [""; 0]);
+    // All pages are shared with this snapshot, which has a row that the caller does not see.
+    cluster.admin().exec("SELECT snapshot_database('b', 'newer')").exec("CHECKPOINT");
+    assert_eq!(b.rows("SELECT id FROM rows_in(NULL::t, 'newer', true)"), ["0"]);
+}
+
+#[test]
+fn no_other_diff_overlooks_the_callers_own_writes() {
+    let cluster = quiet_cluster(Fs::Xfs, false).start();
+    let [_, b] = twins(&cluster, TABLES);
+    b.exec("BEGIN; DELETE FROM t WHERE id = 1; ALTER TABLE u ADD n int; CREATE TABLE w AS SELECT 1");
+    assert_eq!(b.rows(TABLE_DIFF), ["public.t|0|0|1|f", "public.u|1000|0|1000|f", "public.w|1|0|0|f"]);
+    assert_eq!(b.value("SELECT change, new_row FROM row_diff('b', 'a', 't')"), r#"added|{"id": 1}"#);
+    assert_eq!(b.int("SELECT count(*) FROM rows_in(NULL::t, 'b')"), 999);
+    b.fails("SELECT schema_diff('a', 'b')").has_code("25001").mentions("Commit");
+    // Storing the result is no reason to refuse.
+    b.exec("ROLLBACK").exec("CREATE TABLE found AS SELECT * FROM schema_diff('a', 'b')");
+    assert!(b.warnings().is_empty());
+}
+
 #[test]
 fn a_schema_that_changes_while_it_is_printed_is_read_again() {
     let cluster = quiet_cluster(Fs::Xfs, false).start();

@@ -24,6 +24,9 @@ fn only_pages_that_differ_are_read_with_or_without_extent_maps() {
         let before = pages_read();
         assert_eq!(b.rows(TABLE_DIFF), ["public.t|0|1|1|f"], "{fs:?}");
         assert!((2..=4).contains(&(pages_read() - before)), "{fs:?}: {}", pages_read() - before);
+        let before = pages_read();
+        assert_eq!(b.rows("SELECT id FROM rows_in(NULL::t, 'a', true) ORDER BY 1"), ["7", "9000"], "{fs:?}");
+        assert!((2..=4).contains(&(pages_read() - before)), "{fs:?}: {}", pages_read() - before);
     }
 }
 
@@ -171,13 +174,71 @@ fn reading_a_snapshot_writes_none_of_its_tables_pages_and_leaves_no_statistics()
 }
 
 #[test]
-fn rows_in_another_order_are_sorted_on_disk() {
+fn rows_in_another_order_are_paired_on_disk() {
     let cluster = quiet_cluster(Fs::Xfs, false).start();
     let [_, b] = twins(&cluster, ACCOUNTS);
     b.exec("CREATE INDEX backwards ON t (id DESC); CLUSTER t USING backwards; UPDATE t SET v = '' WHERE id % 1000 = 0");
     assert_eq!(b.exec("SET work_mem = '256kB'").rows(TABLE_DIFF), ["public.t|0|20|0|t"]);
     b.exec("SET temp_file_limit = '100kB'").fails(TABLE_DIFF).has_code("53400");
     assert_eq!(b.exec("SET work_mem = '64MB'").rows(TABLE_DIFF), ["public.t|0|20|0|t"]);
+}
+
+#[test]
+fn wide_rows_in_another_order_take_work_mem_and_a_few_rows() {
+    let cluster = quiet_cluster(Fs::Xfs, false).start();
+    let tables = [("many", 2000, 10_000), ("wide", 80, 250_000)];
+    let create = |(name, rows, bytes)| {
+        format!(
+            "CREATE TABLE {name} (id int PRIMARY KEY, v text);
+                 INSERT INTO {name} SELECT n, repeat('x', {bytes}) FROM generate_series(1, {rows}) n;"
+        )
+    };
+    let [_, b] = twins(&cluster, &tables.map(create).concat());
+    for (name, ..) in tables {
+        b.exec(format!("CREATE INDEX {name}_down ON {name} (id DESC); CLUSTER {name} USING {name}_down"));
+        b.exec(format!("UPDATE {name} SET v = '' WHERE id = 7"));
+        let caller = cluster.admin();
+        let peak_kilobytes = || {
+            let status = fs::read_to_string(format!("/proc/{}/status", caller.pid())).unwrap();
+            let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
+            peak.unwrap().parse::<u64>().unwrap()
+        };
+        caller.exec("SET work_mem = '1MB'").exec(format!("SELECT row_diff('a', 'a', '{name}')"));
+        let before = peak_kilobytes();
+        assert_eq!(caller.value(format!("SELECT key FROM row_diff('a', 'b', '{name}')")), r#"{"id": 7}"#);
+        assert!(peak_kilobytes() - before < 10_000, "{name}: {} kB", peak_kilobytes() - before);
+    }
+}
+
+#[test]
+fn large_objects_are_compared_as_their_two_catalogs() {
+    let cluster = quiet_cluster(Fs::Xfs, false).start();
+    let [_, b] = twins(&cluster, "SELECT lo_from_bytea(n, repeat('x', 5000)::bytea) FROM generate_series(1, 2) n");
+    assert_eq!(b.rows(TABLE_DIFF), [""; 0]);
+    b.exec("SELECT lo_put(1, 3000, 'y')");
+    assert_eq!(b.rows(TABLE_DIFF), ["pg_catalog.pg_largeobject|0|1|0|f"]);
+    assert_eq!(b.value("SELECT key FROM row_diff('a', 'b', 'pg_largeobject')"), r#"{"loid": "1", "pageno": 1}"#);
+    assert_eq!(b.value("SELECT loid, pageno FROM rows_in(NULL::pg_largeobject, 'a', true)"), "1|1");
+    b.exec("SELECT lo_unlink(2), lo_create(3); GRANT SELECT ON LARGE OBJECT 1 TO PUBLIC");
+    assert_eq!(b.rows(TABLE_DIFF), ["pg_catalog.pg_largeobject|0|1|3|f", "pg_catalog.pg_largeobject_metadata|1|1|1|f"]);
+    b.exec("SELECT lo_unlink(1), lo_unlink(3)");
+    assert_eq!(b.rows(TABLE_DIFF), ["pg_catalog.pg_largeobject|0|0|6|f", "pg_catalog.pg_largeobject_metadata|0|0|2|f"]);
+}
+
+#[test]
+fn a_name_without_a_schema_follows_the_callers_search_path() {
+    let cluster = quiet_cluster(Fs::Xfs, false).start();
+    let [a, b] = twins(&cluster, r#"CREATE SCHEMA "App, 1"; CREATE SCHEMA postgres; CREATE TABLE public.t (at text)"#);
+    b.exec(r#"INSERT INTO public.t VALUES ('public'); CREATE TABLE "App, 1".t AS SELECT 'app' AS at"#);
+    // The caller's own database has none of these schemas and tables.
+    let caller = cluster.admin();
+    let query = "SELECT change, coalesce(old_row, new_row)->>'at' FROM public.row_diff('a', 'b', 'T')";
+    assert_eq!(caller.value(query), "added|public");
+    assert_eq!(caller.exec(r#"SET search_path = nowhere, "App, 1", public"#).value(query), "added|app");
+    assert_eq!(caller.exec(r#"SET search_path = public, "App, 1""#).value(query), "added|public");
+    caller.exec("SET search_path = ''").fails(query).has_code("42P01");
+    a.exec("CREATE TABLE postgres.t AS SELECT 'own' AS at");
+    assert_eq!(caller.exec("RESET search_path").value(query), "removed|own");
 }
 
 #[test]

@@ -50,7 +50,7 @@ fn a_databases_figures_need_connect_or_pg_monitor() {
         calls.iter().for_each(|call| _ = session.exec(format!("SELECT {call}")));
         assert_eq!(session.value(seen), "t|t|t");
     };
-    assert_sees(&reader);
+    assert_eq!(reader.exec(format!("SELECT {}", calls[0])).value(seen), "t|t|t");
 
     owner.exec("REVOKE CONNECT ON DATABASE src FROM PUBLIC");
     for call in calls {

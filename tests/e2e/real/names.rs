@@ -109,7 +109,7 @@ const CALLS: &[&str] = &[
     "database_diff('src', 'dst')",
     "schema_diff('src', 'postgres')",
     "table_diff('src', 'dst')",
-    "row_diff('src', 'postgres', 't')",
+    "row_diff('src', 'postgres', 'public.t')",
     "rows_in(NULL::public.docs, 'src', true)",
     "rehearse('src', 'TABLE t')",
     "set_clone_expiry('snap', '1 day')",
