@@ -1,9 +1,9 @@
-use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use pg_clone_tests::{Cluster, Fs, Run, Session};
 
+use super::memory::private_peak;
 use crate::bench::{Bench, FILESYSTEMS, label};
 use crate::measure::{Samples, seconds};
 use crate::report::{Table, Target, Unit};
@@ -56,7 +56,8 @@ pub fn run(bench: &Bench) {
         row("table_diff, every account changed", &times[1], faster_peer(&times), Target::UnderTimes(2.0));
         let (case, work_mem) =
             ("XFS, private memory of row_diff's three processes, every account changed", Samples::one(WORK_MEM_BYTES));
-        table.row(case, Unit::Bytes, &all.memory(), ("`work_mem`", &work_mem), Target::UnderTimes(6.0));
+        let most = private_peak(cluster, &all.query(Way::RowDiff));
+        table.row(case, Unit::Bytes, &most, ("`work_mem`", &work_mem), Target::UnderTimes(6.0));
         drop(all);
         let [ours, dumps] = schema(bench, cluster);
         row(
@@ -145,25 +146,6 @@ impl<'a> Pair<'a> {
         }
         copies.iter_mut().for_each(|psql| assert!(psql.wait().unwrap().success()));
         differing
-    }
-
-    /// The most that the caller and its jobs have together, apart from shared memory and files.
-    fn memory(&self) -> Samples {
-        let (caller, watcher, mut most) = (self.cluster.admin(), self.cluster.admin(), 0f64);
-        let pids =
-            format!("SELECT pid FROM pg_stat_activity WHERE backend_type = 'pg_clone job' OR pid = {}", caller.pid());
-        let private_bytes = |pid: &String| {
-            let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-            let kibibytes =
-                status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB"))?;
-            Some(kibibytes.parse::<f64>().ok()? * 1024.0)
-        };
-        let running = caller.spawn(self.query(Way::RowDiff));
-        while !running.is_finished() {
-            most = most.max(watcher.exec("SELECT pg_sleep(0.01)").rows(&pids).iter().filter_map(private_bytes).sum());
-        }
-        running.join();
-        Samples::one(most)
     }
 }
 

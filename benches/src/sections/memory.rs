@@ -1,6 +1,6 @@
 use std::fs;
 
-use pg_clone_tests::{Fs, Session, give_to_server_user};
+use pg_clone_tests::{Cluster, Fs, Session, give_to_server_user};
 
 use crate::bench::{Bench, PRELOADED, label};
 use crate::measure::Samples;
@@ -62,6 +62,24 @@ fn with_many_extents(bench: &Bench, fs: Fs, table: &Table) {
         table.row(&case, Unit::Bytes, &ours, (peer.name(), &theirs), Target::AtMost(64e6));
     }
     cluster.admin().exec("DROP DATABASE fragmented").exec("DROP DATABASE saved");
+}
+
+/// The most that a new session and its jobs have together during the query, apart from shared memory and files.
+pub fn private_peak(cluster: &Cluster, query: &str) -> Samples {
+    let (caller, watcher, mut most) = (cluster.admin(), cluster.admin(), 0f64);
+    let pids =
+        format!("SELECT pid FROM pg_stat_activity WHERE backend_type = 'pg_clone job' OR pid = {}", caller.pid());
+    let private_bytes = |pid: &String| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB"))?;
+        Some(kibibytes.parse::<f64>().ok()? * 1024.0)
+    };
+    let running = caller.spawn(query);
+    while !running.is_finished() {
+        most = most.max(watcher.exec("SELECT pg_sleep(0.01)").rows(&pids).iter().filter_map(private_bytes).sum());
+    }
+    running.join();
+    Samples::one(most)
 }
 
 pub fn memory(pid: i32, field: &str) -> f64 {

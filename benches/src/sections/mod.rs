@@ -8,6 +8,7 @@ mod cycles;
 mod defragment;
 mod diffs;
 mod dirty;
+mod growth;
 mod hooks;
 mod inspect;
 mod mask;
@@ -47,4 +48,5 @@ pub const SECTIONS: &[Section] = &[
     ("look", "Extent maps, usage and the diff", inspect::run),
     ("diffs", "What changed, in rows and schema", diffs::run),
     ("memory", "Memory", memory::run),
+    ("growth", "The memory of diffs and rehearsals, at ten times the size", growth::run),
 ];
