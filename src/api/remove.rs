@@ -47,6 +47,7 @@ fn repair_clone_lineage() {
                     .hint("Ask a superuser."));
             }
             lineage::repair_all();
+            lineage::schedules::seal_all();
             Ok(())
         })
     });

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use clone_format::schedule::{Rules, Schedule, Status};
+use clone_format::schedule::{Masking, Rules, Schedule, Status};
 use pgrx::datum::{Interval, TimestampWithTimeZone as Time};
 use pgrx::iter::TableIterator;
 use pgrx::name;
@@ -95,7 +95,7 @@ fn schedule_snapshots(
             every: every.as_micros() as i64,
             keep,
             defragments: required("defragment", defragment)?,
-            rules: rules(script, empty)?,
+            masking: rules(script, empty)?.map(Masking::Open),
             status: Status::default(),
         };
         schedule::set(&source, schedule)
@@ -134,9 +134,14 @@ fn pg_clone_schedule_states() -> TableIterator<
     ),
 > {
     let rows = schedules::all().into_iter().filter_map(|(source, schedule)| {
-        let (source, status, rules) = (Database::by_oid(source)?, schedule.status, schedule.rules.as_ref());
+        let (source, status, is_own) =
+            (Database::by_oid(source)?, schedule.status, roles::acts_as(schedule.role.into()));
+        let rules = match &schedule.masking {
+            Some(Masking::Open(rules)) if is_own => Some(rules),
+            _ => None,
+        };
         let show = |bytes: &Vec<u8>| rules.map(|rules| Encoding(rules.encoding).show(bytes));
-        let message = || schedules::last_error(&schedule).filter(|_| roles::acts_as(schedule.role.into()));
+        let message = || schedules::last_error(&schedule).filter(|_| is_own);
         Some((
             Text::new(&schedule.name),
             source.name.text().clone(),
@@ -167,5 +172,5 @@ fn prepare_clone_upgrade() {
 }
 
 fn finish_clone_upgrade() {
-    or_raise(|| caller::run(c"finish_clone_upgrade()", |_| upgrade::finish()));
+    or_raise(|| caller::run(c"finish_clone_upgrade()", |_| upgrade::finish().map(|()| schedules::seal_all())));
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clone_format::schedule::Rules;
 use serde::{Deserialize, Serialize};
 
+use super::mask::Mask;
 use super::snapshot_draft::SnapshotDraft;
 use super::{snapshot, unfinished};
 use crate::capture::source::{CloneOptions, Report};
@@ -36,7 +37,8 @@ impl Job for MaskedSnapshot {
         let Self { source, name, rules, replaces, expires, wait } = self;
         let options = CloneOptions { wait, ..CloneOptions::DEFAULT };
         caller.reply(&unfinished::run(|steps| {
-            let mut draft = SnapshotDraft::take(steps, &source, &name, replaces, options, Some(&rules));
+            let mask = Mask { rules, published: None };
+            let mut draft = SnapshotDraft::take(steps, &source, &name, replaces, options, Some(&mask));
             draft.clone.lineage.expires = expires;
             steps.transaction(|_| {
                 draft.reserve_names()?;

@@ -2,18 +2,19 @@
 
 use std::ffi::CStr;
 
+use clone_format::columns::Columns;
 use clone_format::lineage::Kind;
-use clone_format::schedule::{SUFFIX_BYTES, Schedule, Status};
+use clone_format::schedule::{Masking, Rules, SUFFIX_BYTES, Schedule, Status};
 use pgrx::PgLogLevel;
 use serde::{Deserialize, Serialize};
 
-use super::{rotation, snapshot, unfinished};
+use super::{mask, rotation, snapshot, unfinished};
 use crate::folders::pending::{self, Work};
 use crate::lineage;
 use crate::lineage::schedules::{self, Locked};
 use crate::pg::base::clock;
 use crate::pg::base::error::{Code, Error, Result};
-use crate::pg::base::text::Name;
+use crate::pg::base::text::{Name, Text};
 use crate::pg::catalog::database::Database;
 use crate::pg::job::worker::export_job;
 use crate::pg::job::{Job, Link, Rights};
@@ -38,18 +39,22 @@ pub fn set(source: &Name, mut schedule: Schedule) -> Result<()> {
         return Err(Error::wrong_state("schedules need pg_clone to be preloaded")
             .hint("Put pg_clone in shared_preload_libraries, or call snapshot_database or mask_database from cron."));
     }
-    let earlier = check(&Database::named(source)?, &schedule)?;
+    let database = Database::named(source)?;
+    let earlier = check(&database, &schedule)?;
+    if let Some(Masking::Open(rules)) = &mut schedule.masking {
+        report_accepted(rules.known.insert(mask::columns_of(&database)?), earlier.as_ref());
+    }
     let status = earlier.as_ref().map(|earlier| earlier.status).unwrap_or_default();
     let holder = Database::find(&name).map(|holder| lineage::of(holder.oid));
     // A success under other rules, or a snapshot that somebody else has put under the name, does not count.
-    let success = status.success.filter(|_| earlier.is_some_and(|earlier| earlier.rules == schedule.rules));
+    let success = status.success.filter(|_| earlier.is_some_and(|earlier| earlier.masking == schedule.masking));
     let is_own = holder.as_ref().is_some_and(|holder| holder.schedule.as_ref() == Some(&schedule.name));
     let is_as_before = success.is_some() && is_own;
     if !is_as_before && transaction::is_alone() {
         let job = FirstRun { source: source.clone(), schedule: schedule.to_string() };
         return unfinished::call(FUNCTION, &job).map(drop);
     }
-    if schedule.rules.is_some() && holder.is_some_and(|holder| holder.masked_from.is_none()) {
+    if schedule.masking.is_some() && holder.is_some_and(|holder| holder.masked_from.is_none()) {
         return Err(Error::new(Code::ERRCODE_ACTIVE_SQL_TRANSACTION, format!("snapshot \"{name}\" is not masked"))
             .detail("In a transaction block, it would keep the name until the first run succeeds.")
             .hint("Call schedule_snapshots in a statement of its own, or drop that snapshot first."));
@@ -69,6 +74,17 @@ pub fn set(source: &Name, mut schedule: Schedule) -> Result<()> {
     Ok(())
 }
 
+/// A deployment that repeats its call accepts them too, so its log should show them.
+fn report_accepted(columns: &Columns, earlier: Option<&Schedule>) {
+    if let Some(Masking::Open(Rules { known: Some(known), .. })) = earlier.and_then(|earlier| earlier.masking.as_ref())
+        && let new @ [_, ..] = &columns.beyond(known)[..]
+    {
+        Error::news(format!("the schedule accepts these new tables and columns: {}", Text::new(new.join(&b", "[..]))))
+            .hint("Those that its rules do not mask are in the snapshot as they are.")
+            .report(PgLogLevel::NOTICE);
+    }
+}
+
 /// Returns the schedule that this one replaces.
 fn check(source: &Database, schedule: &Schedule) -> Result<Option<Schedule>> {
     policy::require_owner(source)?;
@@ -78,7 +94,7 @@ fn check(source: &Database, schedule: &Schedule) -> Result<Option<Schedule>> {
         return Err(Error::new(Code::ERRCODE_DUPLICATE_OBJECT, format!("schedule \"{name}\" is another database's"))
             .hint("Choose another name. pg_clone_schedules lists those in use."));
     }
-    let is_masked = schedule.rules.is_some() || lineage::of(source.oid).masked_from.is_some();
+    let is_masked = schedule.masking.is_some() || lineage::of(source.oid).masked_from.is_some();
     Database::find(&name).map(|old| snapshot::check_replaced(&old, source, is_masked)).transpose()?;
     Ok(earlier.map(|(_, earlier)| earlier))
 }

@@ -6,19 +6,18 @@
 use std::time::{Duration, Instant};
 
 use clone_format::lineage::{Kind, Lineage};
-use clone_format::schedule::Rules;
 
 use super::mask::Mask;
 use super::snapshot;
-use super::unfinished::{Steps, UnfinishedClone};
+use super::unfinished::{self, Steps, UnfinishedClone};
 use crate::capture::source::{CloneOptions, Report, Source};
 use crate::capture::{NewDatabase, unlogged_copy};
 use crate::lineage::{self, inherit};
-use crate::pg::base::error::Result;
+use crate::pg::base::error::{Result, or_raise};
 use crate::pg::base::text::Name;
 use crate::pg::catalog::attributes::Attributes;
 use crate::pg::catalog::database::Database;
-use crate::pg::catalog::statistics;
+use crate::pg::catalog::{roles, statistics};
 use crate::pg::job;
 use crate::pg::process::lock::{Lock, Mode};
 use crate::session::progress::Reporter;
@@ -43,26 +42,31 @@ impl SnapshotDraft {
         name: &Name,
         replaces: bool,
         options: CloneOptions,
-        rules: Option<&Rules>,
+        mask: Option<&Mask>,
     ) -> Self {
         let draft = steps.transaction(|caller| {
             let source = Source::open(caller, source, options, &[])?;
             let of_source = lineage::of(source.database.oid);
-            let masked_from = rules.map(|_| of_source.identity).or(of_source.masked_from);
+            let masked_from = mask.map(|_| of_source.identity).or(of_source.masked_from);
             snapshot::find_replaced(name, replaces)?
                 .map(|old| snapshot::check_replaced(&old, &source.database, masked_from.is_some()))
                 .transpose()?;
             let clone = steps.clone(&source, &[], |row, lineage| {
-                (inherit::for_clone(row, name.clone(), None), Lineage { kind: Kind::Snapshot, masked_from, ..lineage })
+                let attributes = inherit::for_clone(row, name.clone(), None);
+                if mask.is_some() {
+                    or_raise(|| unfinished::require_no_gain(row, attributes.owner));
+                }
+                (attributes, Lineage { kind: Kind::Snapshot, masked_from, ..lineage })
             })?;
-            if rules.is_some() {
+            if mask.is_some() {
                 // Autovacuum would get in the job's way, and unshare tables that are not masked.
                 statistics::forget(clone.oid);
             }
             Ok(Self { clone, source: source.database, name: name.clone(), replaces, options })
         });
-        if let Some(rules) = rules {
-            steps.transaction(|_| job::caller::run(draft.clone.oid, &Mask(rules.clone())));
+        if let Some(mask) = mask {
+            let run = || or_raise(|| job::caller::run(draft.clone.oid, mask));
+            steps.transaction(|_| Ok(roles::while_being(draft.clone.database().owner, run)));
         }
         draft
     }

@@ -8,6 +8,7 @@ use std::cell::Cell;
 use std::ffi::CStr;
 
 use clone_format::lineage::{Kind, Lineage};
+use pgrx::pg_sys::Oid;
 
 use super::drop;
 use crate::capture::source::{Report, Source};
@@ -51,6 +52,16 @@ pub fn run<T>(work: impl FnOnce(&Steps) -> T) -> T {
         worker::try_transactions(|| steps.transaction(|_| discard(oid))).unwrap_or_else(|error| error.log());
     }
     outcome.unwrap_or_else(|error| error.raise())
+}
+
+/// A script runs as `role`, the clone's owner, and so do the triggers and functions that the source's owner has written.
+pub fn require_no_gain(source: &Database, role: Oid) -> Result<()> {
+    if role == source.owner || roles::while_being(source.owner, roles::is_superuser) {
+        return Ok(());
+    }
+    Err(Error::permission_denied(format!("must be able to SET ROLE \"{}\"", roles::describe(source.owner)))
+        .detail(format!("The script runs as the owner of database \"{}\".", source.name))
+        .hint("Clone the database, and use that clone if you trust its functions and triggers."))
 }
 
 /// Drops the unfinished clones that a crash has left, whoever was making them.

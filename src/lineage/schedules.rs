@@ -1,17 +1,19 @@
 //! Stores each schedule with its source, in a protected row, where it replicates and is dropped with that database.
 //!
-//! Schedules have a row of their own, so that a run holds up nobody who changes the lineage's.
+//! Schedules have a row of their own, so that a run holds up nobody who changes the lineage's. Every role can read that
+//! row, so the rules of masking are encrypted in it. They are decrypted on reading, and stay sealed if the key is lost.
 
 use std::fs;
 use std::path::PathBuf;
 
-use clone_format::schedule::Schedule;
+use clone_format::schedule::{Masking, Rules, Schedule};
 use pgrx::pg_sys::Oid;
 
 use crate::pg::base::encoding::Encoding;
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Text;
 use crate::pg::catalog::database::Database;
+use crate::pg::catalog::secrets;
 use crate::pg::catalog::settings::{self, Settings};
 use crate::pg::process::lock::{Lock, Mode};
 
@@ -27,14 +29,34 @@ fn parse(row: &Settings) -> impl Iterator<Item = Schedule> {
     row.entries.iter().filter_map(|entry| Schedule::parse(settings::split(entry.as_bytes()).1?))
 }
 
+fn open(mut schedule: Schedule) -> Schedule {
+    if let Some(Masking::Sealed(sealed)) = &schedule.masking
+        && let Some(rules) = secrets::open(sealed).and_then(|text| Rules::parse(&text))
+    {
+        schedule.masking = Some(Masking::Open(rules));
+    }
+    schedule
+}
+
+fn stored() -> impl Iterator<Item = (DatabaseOid, Schedule)> {
+    let rows = Settings::read(None).into_iter().filter(|row| row.role == ROW);
+    rows.flat_map(|row| parse(&row).map(|schedule| (row.database, schedule)).collect::<Vec<_>>())
+}
+
 /// Each with its source.
 pub fn all() -> Vec<(DatabaseOid, Schedule)> {
-    let rows = Settings::read(None).into_iter().filter(|row| row.role == ROW);
-    rows.flat_map(|row| parse(&row).map(|schedule| (row.database, schedule)).collect::<Vec<_>>()).collect()
+    stored().map(|(source, schedule)| (source, open(schedule))).collect()
 }
 
 pub fn find(name: &[u8]) -> Option<(DatabaseOid, Schedule)> {
-    all().into_iter().find(|(_, schedule)| schedule.name == name)
+    stored().find(|(_, schedule)| schedule.name == name).map(|(source, schedule)| (source, open(schedule)))
+}
+
+/// Encrypts the rules that release 0.2.0 has stored.
+pub fn seal_all() {
+    for (_, schedule) in stored().filter(|(_, schedule)| matches!(schedule.masking, Some(Masking::Open(_)))) {
+        Locked::find(&schedule.name).inspect(|(locked, schedule)| locked.store(schedule));
+    }
 }
 
 /// A source's schedules, which nobody else can change or take to another database until the transaction ends.
@@ -68,10 +90,14 @@ impl Locked {
     }
 
     fn get(&self, name: &[u8]) -> Option<Schedule> {
-        parse(&Settings::of(self.0.oid, ROW)).find(|schedule| schedule.name == name)
+        parse(&Settings::of(self.0.oid, ROW)).find(|schedule| schedule.name == name).map(open)
     }
 
     pub fn store(&self, schedule: &Schedule) {
+        let mut schedule = schedule.clone();
+        if let Some(Masking::Open(rules)) = &schedule.masking {
+            schedule.masking = Some(Masking::Sealed(secrets::seal(rules.to_text().as_bytes())));
+        }
         Settings::of(self.0.oid, ROW).put(&key(&schedule.name), Some(schedule.to_string().as_bytes()));
     }
 

@@ -27,6 +27,8 @@ pub const LATER: i64 = 5_000_000;
 
 /// Tells the launcher, which cannot read the schedules, when the next one is due.
 pub fn announce(shared: &Shared) {
+    // This runs at every start, which follows every upgrade.
+    schedules::seal_all();
     announce_not_before(shared, 0);
 }
 
@@ -102,7 +104,7 @@ fn confirm(begun: &Schedule) -> Result<(Locked, Schedule)> {
 }
 
 fn is_same_run(now: &Schedule, begun: &Schedule) -> bool {
-    (now.role, &now.rules, now.status.begun) == (begun.role, &begun.rules, begun.status.begun)
+    (now.role, &now.masking, now.status.begun) == (begun.role, &begun.masking, begun.status.begun)
 }
 
 fn note_failure(begun: &Schedule, message: &str) {

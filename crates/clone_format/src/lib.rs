@@ -2,6 +2,7 @@
 
 pub mod blocks;
 pub mod carried;
+pub mod columns;
 pub mod file_name;
 pub mod grants;
 pub mod lineage;
@@ -12,6 +13,7 @@ pub mod pattern;
 pub mod places;
 pub mod record;
 pub mod schedule;
+pub mod sealed;
 pub mod wal_pages;
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! Table patterns, as psql and pg_dump take them.
 
+use std::mem::take;
+
 /// Regular expressions in PostgreSQL's dialect, each of which must match a whole name.
 #[derive(Debug, PartialEq, Eq)]
 pub struct TablePattern {
@@ -12,7 +14,16 @@ impl TablePattern {
     /// Outside double quotes, letters fold to lower case, `*` and `?` are wildcards, a dot ends the schema, and the rest is
     /// a regular expression. `None` if a quote is not closed, or there is a second dot.
     pub fn parse(pattern: &[u8]) -> Option<Self> {
-        let (mut schema, mut part, mut is_quoted) = (None, Vec::new(), false);
+        Self::translate(pattern, b"")
+    }
+
+    /// The same, but a part that has a letter outside double quotes matches names in any letter case.
+    pub fn parse_for_any_case(pattern: &[u8]) -> Option<Self> {
+        Self::translate(pattern, b"(?i)")
+    }
+
+    fn translate(pattern: &[u8], options_if_folded: &[u8]) -> Option<Self> {
+        let (mut schema, mut part, mut options, mut is_quoted) = (None, Vec::new(), &b""[..], false);
         let mut bytes = pattern.iter().copied().peekable();
         while let Some(byte) = bytes.next() {
             match (byte, is_quoted) {
@@ -21,19 +32,23 @@ impl TablePattern {
                 (_, true) if byte.is_ascii_punctuation() => part.extend([b'\\', byte]),
                 (_, true) => part.push(byte),
                 (b'.', _) if schema.is_some() => return None,
-                (b'.', _) => schema = Some(whole(&std::mem::take(&mut part))),
+                (b'.', _) => schema = Some(whole(take(&mut options), &take(&mut part))),
                 (b'*', _) => part.extend(b".*"),
                 (b'?', _) => part.push(b'.'),
                 (b'$', _) => part.extend(b"\\$"),
-                _ => part.push(byte.to_ascii_lowercase()),
+                (b'a'..=b'z' | b'A'..=b'Z' | 0x80.., _) => {
+                    options = options_if_folded;
+                    part.push(byte.to_ascii_lowercase());
+                }
+                _ => part.push(byte),
             }
         }
-        (!is_quoted).then(|| Self { schema, table: whole(&part) })
+        (!is_quoted).then(|| Self { schema, table: whole(options, &part) })
     }
 }
 
-fn whole(expression: &[u8]) -> Vec<u8> {
-    [b"^(", expression, b")$"].concat()
+fn whole(options: &[u8], expression: &[u8]) -> Vec<u8> {
+    [options, b"^(", expression, b")$"].concat()
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 
 use std::fmt;
 
+use crate::columns::Columns;
 use crate::pairs::{Pairs, escape, unescape};
 
 const FIRST_RETRY: i64 = 60_000_000;
@@ -20,8 +21,16 @@ pub struct Schedule {
     pub every: i64,
     pub keep: u32,
     pub defragments: bool,
-    pub rules: Option<Rules>,
+    pub masking: Option<Masking>,
     pub status: Status,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Masking {
+    /// Release 0.2.0 stored them like this.
+    Open(Rules),
+    /// The text of the rules, [encrypted](crate::sealed).
+    Sealed(Vec<u8>),
 }
 
 /// How to mask.
@@ -31,6 +40,34 @@ pub struct Rules {
     pub encoding: i32,
     pub script: Option<Vec<u8>>,
     pub empty: Vec<Vec<u8>>,
+    /// What the source had when a schedule was given these rules. Release 0.2.0 did not note that.
+    pub known: Option<Columns>,
+}
+
+impl Rules {
+    pub fn to_text(&self) -> String {
+        format!("v1 {self}")
+    }
+
+    /// Takes the rules from a text that may have other keys too.
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let pairs = Pairs::parse(text)?;
+        Some(Self {
+            encoding: pairs.number("encoding")?,
+            script: pairs.get("script").map(unescape),
+            empty: pairs.all("empty").map(unescape).collect(),
+            known: pairs.get("known").map(Columns::parse),
+        })
+    }
+}
+
+impl fmt::Display for Rules {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "encoding={}", self.encoding)?;
+        self.script.iter().try_for_each(|script| write!(out, " script={}", escape(script)))?;
+        self.empty.iter().try_for_each(|pattern| write!(out, " empty={}", escape(pattern)))?;
+        self.known.iter().try_for_each(|known| write!(out, " known={known}"))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -91,11 +128,11 @@ impl Schedule {
     /// `None` for anything but a whole value of a known version. Unknown keys are ignored.
     pub fn parse(text: &[u8]) -> Option<Self> {
         let pairs = Pairs::parse(text)?;
-        let rules = pairs.optional("encoding")?.map(|encoding| Rules {
-            encoding,
-            script: pairs.get("script").map(unescape),
-            empty: pairs.all("empty").map(unescape).collect(),
-        });
+        let masking = match pairs.get("encoding") {
+            None => None,
+            Some("sealed") => Some(Masking::Sealed(unescape(pairs.get("rules")?))),
+            Some(_) => Some(Masking::Open(Rules::parse(text)?)),
+        };
         let status = Status {
             due: pairs.number("due")?,
             next_run: pairs.number("next")?,
@@ -110,7 +147,7 @@ impl Schedule {
             every: pairs.number("every").filter(|&every| every > 0)?,
             keep: pairs.number("keep").filter(|&keep| keep > 0)?,
             defragments: pairs.get("defragment").is_some(),
-            rules,
+            masking,
             status,
         })
     }
@@ -118,15 +155,16 @@ impl Schedule {
 
 impl fmt::Display for Schedule {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, role, starting, every, keep, defragments, rules, status } = self;
+        let Self { name, role, starting, every, keep, defragments, masking, status } = self;
         write!(out, "v1 name={} role={role} starting={starting} every={every} keep={keep}", escape(name))?;
         if *defragments {
             out.write_str(" defragment=1")?;
         }
-        if let Some(Rules { encoding, script, empty }) = rules {
-            write!(out, " encoding={encoding}")?;
-            script.iter().try_for_each(|script| write!(out, " script={}", escape(script)))?;
-            empty.iter().try_for_each(|pattern| write!(out, " empty={}", escape(pattern)))?;
+        match masking {
+            Some(Masking::Open(rules)) => write!(out, " {rules}")?,
+            // Release 0.2.0 ignores a schedule whose encoding is no number. Otherwise it would run it without the rules.
+            Some(Masking::Sealed(rules)) => write!(out, " encoding=sealed rules={}", escape(rules))?,
+            None => {}
         }
         write!(out, " due={} next={}", status.due, status.next_run)?;
         status.success.iter().try_for_each(|(time, took)| write!(out, " succeeded={time} took={took}"))?;
@@ -152,13 +190,20 @@ mod tests {
     #[test]
     fn version_1_reads_and_writes_as_released() {
         let schedule = Schedule::parse(VERSION_1.as_bytes()).unwrap();
-        let rules = Rules { encoding: 6, script: Some(b"CALL m()".into()), empty: vec![b"a.*".into(), b"b".into()] };
-        assert_eq!((schedule.to_string().as_str(), schedule.rules), (VERSION_1, Some(rules)));
+        let rules = Rules {
+            encoding: 6,
+            script: Some(b"CALL m()".into()),
+            empty: vec![b"a.*".into(), b"b".into()],
+            known: None,
+        };
+        assert_eq!((schedule.to_string().as_str(), schedule.masking), (VERSION_1, Some(Masking::Open(rules))));
     }
 
     #[test]
     fn a_damaged_masking_schedule_does_not_become_a_plain_one() {
-        assert_eq!(Schedule::parse(VERSION_1.replace("encoding=6", "encoding=x").as_bytes()), None);
+        for damaged in ["encoding=x", "encoding=sealed"] {
+            assert_eq!(Schedule::parse(VERSION_1.replace("encoding=6", damaged).as_bytes()), None);
+        }
     }
 
     #[test]
@@ -197,12 +242,17 @@ mod tests {
 
         #[test]
         fn any_text_survives(
-            name: Vec<u8>, defragments: bool, rules: Option<(i32, Option<Vec<u8>>, Vec<Vec<u8>>)>,
+            name: Vec<u8>, defragments: bool, rules: Option<(i32, Option<Vec<u8>>, Vec<Vec<u8>>, bool)>,
+            sealed: Option<Vec<u8>>,
             success: Option<(i64, i64)>, failures: Option<(u32, i64)>, begun: Option<i64>,
         ) {
-            let rules = rules.map(|(encoding, script, empty)| Rules { encoding, script, empty });
+            let rules = rules.map(|(encoding, script, empty, knows)| {
+                Rules { encoding, script, empty, known: knows.then(Columns::default) }
+            });
+            prop_assert_eq!(&rules.as_ref().and_then(|rules| Rules::parse(rules.to_text().as_bytes())), &rules);
+            let masking = rules.map(Masking::Open).or(sealed.map(Masking::Sealed));
             let status = Status { due: 1, next_run: 2, success, failures, begun };
-            let schedule = Schedule { name, defragments, rules, status, ..daily() };
+            let schedule = Schedule { name, defragments, masking, status, ..daily() };
             prop_assert!(schedule.to_string().is_ascii());
             prop_assert_eq!(Schedule::parse(schedule.to_string().as_bytes()), Some(schedule));
         }

@@ -4,7 +4,8 @@ use clone_format::pattern::TablePattern;
 use pgrx::PgLogLevel;
 use pgrx::pg_sys::{self, Oid};
 
-use super::tables::{Set, Tables, to_array};
+use super::scrub::{self, OBJECTS_AT_ONCE};
+use super::tables::{Set, Tables, to_array, to_set};
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::text::Text;
 use crate::pg::catalog::query;
@@ -21,9 +22,6 @@ const FOREIGN_KEYS: &str = "SELECT conname::text, conrelid, confrelid FROM pg_co
 
 const LARGE_OBJECTS: u32 = crate::pg::catalog::objects::LARGE_OBJECT.to_u32();
 
-/// A transaction keeps a lock on each object, on its indexes and so on.
-const OBJECTS_AT_ONCE: usize = 100;
-
 pub fn parse(pattern: &Text) -> Result<TablePattern> {
     TablePattern::parse(pattern.as_bytes()).ok_or_else(|| {
         Error::invalid_argument(format!("invalid table pattern \"{pattern}\""))
@@ -33,9 +31,7 @@ pub fn parse(pattern: &Text) -> Result<TablePattern> {
 
 /// Returns the tables that are now empty.
 pub fn run(session: &Session, tables: &Tables, patterns: &[Text]) -> Result<Set> {
-    let matches =
-        worker::in_transaction(|| patterns.iter().map(|pattern| find(tables, pattern)).collect::<Result<Vec<_>>>())?;
-    let mut emptied = tables.with_descendants(matches.into_iter().flatten().collect());
+    let mut emptied = worker::in_transaction(|| find_all(tables, patterns))?;
     let has_large_objects = emptied.remove(&LARGE_OBJECTS);
     let tied = worker::in_transaction(|| tied_by_foreign_keys(tables, &emptied))?;
 
@@ -49,14 +45,13 @@ pub fn run(session: &Session, tables: &Tables, patterns: &[Text]) -> Result<Set>
         session.run(&tables.statement("REFRESH MATERIALIZED VIEW", [&view], "WITH NO DATA"), || ());
     }
     if has_large_objects {
-        let unlink = format!("SELECT lo_unlink(oid) FROM pg_largeobject_metadata LIMIT {OBJECTS_AT_ONCE}");
-        while !worker::in_transaction(|| query::select(&unlink, &[], |_| ())).is_empty() {}
+        scrub::large_objects(&Set::new());
         emptied.insert(LARGE_OBJECTS);
     }
     Ok(emptied)
 }
 
-/// An audit trigger answers the script by storing the old values in the very table that was emptied.
+/// An audit trigger that the script has turned on stores the old values in the very table that was emptied.
 pub fn again(session: &Session, emptied: &Set, filled_by_triggers: Set) {
     let tables = Tables::read();
     // The trigger can have made a new partition for them.
@@ -67,13 +62,49 @@ pub fn again(session: &Session, emptied: &Set, filled_by_triggers: Set) {
     }
 }
 
-fn find(tables: &Tables, pattern: &Text) -> Result<Set> {
-    let TablePattern { schema, table } = parse(pattern)?;
-    let arguments = [Text::new(schema.as_deref().unwrap_or_default()).into(), Text::new(table).into()];
-    let mut found: Vec<(Oid, bool)> =
-        query::select(MATCHES, &arguments, |row| (row.get("oid"), row.get("is_extensions")));
-    found.retain(|&(oid, _)| schema.is_some() || query::is_visible(oid));
+/// With their partitions and children.
+fn find_all(tables: &Tables, patterns: &[Text]) -> Result<Set> {
+    let found = patterns.iter().map(|pattern| find(tables, pattern)).collect::<Result<Vec<_>>>()?;
+    let all = tables.with_descendants(found.iter().flatten().copied().collect());
+    for (pattern, found) in patterns.iter().zip(found) {
+        require_no_other_case(tables, pattern, &all)?;
+        if found.is_empty() {
+            return Err(Error::new(Code::ERRCODE_UNDEFINED_TABLE, format!("no table matches pattern \"{pattern}\""))
+                .detail("The table that it was meant for would keep its rows.")
+                .hint("Without a schema, a pattern follows the search path of the source's owner."));
+        }
+    }
+    Ok(all)
+}
 
+/// An array literal takes the double quotes off its elements, so a pattern can fold where its author has quoted it.
+fn require_no_other_case(tables: &Tables, pattern: &Text, emptied: &Set) -> Result<()> {
+    let [exact, in_any_case] = [TablePattern::parse, TablePattern::parse_for_any_case]
+        .map(|parse| to_set(parse(pattern.as_bytes()).into_iter().flat_map(matches).map(|(oid, _)| oid)));
+    let mut missed = &(&in_any_case - &exact) - emptied;
+    missed.retain(|&oid| oid >= pg_sys::FirstNormalObjectId);
+    if missed.is_empty() {
+        return Ok(());
+    }
+    let names = tables.statement("", &missed, "");
+    Err(Error::new(
+        Code::ERRCODE_AMBIGUOUS_ALIAS,
+        format!("pattern \"{pattern}\" passes over tables in another letter case: {names}"),
+    )
+    .detail("Letters outside double quotes fold to lower case, and an array literal removes double quotes.")
+    .hint("Quote the letters as in ARRAY['\"Audit\"*'], or add a pattern for these tables."))
+}
+
+/// Each table, and whether it is an extension's.
+fn matches(TablePattern { schema, table }: TablePattern) -> Vec<(Oid, bool)> {
+    let arguments = [Text::new(schema.as_deref().unwrap_or_default()).into(), Text::new(table).into()];
+    let mut found = query::select(MATCHES, &arguments, |row| (row.get("oid"), row.get("is_extensions")));
+    found.retain(|&(oid, _)| schema.is_some() || query::is_visible(oid));
+    found
+}
+
+fn find(tables: &Tables, pattern: &Text) -> Result<Set> {
+    let found = matches(parse(pattern)?);
     // A pattern as wide as `*.*` asks for the schema alone, and an extension's tables are part of that.
     let takes_everything = found.iter().any(|&(oid, _)| oid == pg_sys::RelationRelationId);
     let (kept, found): (Vec<_>, _) =
@@ -85,15 +116,7 @@ fn find(tables: &Tables, pattern: &Text) -> Result<Set> {
             .report(PgLogLevel::NOTICE);
     }
     let found = found.into_iter().map(|(oid, _)| oid.to_u32());
-    let found: Set = found.filter(|&oid| oid >= pg_sys::FirstNormalObjectId || oid == LARGE_OBJECTS).collect();
-    if found.is_empty() {
-        return Err(Error::new(Code::ERRCODE_UNDEFINED_TABLE, format!("no table matches pattern \"{pattern}\""))
-            .detail("The table that it was meant for would keep its rows.")
-            .hint(
-                "Patterns fold to lower case outside double quotes. Without a schema, they follow the search path.",
-            ));
-    }
-    Ok(found)
+    Ok(found.filter(|&oid| oid >= pg_sys::FirstNormalObjectId || oid == LARGE_OBJECTS).collect())
 }
 
 /// The tables that one `TRUNCATE` has to take together.

@@ -22,36 +22,54 @@ const FILES: &str = "
 
 const SAMPLES: [u32; 2] = [erase::EXTENDED_STATISTICS.to_u32(), erase::STATISTICS.to_u32()];
 
+/// A transaction keeps a lock on each object, on its indexes and so on.
+pub const OBJECTS_AT_ONCE: usize = 100;
+
 pub fn is_catalog(table: u32) -> bool {
     table < pg_sys::FirstUnpinnedObjectId
 }
 
-/// Rewrites the `dirty` tables, and samples the `changed` ones afresh.
-pub fn tables(session: &Session, tables: &Tables, dirty: &Set, changed: &Set) {
+/// Rewrites the `dirty` tables, and analyzes the `unsampled` ones.
+pub fn tables(session: &Session, tables: &Tables, dirty: &Set, unsampled: &Set) {
     for table in tables.such_that(|oid, table| table.has_files() && dirty.contains(&oid)) {
         worker::in_transaction(|| erase::rewrite(table.into()));
     }
-    samples(tables, changed);
-    // Analyzing a parent would read children that are unchanged, or foreign.
-    for table in tables.such_that(|oid, table| table.has_files() && table.children.is_empty() && changed.contains(&oid))
-    {
-        session.run(&tables.statement("ANALYZE", [&table], ""), || ());
+    // Analyzing a parent reads its children, and no foreign table can be read.
+    let unreadable = tables.with_ancestors(tables.such_that(|_, table| table.kind == pg_sys::RELKIND_FOREIGN_TABLE));
+    let wanted = tables.such_that(|oid, _| unsampled.contains(&oid) && !unreadable.contains(&oid));
+    // PostgreSQL analyzes partitions with their parent.
+    let parents =
+        wanted.iter().map(|oid| &tables.0[oid]).filter(|table| table.kind == pg_sys::RELKIND_PARTITIONED_TABLE);
+    let partitions = parents.flat_map(|parent| &parent.children).copied().collect();
+    for table in wanted.difference(&partitions) {
+        session.run(&tables.statement("ANALYZE", [table], ""), || ());
     }
 }
 
-/// Deletes the statistics of these tables, and of their parents, which are samples of their children.
-pub fn samples(tables: &Tables, changed: &Set) {
-    for &table in tables.with_ancestors(changed.clone()).iter().filter(|table| tables.0.contains_key(table)) {
-        worker::in_transaction(|| erase::forget_samples(table.into()));
+/// Removes the large objects that no row of these tables refers to. Returns their number.
+pub fn large_objects(keepers: &Set) -> usize {
+    let mut unused = worker::in_transaction(erase::large_objects);
+    for &table in keepers {
+        if !unused.is_empty() {
+            worker::in_transaction(|| erase::each_oid_in(table.into(), |oid| _ = unused.remove(&oid)));
+        }
     }
+    let mut unused = Vec::from_iter(unused);
+    unused.sort_by_key(|oid| oid.to_u32());
+    for batch in unused.chunks(OBJECTS_AT_ONCE) {
+        worker::in_transaction(|| batch.iter().copied().for_each(erase::drop_large_object));
+    }
+    unused.len()
 }
 
-/// Comes after [`tables`], which writes to the catalogs itself. Large objects and user mappings are rows of catalogs.
-pub fn catalogs(session: &Session, at_first: &Tables, emptied: &Set) {
+/// Comes last, since every other step writes to the catalogs. Large objects and user mappings are rows of catalogs.
+pub fn catalogs(session: &Session, at_first: &Tables, emptied: &Set, unsampled: &Set) {
+    let users = Tables::read().such_that(|oid, table| table.has_files() && !is_catalog(oid));
+    worker::in_transaction(|| users.into_iter().for_each(|table| erase::forget_unused_missing_values(table.into())));
     let now = Tables::read();
-    let mut changed = &now.changed_since(at_first) | emptied;
-    changed.retain(|table| is_catalog(*table) && !SAMPLES.contains(table));
-    tables(session, &now, &changed, &changed);
+    let catalogs = now.such_that(|oid, _| is_catalog(oid) && !SAMPLES.contains(&oid));
+    let changed = &(&now.changed_since(at_first) | emptied) & &catalogs;
+    tables(session, &now, &changed, &(&(unsampled & &catalogs) | &changed));
     for catalog in SAMPLES {
         worker::in_transaction(|| erase::rewrite(catalog.into()));
     }

@@ -9,17 +9,21 @@ use crate::pg::catalog::query;
 use crate::pg::process::worker;
 
 const QUERY: &str = "
-    SELECT c.oid, format('%I.%I', n.nspname, c.relname) AS name, c.relkind, c.relpersistence = 't' AS is_temporary,
+    SELECT c.oid, format('%I.%I', n.nspname, c.relname) AS name, c.relkind,
            ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = c.oid ORDER BY 1) AS children,
            coalesce(pg_relation_filenode(c.oid), 0)::int8 AS relfilenode,
            (SELECT count(*) FROM pg_attribute WHERE attrelid = c.oid AND attisdropped) AS dropped_columns,
            pg_stat_get_xact_tuples_inserted(c.oid) + pg_stat_get_xact_tuples_updated(c.oid)
                + pg_stat_get_xact_tuples_deleted(c.oid) AS written_rows
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-    WHERE c.relkind IN ('r', 'm', 'p', 'f') AND NOT c.relisshared";
+    WHERE c.relkind IN ('r', 'm', 'p', 'f') AND NOT c.relisshared AND c.relpersistence <> 't'";
 
 /// OIDs of tables.
 pub type Set = BTreeSet<u32>;
+
+pub fn to_set(tables: impl IntoIterator<Item = Oid>) -> Set {
+    tables.into_iter().map(Oid::to_u32).collect()
+}
 
 pub fn to_array(set: &Set) -> Vec<Oid> {
     set.iter().map(|&oid| oid.into()).collect()
@@ -29,8 +33,6 @@ pub struct Table {
     /// With its schema, and quoted.
     pub name: Text,
     pub kind: u8,
-    /// Another session of the source had it. The clone has its statistics, but not its files.
-    is_temporary: bool,
     /// Its partitions, or the tables that inherit from it.
     pub children: Vec<u32>,
     /// Its relfilenode, its number of dropped columns, and the rows that the job has written.
@@ -39,12 +41,7 @@ pub struct Table {
 
 impl Table {
     pub fn has_files(&self) -> bool {
-        !self.is_temporary && [pg_sys::RELKIND_RELATION, pg_sys::RELKIND_MATVIEW].contains(&self.kind)
-    }
-
-    /// Whether its rows are not in the clone, so that no script can mask them.
-    pub fn is_elsewhere(&self) -> bool {
-        self.is_temporary || self.kind == pg_sys::RELKIND_FOREIGN_TABLE
+        [pg_sys::RELKIND_RELATION, pg_sys::RELKIND_MATVIEW].contains(&self.kind)
     }
 }
 
@@ -56,7 +53,6 @@ impl Tables {
             let table = Table {
                 name: row.get("name"),
                 kind: row.get::<i8>("relkind") as u8,
-                is_temporary: row.get("is_temporary"),
                 children: row.get::<Vec<Oid>>("children").into_iter().map(Oid::to_u32).collect(),
                 contents: ["relfilenode", "dropped_columns", "written_rows"].map(|column| row.get(column)),
             };

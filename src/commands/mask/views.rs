@@ -2,7 +2,6 @@
 
 use pgrx::pg_sys::Oid;
 
-use super::scrub;
 use super::tables::{Set, Tables, to_array};
 use crate::pg::base::error::{Error, Result};
 use crate::pg::base::text::Text;
@@ -35,8 +34,8 @@ const STALE: &str = "
         WHEN 'pg_rewrite'::regclass THEN pg_get_ruledef(object) ~ '(_to_xml\\w*|ts_stat|ts_rewrite|lo_get|loread)\\(|pg_statistic'
     END";
 
-/// Returns the views that it has refreshed.
-pub fn refresh(session: &Session, tables: &Tables, changed: &Set) -> Result<Set> {
+/// Empties the views that read these tables, and returns them.
+pub fn empty_stale(session: &Session, tables: &Tables, changed: &Set) -> Set {
     let mut stale = Set::new();
     // A view that is refreshed counts as changed for those that read it.
     loop {
@@ -48,16 +47,26 @@ pub fn refresh(session: &Session, tables: &Tables, changed: &Set) -> Result<Set>
         }
         stale.extend(found);
     }
-    let refresh = |view: &u32, end| session.run(&tables.statement("REFRESH MATERIALIZED VIEW", [view], end), || ());
-    // A view can read another through a function. Emptied, that one raises an error and gives no old row, so trying again
-    // finds an order that works.
-    stale.iter().for_each(|view| refresh(view, "WITH NO DATA"));
-    scrub::samples(tables, &stale);
+    stale.iter().for_each(|view| refresh_one(session, tables, view, "WITH NO DATA"));
+    stale
+}
+
+fn refresh_one(session: &Session, tables: &Tables, view: &u32, option: &str) {
+    session.run(&tables.statement("REFRESH MATERIALIZED VIEW", [view], option), || ());
+}
+
+/// A view can read another through a function. Emptied, that one raises an error and gives no old row, so trying again
+/// finds an order that works.
+pub fn refresh(session: &Session, tables: &Tables, stale: &Set) -> Result<()> {
     // A view has what its owner may see.
     session.run(&Text::new("SET row_security = on"), || ());
-    let mut left = Vec::from_iter(&stale);
+    let mut left = Vec::from_iter(stale);
     while !left.is_empty() {
-        let attempt = |view| worker::try_transactions(|| refresh(view, "")).err().map(|error| (view, error.message()));
+        let attempt = |view| {
+            worker::try_transactions(|| refresh_one(session, tables, view, ""))
+                .err()
+                .map(|error| (view, error.message()))
+        };
         let failed: Vec<_> = left.iter().copied().filter_map(attempt).collect();
         if let Some((view, cause)) = failed.first().filter(|_| failed.len() == left.len()) {
             let message = format!("could not refresh materialized view {}: {cause}", tables.0[view].name);
@@ -67,5 +76,6 @@ pub fn refresh(session: &Session, tables: &Tables, changed: &Set) -> Result<Set>
         }
         left = failed.into_iter().map(|(view, _)| view).collect();
     }
-    Ok(stale)
+    session.run(&Text::new("DISCARD ALL"), || ());
+    Ok(())
 }

@@ -2,13 +2,16 @@
 //!
 //! Only for a database that no client can be in, since old snapshots are not respected.
 
+use std::collections::HashSet;
 use std::ffi::c_char;
+use std::ops::ControlFlow;
 use std::ptr::null_mut;
 
+use pgrx::FromDatum;
 use pgrx::pg_sys::{self, MultiXactId, Oid, TransactionId};
 
-use super::objects::{Address, INDEXES_OF_TABLE};
-use super::{Catalog, Key, Table};
+use super::objects::{Address, COLUMNS, INDEXES_OF_TABLE, LARGE_OBJECT};
+use super::{Catalog, Key, Row, Table, Value, columns};
 use crate::pg::base::ffi::guarded;
 use crate::pg::base::ids::{DatabaseOid, PageAddress, TablespaceOid};
 use crate::pg::base::version;
@@ -17,6 +20,8 @@ pub const STATISTICS: Oid = pg_sys::StatisticRelationId;
 pub const EXTENDED_STATISTICS: Oid = Oid::from_u32(3429);
 
 const STATISTICS_OBJECTS_OF_TABLE: Catalog = Catalog::new(3381, 3379);
+const COLUMN_DATA: Catalog = Catalog { table: STATISTICS, index: Oid::from_u32(2696) };
+const LARGE_OBJECTS: Catalog = Catalog::new(2995, 2996);
 const EXTENDED_DATA: Catalog = Catalog { table: EXTENDED_STATISTICS, index: Oid::from_u32(3433) };
 const EXCLUSIVE: i32 = pg_sys::AccessExclusiveLock as i32;
 
@@ -87,6 +92,90 @@ pub fn forget_samples(table: Oid) {
     }
     for object in STATISTICS_OBJECTS_OF_TABLE.map(&[Key::Oid(c"stxrelid", table)], |row| row.get(c"oid")) {
         EXTENDED_DATA.delete(&[Key::Oid(c"stxoid", object)]);
+    }
+}
+
+/// Deletes all that `ANALYZE` has ever sampled. Returns the relations that had samples.
+pub fn forget_all_samples() -> HashSet<Oid> {
+    let sampled = COLUMN_DATA.map(&[], |row| row.get(c"starelid")).into_iter().collect();
+    [COLUMN_DATA, EXTENDED_DATA].into_iter().for_each(|catalog| catalog.delete(&[]));
+    sampled
+}
+
+/// `ADD COLUMN … DEFAULT` keeps its value in pg_attribute, for the rows that are older than the column. This removes each
+/// such value that no live row needs. It reads a table only up to its first row that needs them all.
+pub fn forget_unused_missing_values(table: Oid) {
+    let number = |column: &Row| column.get::<i16>(c"attnum") as u16;
+    let mut unused = columns::of(table);
+    unused.retain(|column| column.get(c"atthasmissing"));
+    if unused.is_empty() {
+        return;
+    }
+    each_row(table, |tuple, relation| {
+        // SAFETY: the scan holds the tuple. Only a heap's tuples show how many columns they were written with.
+        let stored = unsafe {
+            let is_heap = (*(*relation).rd_rel).relam == pg_sys::HEAP_TABLE_AM_OID;
+            if is_heap { (*(*tuple).t_data).t_infomask2 & pg_sys::HEAP_NATTS_MASK as u16 } else { 0 }
+        };
+        unused.retain(|column| number(column) <= stored);
+        if unused.is_empty() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    for column in unused {
+        COLUMNS.update(
+            &column.with(&[Value::new(c"atthasmissing", false), Value { column: c"attmissingval", datum: None }]),
+        );
+    }
+}
+
+pub fn large_objects() -> HashSet<Oid> {
+    LARGE_OBJECTS.map(&[], |row| row.get(c"oid")).into_iter().collect()
+}
+
+pub fn drop_large_object(oid: Oid) {
+    Address { catalog: LARGE_OBJECT, oid }.drop();
+}
+
+/// Visits each value in the table's columns of type `oid`, of a domain over it, or of an array of those.
+pub fn each_oid_in(table: Oid, mut visit: impl FnMut(Oid)) {
+    let holds_oids = |column: &Row| {
+        // SAFETY: the column's type exists.
+        let (kind, element) = unsafe {
+            let kind = pg_sys::getBaseType(column.get(c"atttypid"));
+            let element = Some(pg_sys::get_element_type(kind)).filter(|&element| element != Oid::INVALID);
+            (kind, element.map(|element| pg_sys::getBaseType(element)))
+        };
+        (element.unwrap_or(kind) == pg_sys::OIDOID).then(|| (column.get::<i16>(c"attnum"), element.is_some()))
+    };
+    let columns = Vec::from_iter(columns::of(table).iter().filter_map(holds_oids));
+    if columns.is_empty() {
+        return;
+    }
+    each_row(table, |tuple, relation| {
+        for &(number, is_array) in &columns {
+            let mut is_null = false;
+            // SAFETY: the tuple has the table's layout, and the column holds an OID or an array of them.
+            unsafe {
+                let value = pg_sys::SPI_getbinval(tuple, (*relation).rd_att, number.into(), &raw mut is_null);
+                if is_array {
+                    Vec::<Option<Oid>>::from_datum(value, is_null).into_iter().flatten().flatten().for_each(&mut visit);
+                } else {
+                    Oid::from_datum(value, is_null).into_iter().for_each(&mut visit);
+                }
+            }
+        }
+        ControlFlow::Continue(())
+    });
+}
+
+/// Reads the live rows of a table that has files. No query is planned, so no policy applies and no user's code runs.
+fn each_row(table: Oid, mut visit: impl FnMut(pg_sys::HeapTuple, pg_sys::Relation) -> ControlFlow<()>) {
+    let table = Table::open(table, pg_sys::AccessShareLock);
+    // SAFETY: the table is open, and the transaction has a snapshot. After an error, its resource owner ends the scan.
+    unsafe {
+        let scan = pg_sys::systable_beginscan(table.0, Oid::INVALID, false, pg_sys::GetActiveSnapshot(), 0, null_mut());
+        let next = || Some(pg_sys::systable_getnext(scan)).filter(|tuple| !tuple.is_null());
+        _ = std::iter::from_fn(next).try_for_each(|tuple| visit(tuple, table.0));
+        pg_sys::systable_endscan(scan);
     }
 }
 

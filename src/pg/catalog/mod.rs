@@ -3,6 +3,7 @@
 pub mod acl;
 pub mod attributes;
 pub mod code;
+pub mod columns;
 pub mod database;
 pub mod erase;
 pub mod foreign;
@@ -15,9 +16,11 @@ pub mod privileges;
 pub mod query;
 pub mod relation;
 pub mod roles;
+pub mod secrets;
 pub mod settings;
 pub mod statistics;
 pub mod tablespace;
+pub mod triggers;
 pub mod visibility;
 pub mod visit;
 

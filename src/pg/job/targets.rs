@@ -30,10 +30,11 @@ unsafe extern "C-unwind" {
 ///
 /// It also has the session count the rows that it writes, which covers `COPY` and the catalogs. A job reports its counts
 /// only when it ends, so `pg_stat_get_xact_tuples_inserted` and its like have all of them. And it makes row security an
-/// error, where it would hide rows from a statement that is meant for all.
+/// error, where it would hide rows from a statement that is meant for all, and has foreign keys work whatever the role's
+/// settings say.
 pub fn watch(_: &Session) {
     worker::in_transaction(|| {
-        for (name, value) in [("track_counts", "on"), ("row_security", "off")] {
+        for (name, value) in [("track_counts", "on"), ("row_security", "off"), ("session_replication_role", "origin")] {
             worker::set(&Text::new(name), &Text::new(value));
         }
     });

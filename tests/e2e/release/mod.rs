@@ -1,6 +1,7 @@
 //! What must hold from one release to the next.
 
 mod declarations;
+mod schedules;
 mod stored;
 mod surface;
 mod update;

@@ -1,8 +1,10 @@
 //! `mask_database`. Each value that must not survive begins with [`MARK`], and two letters that say where it was put.
 
 mod interrupted;
+mod leftovers;
 mod places;
 mod rules;
+mod users_code;
 
 use std::collections::BTreeSet;
 
@@ -14,6 +16,12 @@ pub const STEPS: [&str; 4] = ["mask_emptied", "mask_script_run", "mask_rewritten
 /// Short enough to stay whole at the start of a compressed value.
 const MARK: &str = "qzx7";
 pub(super) const SCRIPT: &str = "script => 'UPDATE users SET email = id::text'";
+
+fn start() -> (Cluster, Session) {
+    let cluster = quiet_cluster(Fs::Xfs, true).set("fsync", "off").start();
+    let ann = app_of_ann(&cluster);
+    (cluster, ann)
+}
 
 /// `app` belongs to `ann`, who is no superuser, and has marked addresses in `users`. Returns her session in `postgres`.
 pub(super) fn app_of_ann(cluster: &Cluster) -> Session {
@@ -39,13 +47,18 @@ pub(super) fn marks(cluster: &Cluster, database: &str) -> Vec<String> {
     let folders = cluster.dirs_of(database);
     assert!(!folders.is_empty());
     let mut grep = std::process::Command::new("grep");
-    grep.env("LC_ALL", "C").args(["-raoh", &format!("{MARK}[a-z][a-z]")]).args(folders);
+    // A stored expression has the bytes of its constants as decimal numbers.
+    let in_decimal = MARK.bytes().map(|byte| format!("{byte} ")).collect::<String>();
+    grep.env("LC_ALL", "C").args(["-raohE", &format!("{MARK}[a-z][a-z]|{in_decimal}[0-9]+ [0-9]+ ")]).args(folders);
     // A checkpoint removes the emptied files of rewritten tables, perhaps after grep has listed them.
     let found = eventually_some("grep has read every file", || {
         Some(grep.output().unwrap()).filter(|found| matches!(found.status.code(), Some(0 | 1)))
     });
-    let places: BTreeSet<_> =
-        String::from_utf8(found.stdout).unwrap().lines().map(|mark| mark[MARK.len()..].to_owned()).collect();
+    let place = |mark: &str| match mark.strip_prefix(&in_decimal) {
+        Some(numbers) => numbers.split_whitespace().map(|number| char::from(number.parse::<u8>().unwrap())).collect(),
+        None => mark[MARK.len()..].to_owned(),
+    };
+    let places: BTreeSet<String> = String::from_utf8(found.stdout).unwrap().lines().map(place).collect();
     places.into_iter().collect()
 }
 

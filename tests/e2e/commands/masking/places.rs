@@ -2,14 +2,37 @@
 
 use super::*;
 
-const EVERY_PLACE: &str =
-    "br bt ci cl co ct dc de di dr dt em ex fo gi he lo lp mf mp ms mt mv mx pa pw ro rt sf st tm to ts un ye";
+/// Each place where a database can hold a value, with the letters of the marks that are planted there.
+const PLACES: [(&str, &str); 18] = [
+    ("rows: plain, generated, unlogged, in a partition, in a tablespace", "ro he ge un pa ts"),
+    ("values that are TOASTed or compressed", "to ci cl ct"),
+    ("dead rows", "de"),
+    ("tables that are emptied, dropped or rewritten", "em dr ye rt"),
+    ("dropped columns", "dc dt"),
+    ("what rows that are older than a column have in it", "ma mb"),
+    ("indexes: B-tree, INCLUDE, GIN, GiST, SP-GiST, BRIN, dead", "bt in gi gs sp br di"),
+    ("materialized views", "mv mf mp ms mt mx"),
+    ("large objects: unlinked, overwritten, of an emptied table, of none", "lo lp le ln"),
+    ("sequences", "sq"),
+    ("statistics: extended, of deleted rows, of a dropped table", "ex sd st"),
+    ("statistics of what lies elsewhere: foreign and temporary tables, shared catalogs", "fo tm sh"),
+    (
+        "expressions: defaults, checks, domains, index predicates, policies, views, partition bounds",
+        "df ck do ip po vw pb",
+    ),
+    ("functions, triggers' arguments, labels of enums, names, comments", "fn tg en na co"),
+    ("options of wrappers, servers, user mappings and foreign tables", "ow os pw ot"),
+    ("definitions of other sessions' temporary tables", "td"),
+    ("files of no table", "sf"),
+    ("what a trigger or a rule would copy", "tr ru"),
+];
 
 const MASK: &str = "SELECT * FROM mask_database('app', 'safe', empty => '{audit.*}', script => $script$
     CREATE TEMPORARY TABLE copy AS TABLE people;
     ANALYZE copy;
     BEGIN; INSERT INTO rolled_back SELECT name FROM people; ROLLBACK;
     DO $$ BEGIN UPDATE users SET email = id::text; COMMIT; DELETE FROM only_dead; COMMIT; END $$;
+    ALTER TABLE people ENABLE TRIGGER note;
     UPDATE people SET name = 'p' || (SELECT max(n) FROM untouched), toasted = NULL, inline = '', packed = '', lz4 = '';
     ALTER TABLE narrowed DROP ssn, DROP scan;
     UPDATE unlogged SET v = ''; DELETE FROM elsewhere; DROP TABLE dropped, year_1;
@@ -17,6 +40,10 @@ const MASK: &str = "SELECT * FROM mask_database('app', 'safe', empty => '{audit.
     UPDATE part_1 SET v = '';
     SELECT lo_unlink(1001), lo_put(1002, 0, 'xxxxxx');
     COMMENT ON TABLE people IS NULL;
+    UPDATE watched SET a = '', b = '';
+    SELECT setval('counter', 1);
+    DROP TABLE defined, listed; DROP VIEW constant; DROP DOMAIN checked; DROP TYPE labels; DROP FUNCTION keyed;
+    ALTER FOREIGN TABLE billed OPTIONS (DROP path);
     SET search_path = '' $script$)";
 
 /// Returns a session in the source that has a temporary table.
@@ -29,12 +56,16 @@ fn plant(cluster: &Cluster) -> Session {
     source.exec(
         "CREATE EXTENSION file_fdw; CREATE SERVER files FOREIGN DATA WRAPPER file_fdw;
          CREATE FOREIGN TABLE remote (v text) SERVER files OPTIONS (filename 'remote.txt');
-         CREATE FOREIGN DATA WRAPPER plain; CREATE SERVER billing FOREIGN DATA WRAPPER plain;
+         CREATE FOREIGN DATA WRAPPER plain OPTIONS (key 'qzx7ow');
+         CREATE SERVER billing FOREIGN DATA WRAPPER plain OPTIONS (host 'qzx7os');
+         CREATE FOREIGN TABLE billed () SERVER billing OPTIONS (path 'qzx7ot'); ALTER TABLE billed OWNER TO ann;
+         CREATE TEMPORARY TABLE draft (v text DEFAULT 'qzx7td'); CREATE ROLE qzx7sh;
          CREATE USER MAPPING FOR ann SERVER billing OPTIONS (password 'qzx7pw');
          CREATE TEMPORARY TABLE mine AS SELECT mark('tm') FROM generate_series(1, 5);
          CREATE TABLE sampled AS SELECT mark('st') AS v FROM generate_series(1, 5); ALTER TABLE sampled OWNER TO ann",
     );
     source.exec("VACUUM (FREEZE, ANALYZE)").exec("ANALYZE remote, mine, pg_largeobject, pg_user_mapping");
+    source.exec("DELETE FROM thinned; UPDATE overwritten SET v = ''").exec("VACUUM FULL thinned");
     source.exec("DELETE FROM only_dead; DROP TABLE sampled; REFRESH MATERIALIZED VIEW profile");
     source.exec("UPDATE pg_index SET (indisvalid, indisready, indislive) = (false, false, false) WHERE indexrelid = 'dead'::regclass");
     // What a crash leaves of a table that was being loaded.
@@ -49,7 +80,8 @@ fn no_removed_value_is_left_in_any_file() {
     at_both_levels(|cluster, _| {
         let ann = app_of_ann(cluster);
         let source = plant(cluster);
-        assert_eq!(marks(cluster, "app").join(" "), EVERY_PLACE);
+        let planted = BTreeSet::from_iter(PLACES.iter().flat_map(|(_, marks)| marks.split(' ')));
+        assert_eq!(marks(cluster, "app"), Vec::from_iter(planted));
         let before = cluster.fingerprint("app");
 
         // While this transaction is open, VACUUM FULL would keep each row that the script removes.
@@ -71,7 +103,7 @@ fn no_removed_value_is_left_in_any_file() {
                                      (SELECT count(*) FROM stacked), (SELECT count(*) FROM of_parent), lo_get(1003)";
                 assert_eq!(masked.value(counts), "200|0|p20000|20|20|\\x6b657074");
                 assert_eq!(masked.int("SELECT count(*) FROM pg_stats WHERE tablename IN ('users', 'untouched')"), 4);
-                masked.fails("TABLE remote").mentions("no handler");
+                masked.exec("SET restrict_nonsystem_relation_kind = ''").fails("TABLE remote").mentions("no handler");
                 for kept in ["untouched", "of_untouched", "part_2"] {
                     let file = format!("SELECT pg_relation_filepath('{kept}') ~ ('/' || {} || '$')", source.value(format!("SELECT pg_relation_filenode('{kept}')")));
                     assert!(masked.is(file), "{kept} was rewritten");

@@ -2,12 +2,6 @@
 
 use super::*;
 
-fn start() -> (Cluster, Session) {
-    let cluster = quiet_cluster(Fs::Xfs, true).set("fsync", "off").start();
-    let ann = app_of_ann(&cluster);
-    (cluster, ann)
-}
-
 #[test]
 fn a_mistake_is_an_error_and_leaves_nothing() {
     let (cluster, ann) = &start();
@@ -80,6 +74,32 @@ fn patterns_match_as_in_pg_dump() {
 }
 
 #[test]
+fn a_pattern_passes_over_no_table_in_another_letter_case() {
+    let (cluster, ann) = &start();
+    as_ann(
+        cluster,
+        r#"CREATE TABLE audit_jobs AS SELECT 1; CREATE TABLE "AuditLog" AS SELECT 1;
+           CREATE SCHEMA side CREATE TABLE t (); CREATE SCHEMA "Side" CREATE TABLE t ()"#,
+    );
+    let mask = |empty| format!("SELECT mask_database('app', 'safe', empty => {empty}, replace => true)");
+    for (empty, missed) in [
+        (r#"'{"Audit*"}'"#, r#"public."AuditLog""#),
+        (r#"'{"AuditLog"}'"#, r#"public."AuditLog""#),
+        ("'{side.*}'", r#""Side".t"#),
+        (r#"ARRAY['side."t"']"#, r#""Side".t"#),
+    ] {
+        ann.fails(mask(empty)).has_code("42P09").mentions(missed);
+    }
+    let left = r#"SELECT (SELECT count(*) FROM audit_jobs), (SELECT count(*) FROM "AuditLog")"#;
+    for (empty, counts) in
+        [(r#"ARRAY['"Audit"*']"#, "1|0"), (r#"ARRAY['"audit"*']"#, "0|1"), (r#"ARRAY['audit*', '"AuditLog"']"#, "0|0")]
+    {
+        ann.exec(mask(empty));
+        assert_eq!(query_in(cluster, "safe", left), counts, "{empty}");
+    }
+}
+
+#[test]
 fn the_widest_pattern_leaves_the_schema_alone_and_the_script_can_add_rows() {
     let (cluster, ann) = &start();
     as_ann(
@@ -143,19 +163,20 @@ fn masked_data_and_real_data_never_take_each_others_place() {
     ann.exec("SELECT clone_database('app', 'turned')").exec("SELECT snapshot_database('turned', 'was_real')");
     ann.exec("SELECT reset_clone('turned', 'safe')");
     for clone in ["dev", "pr", "far", "turned"] {
-        refused(&format!("promote_clone('{clone}', replacing => 'app', force => true)"));
+        refused(&format!("promote_clone('{clone}', replacing => 'app', discard_writes => true)"));
     }
     refused("reset_clone('copy', 'of_copy')");
     cluster.admin().exec("CREATE ROLE developers");
     ann.exec("SELECT grant_branch('turned', 'developers')");
     refused("restore_database('turned', 'was_real')");
     refused("reset_clone('turned', 'app')");
-    refused("promote_clone('copy', replacing => 'turned', force => true)");
+    refused("promote_clone('copy', replacing => 'turned', discard_writes => true)");
     ann.exec("SELECT revoke_branch('turned', 'developers')").exec("SELECT restore_database('turned', 'was_real')");
-    ann.exec("SELECT promote_clone('turned', replacing => 'app', force => true)");
+    ann.exec("SELECT promote_clone('turned', replacing => 'app', discard_writes => true)");
     assert_eq!(marks(cluster, "app"), ["ro"]);
     // A database that holds masked data can be replaced by more of it.
-    ann.exec("SELECT promote_clone('dev')").exec("SELECT promote_clone('pr', replacing => 'dev', force => true)");
+    ann.exec("SELECT promote_clone('dev')")
+        .exec("SELECT promote_clone('pr', replacing => 'dev', discard_writes => true)");
 
     // A source that has been loaded again under its name is no less real.
     ann.exec("DROP DATABASE app").exec("CREATE DATABASE app");

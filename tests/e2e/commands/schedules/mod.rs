@@ -1,7 +1,9 @@
 //! `schedule_snapshots`, and `snapshot_at`.
 
 mod endurance;
+mod new_columns;
 mod runs;
+mod secrecy;
 mod setup;
 
 use super::masking::{SCRIPT, app_of_ann, as_ann, assert_masked, query_in};

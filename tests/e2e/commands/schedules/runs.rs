@@ -27,6 +27,45 @@ fn it_keeps_the_newest_of_its_own_and_drops_no_other() {
 }
 
 #[test]
+fn a_snapshot_that_is_given_an_expiry_or_none_leaves_the_rotation() {
+    let (cluster, ann) = &start();
+    let mut pinned = Vec::new();
+    for (expiry, is_newest) in [("NULL", true), ("'1 day'", true), ("NULL", false), ("'1 day'", false)] {
+        ann.exec(format!("SELECT schedule_snapshots('app', 'snap', '1 day', 2, 'SELECT {}')", pinned.len()));
+        let oid = cluster.database_oid("snap");
+        if !is_newest {
+            ann.exec("SELECT schedule_snapshots('app', 'snap', '1 day', 2, 'SELECT')");
+        }
+        ann.exec(format!("SELECT set_clone_expiry(datname, {expiry}) FROM pg_database WHERE oid = {oid}"));
+        pinned.push(oid);
+    }
+    ann.exec("SELECT set_clone_expiry('snap', NULL)");
+    pinned.push(cluster.database_oid("snap"));
+    ann.exec("BEGIN; SELECT schedule_snapshots('app', 'snap', '1s', 2, 'SELECT'); COMMIT");
+    wait_for(ann, "last_success IS NOT NULL");
+    wait_for_successes(ann, 3);
+    stop(cluster, "snap");
+
+    let kept: Vec<_> = snapshots(ann).iter().rev().map(|name| cluster.database_oid(name)).collect();
+    assert_eq!((&kept[..5], kept.len()), (&pinned[..], 5 + 2));
+    assert_eq!(ann.int("SELECT count(expires_at) FROM pg_clone_databases"), 2);
+}
+
+#[test]
+fn a_server_that_has_just_started_keeps_the_snapshots_that_it_found() {
+    let (cluster, ann) = &start();
+    ann.exec("SELECT schedule_snapshots('app', 'snap', '1s', 1)");
+    cluster.restart();
+    let admin = cluster.admin();
+    wait_for_successes(&admin, 3);
+    let found =
+        "SELECT count(*) FROM pg_clone_databases WHERE kind = 'snapshot' AND created_at < pg_postmaster_start_time()";
+    assert!(admin.int(found) > 0);
+    cluster.alter_system("pg_clone.expiry_grace", "0");
+    eventually("they are dropped", || admin.int(found) == 0);
+}
+
+#[test]
 fn a_failed_run_drops_nothing_and_shows_why() {
     let (cluster, ann) = &start();
     let admin = cluster.admin();
@@ -113,6 +152,7 @@ fn a_run_whose_rules_have_been_replaced_does_not_get_the_name() {
 #[test]
 fn after_a_crash_in_a_run_the_next_one_tidies_up() {
     let (cluster, ann) = &start();
+    cluster.alter_system("pg_clone.expiry_grace", "0");
     ann.exec("SELECT schedule_snapshots('app', 'snap', '1s', 1)");
     for point in ["finished", "rotated"] {
         let hold = cluster.hold(point);

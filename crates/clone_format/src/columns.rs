@@ -1,0 +1,81 @@
+//! The names of a database's tables and columns, by which a masking schedule tells what is new.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use crate::pairs::{escape, unescape};
+
+/// Each table with its schema, and its columns. Names are quoted where SQL would fold or split them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Columns(BTreeMap<Vec<u8>, BTreeSet<Vec<u8>>>);
+
+impl Columns {
+    pub fn add(&mut self, schema: &[u8], table: &[u8], columns: &[Vec<u8>]) {
+        let table = [quote(schema), quote(table)].join(&b'.');
+        self.0.entry(table).or_default().extend(columns.iter().map(|column| quote(column)));
+    }
+
+    /// The tables that `known` lacks, and the columns that it lacks of other tables.
+    pub fn beyond(&self, known: &Self) -> Vec<Vec<u8>> {
+        let of_table = |(table, columns): (&Vec<u8>, &BTreeSet<_>)| match known.0.get(table) {
+            Some(known) => columns.difference(known).map(|column| [&table[..], column].join(&b'.')).collect(),
+            None => vec![table.clone()],
+        };
+        self.0.iter().flat_map(of_table).collect()
+    }
+
+    pub(crate) fn parse(text: &str) -> Self {
+        let tables = text.split_terminator(';').map(|table| {
+            let mut names = table.split(',').map(unescape);
+            (names.next().unwrap_or_default(), names.collect())
+        });
+        Self(tables.collect())
+    }
+}
+
+impl fmt::Display for Columns {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|(table, columns)| {
+            write!(out, "{}", escape(table))?;
+            columns.iter().try_for_each(|column| write!(out, ",{}", escape(column)))?;
+            out.write_str(";")
+        })
+    }
+}
+
+/// PostgreSQL's own quoting would not do for stored names: it depends on a setting, and on the major's keywords.
+fn quote(name: &[u8]) -> Vec<u8> {
+    if name.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
+        return name.into();
+    }
+    let doubled = name.split(|&byte| byte == b'"').collect::<Vec<_>>().join(&b"\"\""[..]);
+    [b"\"", &doubled[..], b"\""].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn name() -> impl Strategy<Value = Vec<u8>> {
+        "[aA.\",;%]{1,2}".prop_map(String::into_bytes)
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn exactly_what_was_not_stored_is_new(known in vec([name(), name(), name()], 0..40), one in [name(), name(), name()]) {
+            let of = |all: &[[Vec<u8>; 3]]| {
+                let mut columns = Columns::default();
+                all.iter().for_each(|[schema, table, column]| columns.add(schema, table, std::slice::from_ref(column)));
+                columns
+            };
+            let stored = Columns::parse(&of(&known).to_string());
+            prop_assert!(of(&known).beyond(&stored).is_empty());
+            prop_assert_eq!(of(std::slice::from_ref(&one)).beyond(&stored).is_empty(), known.contains(&one));
+        }
+    }
+}

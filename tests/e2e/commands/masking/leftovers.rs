@@ -1,0 +1,78 @@
+//! What PostgreSQL keeps beside a table's rows: statistics, the values of added columns, and large objects.
+
+use super::*;
+
+#[test]
+fn every_statistic_is_taken_afresh() {
+    let (cluster, ann) = &start();
+    as_ann(
+        cluster,
+        "CREATE TABLE alone AS SELECT n, CASE WHEN n < 50 THEN 'gone' ELSE 'kept' END AS v FROM generate_series(1, 99) n;
+         CREATE INDEX of_alone ON alone (lower(v)); CREATE STATISTICS pairs ON n, v FROM alone;
+         CREATE TABLE parted (v text) PARTITION BY LIST (v); CREATE TABLE part PARTITION OF parted DEFAULT;
+         CREATE TABLE parent (v text); CREATE TABLE child () INHERITS (parent);
+         INSERT INTO parted SELECT v FROM alone; INSERT INTO child SELECT v FROM alone;
+         CREATE MATERIALIZED VIEW emails AS SELECT email FROM users",
+    );
+    run_in(cluster, "app", "ANALYZE");
+    // The only statistics that can hold other statistics.
+    run_in(cluster, "app", "ANALYZE pg_statistic_ext_data");
+    as_ann(
+        cluster,
+        &["alone", "parted", "parent"].map(|table| format!("DELETE FROM {table} WHERE v = 'gone';")).concat(),
+    );
+    let has_deleted =
+        "SELECT count(*) > 0 FROM (SELECT s::text FROM pg_statistic s UNION ALL SELECT s::text FROM pg_stats_ext s) t
+                       WHERE s ~ 'gone|676f6e65'";
+    let sampled =
+        "SELECT DISTINCT tablename || inherited FROM pg_stats WHERE schemaname = 'public' OR tablename = 'pg_class'
+                   UNION ALL SELECT statistics_name FROM pg_stats_ext ORDER BY 1";
+    assert_eq!(run_in(cluster, "app", has_deleted), ["t"]);
+
+    ann.exec(format!("SELECT mask_database('app', 'safe', {SCRIPT})"));
+    assert_eq!(query_in(cluster, "safe", has_deleted), "f");
+    assert_eq!(query_in(cluster, "safe", sampled), run_in(cluster, "app", sampled).join(","));
+    ann.exec("SELECT mask_database('app', 'bare', empty => '{*.*}')");
+    let of_statistics = "SELECT count(*) > 0 FROM pg_statistic WHERE starelid = 'pg_statistic_ext_data'::regclass";
+    assert_eq!([run_in(cluster, "app", of_statistics).concat(), query_in(cluster, "bare", of_statistics)], ["t", "f"]);
+}
+
+#[test]
+fn an_added_columns_first_value_stays_only_while_a_row_has_it() {
+    let (cluster, ann) = &start();
+    for table in ["emptied", "overwritten", "kept"] {
+        as_ann(
+            cluster,
+            &format!(
+                "CREATE TABLE {table} AS SELECT 1 AS n; ALTER TABLE {table} ADD early text DEFAULT 'early';
+                 UPDATE {table} SET early = 'new'; ALTER TABLE {table} ADD late text DEFAULT 'late';
+                 ALTER TABLE {table} ALTER early DROP DEFAULT, ALTER late DROP DEFAULT"
+            ),
+        );
+    }
+    as_ann(cluster, "UPDATE overwritten SET late = 'new'");
+    ann.exec("SELECT mask_database('app', 'safe', empty => '{emptied}')");
+    let missing = "SELECT attrelid::regclass, attmissingval FROM pg_attribute WHERE attmissingval IS NOT NULL";
+    assert_eq!(query_in(cluster, "safe", missing), "kept|{late}");
+    assert_eq!(query_in(cluster, "safe", "TABLE kept UNION ALL TABLE overwritten"), "1|new|late,1|new|new");
+}
+
+#[test]
+fn a_large_object_stays_only_while_a_row_refers_to_it() {
+    let (cluster, ann) = &start();
+    as_ann(
+        cluster,
+        "SELECT lo_from_bytea(n, 'body') FROM generate_series(1, 300) n;
+         CREATE DOMAIN lo AS oid;
+         CREATE TABLE emptied AS SELECT n::oid FROM generate_series(1, 2) n;
+         CREATE TABLE emptied_by_text AS SELECT '3' AS body;
+         CREATE TABLE thinned AS SELECT n::oid::lo FROM generate_series(4, 5) n;
+         CREATE TABLE kept AS SELECT 2::oid AS one, '{6, NULL}'::lo[] AS many, NULL::oid AS nothing;
+         ALTER TABLE kept ADD added oid DEFAULT 7",
+    );
+    // The owner of the database may neither read this table nor unlink these objects.
+    run_in(cluster, "app", "CREATE TABLE not_hers AS SELECT lo_create(1000); SELECT lo_create(1001)");
+    ann.exec("SELECT mask_database('app', 'safe', 'DELETE FROM thinned WHERE n = 4', '{emptied*}')");
+    assert_eq!(query_in(cluster, "safe", "SELECT oid FROM pg_largeobject_metadata ORDER BY 1"), "2,5,6,7,1000");
+    assert!(ann.notices().iter().any(|notice| notice.contains("297")));
+}

@@ -1,0 +1,47 @@
+//! A masking schedule publishes no table or column that its rules were not written for.
+
+use super::*;
+
+#[test]
+fn a_run_fails_on_what_is_newer_than_its_rules_until_they_are_set_again() {
+    let (cluster, ann) = &start();
+    as_ann(
+        cluster,
+        "CREATE SCHEMA audit; CREATE TABLE audit.old (); CREATE TABLE renamed (a int);
+         CREATE TABLE parted (n int) PARTITION BY LIST (n); CREATE TABLE part_1 PARTITION OF parted FOR VALUES IN (1)",
+    );
+    let call = format!("SELECT schedule_snapshots('app', 'safe', '1s', 1, {SCRIPT}, empty => '{{audit.*}}')");
+    ann.exec(&call);
+    as_ann(
+        cluster,
+        "CREATE TABLE audit.new (v text); ALTER TABLE audit.old ADD v text; CREATE VIEW no_rows AS SELECT 1",
+    );
+    wait_for_successes(ann, 2);
+
+    as_ann(
+        cluster,
+        r#"ALTER TABLE users ADD ssn text DEFAULT 'qzx7ss'; CREATE TABLE "New, =" (a int); ALTER TABLE renamed RENAME a TO b;
+           ALTER TABLE parted ADD v text; CREATE TABLE part_2 PARTITION OF parted FOR VALUES IN (2);
+           CREATE MATERIALIZED VIEW copied AS SELECT 1"#,
+    );
+    wait_for(ann, "failures > 0");
+    let names =
+        r#": public."New, =", public.copied, public.part_2, public.parted.v, public.renamed.b, public.users.ssn"#;
+    assert!(state(ann, "last_error").ends_with(names), "{}", state(ann, "last_error"));
+    assert_masked(cluster, "safe");
+
+    assert!(ann.exec(&call).notices().iter().any(|notice| notice.contains("public.users.ssn")));
+    wait_for_successes(ann, 1);
+    stop(cluster, "safe");
+    assert_eq!(query_in(cluster, "safe", "SELECT DISTINCT ssn FROM users"), "qzx7ss");
+}
+
+#[test]
+fn a_column_that_comes_before_the_first_run_is_new_too() {
+    let (cluster, ann) = &start();
+    ann.exec(format!("BEGIN; SELECT schedule_snapshots('app', 'safe', '1 day', 1, {SCRIPT})"));
+    as_ann(cluster, "ALTER TABLE users ADD ssn text");
+    ann.exec("COMMIT");
+    wait_for(ann, "last_success IS NOT NULL OR failures > 0");
+    assert!(state(ann, "last_error").contains("users.ssn") && !cluster.has_database("safe"));
+}
