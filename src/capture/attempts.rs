@@ -76,10 +76,10 @@ impl Attempts<'_, '_> {
                 return Ok(Err(Obstacle::Backup));
             }
             // The backup's stream of WAL looks like a standby, and can end a moment later.
-            let is_safe = || stock_record::require_safe(&source.database).is_ok();
+            let is_safe = || stock_record::require_safe(&source.database, "clone").is_ok();
             source.reporter.wait_until("a base backup", Instant::now() + Duration::from_secs(1), is_safe);
         }
-        stock_record::require_safe(&source.database)?;
+        stock_record::require_safe(&source.database, "clone")?;
         if !survey::has_reliable_times(&source.database)? {
             return self.with_idle_source();
         }

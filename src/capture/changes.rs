@@ -9,6 +9,7 @@ use clone_format::file_name::{Fork, RelationFile, Unlogged};
 use super::dropped::Dropped;
 use crate::pg::base::ids::{DatabaseOid, GEOMETRY, PageAddress, TablespaceOid};
 use crate::pg::process::lock;
+use crate::pg::server::shared;
 use crate::pg::wal::reader::{self, Change};
 use crate::pg::wal::{self, Lsn};
 
@@ -45,7 +46,11 @@ impl Follower {
     /// `refreshed_at` is that of a spare folder. Comparing extents is faster than reading much of the WAL.
     pub fn new(source: DatabaseOid, refreshed_at: Option<Lsn>) -> Self {
         let dropped = Dropped::from_now();
-        Self { source, refreshed_at: refreshed_at.filter(|&at| dropped.read_up_to - at <= LONGEST_BACKLOG), dropped }
+        let is_of_use = |&at: &Lsn| {
+            dropped.read_up_to - at <= LONGEST_BACKLOG
+                && shared::get().is_some_and(|shared| shared.ready.has_same_files_since(source, at))
+        };
+        Self { source, refreshed_at: refreshed_at.filter(is_of_use), dropped }
     }
 
     /// What has changed since the last refresh, if the WAL can tell. The next refresh must follow, after a flush.

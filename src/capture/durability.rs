@@ -11,13 +11,14 @@ use super::staged::StagedClone;
 use crate::fault;
 use crate::pg::base::error::Result;
 use crate::pg::server::shared;
+use crate::pg::storage::lost_writes;
 use crate::pg::wal;
 
 /// Polling cannot tell a slow checkpoint from a failed one. After this long, request one and wait for it, which can.
 const LONGEST_WATCH: Duration = Duration::from_secs(30);
 
 pub fn run(source: &Source, staged: &mut StagedClone, point: &CapturePoint) -> Result<()> {
-    rule_out_lost_writes();
+    rule_out_lost_writes(source, staged, point)?;
     let checkpoint: Option<fn() -> wal::Lsn> = if staged.wal_mode.replays_by_copying() {
         // Replay would copy a newer source, so crash recovery must never meet the record of a committed clone.
         Some(wal::checkpoint_completed)
@@ -47,15 +48,23 @@ pub fn run(source: &Source, staged: &mut StagedClone, point: &CapturePoint) -> R
     Ok(())
 }
 
-/// A reflink shares what is on disk, which is stale if the disk has lost a write. A checkpoint finds that out and stops
-/// the server. Recovery then repairs the source, but could not repair a clone that had been committed.
-fn rule_out_lost_writes() {
-    let Some(shared) = shared::get() else { return };
+/// A clone gets what is on disk, which is stale if the disk has lost a write. Finding that out stops the server. Recovery
+/// then repairs the source, but could not repair a clone that had been committed.
+fn rule_out_lost_writes(source: &Source, staged: &StagedClone, point: &CapturePoint) -> Result<()> {
+    // Without preloading, each clone waits for a whole checkpoint.
+    let Some(shared) = shared::get() else { return Ok(()) };
+    // An earlier clone has looked at the files of a known fingerprint.
+    if wal::fsync_is_on() && !point.facts.fingerprint.is_some_and(|fingerprint| shared.is_checkpointed(fingerprint)) {
+        for (tablespace, _) in staged.mirrors() {
+            lost_writes::stop_at_any(&tablespace.folder(source.database.oid))?;
+        }
+    }
     let suspected = shared.suspected_losses.load(SeqCst);
     if suspected > shared.ruled_out_losses.load(SeqCst) {
         wal::checkpoint();
         shared.ruled_out_losses.fetch_max(suspected, SeqCst);
     }
+    Ok(())
 }
 
 /// Whether a checkpoint has begun since the source last changed. A known fingerprint saves reading the WAL again.

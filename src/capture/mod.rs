@@ -22,6 +22,7 @@ mod durability;
 pub mod method;
 mod obstacle;
 mod oid;
+pub mod outside;
 mod point;
 pub mod prepare;
 mod record;

@@ -16,7 +16,7 @@ use super::obstacle::Obstacle;
 use super::source::Source;
 use super::staged::StagedClone;
 use super::survey::{self, SourceFolder, Survey};
-use super::{record, stock_record, tablespaces, writers};
+use super::{outside, record, stock_record, tablespaces, writers};
 use crate::fault;
 use crate::folders::notes::SourceFacts;
 use crate::pg::base::clock;
@@ -47,8 +47,6 @@ pub struct CapturePoint {
     /// Whether the WAL is silent about the source from the start to the record.
     pub is_untouched: bool,
     pub facts: SourceFacts,
-    /// What lies in the source's folders and is not a file.
-    pub left_out: Vec<String>,
     pub row: Database,
     pub dependencies: Dependencies,
 }
@@ -102,6 +100,7 @@ fn mirror_and_log(
     let row = Database::by_oid(source.database.oid).expect("the source is locked");
     // The caller's right to the data can have ended while it waited.
     source.options.check(&row)?;
+    outside::require_none_listed(&row, "clone", left_out)?;
     let Some(dependencies) = Dependencies::read_and_lock(row.oid) else { return Ok(Err(Obstacle::Tablespace)) };
     let default = staged.mirrors().find(|&(tablespace, _)| tablespace == row.tablespace);
     tablespaces::require_reachable(&row, default.expect("the survey has found the default folder").1)?;
@@ -112,7 +111,7 @@ fn mirror_and_log(
     }
     // A standby can have connected meanwhile. A backup's stream looks like one, and the backup is dealt with below.
     if !backups::any_running() {
-        stock_record::require_safe(&row)?;
+        stock_record::require_safe(&row, "clone")?;
     }
     staged.place()?;
     fault::point("placed");
@@ -123,7 +122,7 @@ fn mirror_and_log(
         return Ok(Err(Obstacle::Backup));
     }
 
-    Ok(Ok(CapturePoint { start: context.start, record, is_untouched: false, facts, left_out, row, dependencies }))
+    Ok(Ok(CapturePoint { start: context.start, record, is_untouched: false, facts, row, dependencies }))
 }
 
 /// The last pass. Afterwards, only the WAL is left to show a change.

@@ -82,6 +82,12 @@ impl Pass {
         let (sessions, is_requested) = (shared.ready.sessions_so_far(source), shared.ready.requested(source) > 0);
         let is_idle = backends::in_database(source).next().is_none();
         worker::in_transaction(|| {
+            let is_usable =
+                |row: &Database| row.oid == source && !row.is_invalid() && row.tablespace == TablespaceOid::DEFAULT;
+            // `CREATE DATABASE` raises the count before it writes, so the flush must follow its commit.
+            if !Database::all().iter().any(is_usable) {
+                return Ok(None);
+            }
             // An idle source is compared by its extent maps. Unlike the WAL's ranges, that leaves the versions settled.
             let mut follower = Follower::new(source, refreshed_at.filter(|_| !is_idle));
             // Writing out a source in use costs its users, so that is done only on request.
@@ -93,8 +99,6 @@ impl Pass {
             // The lock keeps a drop or a move from removing files while they are listed.
             let survey = pending::unless_in_progress(source, || {
                 fault::point("ready_locked");
-                let is_usable =
-                    |row: &Database| row.oid == source && !row.is_invalid() && row.tablespace == TablespaceOid::DEFAULT;
                 let wanted = if is_idle { is_useful_in_clone } else { belongs_in_clone };
                 Database::all()
                     .iter()

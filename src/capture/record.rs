@@ -38,12 +38,14 @@ fn describe<'a>(
         let files: Vec<_> =
             mirror.files().filter_map(|(name, size)| Some((RelationFile::parse(name.to_bytes())?, size))).collect();
         let unlogged: Unlogged = files.iter().map(|&(file, _)| file).collect();
-        let wanted =
-            files.iter().filter(|&&(file, size)| file.fork == Fork::Main && size > 0 && !unlogged.includes(file));
+        // Of an empty or unlogged relation, replay can only check that it is still there.
+        let wanted = files.iter().filter(|&&(file, size)| {
+            file.fork == Fork::Main && (file.segment == 0 || size > 0 && !unlogged.includes(file))
+        });
         let segment = |&(file, size): &(RelationFile, u64)| Segment {
             relfilenode: file.relfilenode,
             number: file.segment,
-            blocks: (size / BLOCK_BYTES) as u32,
+            blocks: if unlogged.includes(file) { 0 } else { (size / BLOCK_BYTES) as u32 },
         };
         Folder { tablespace: tablespace.0, segments: wanted.map(segment).collect() }
     };

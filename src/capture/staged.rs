@@ -179,8 +179,7 @@ impl<'a> StagedClone<'a> {
             let folder = self.folders.get_mut(&tablespace).expect("the survey has prepared it");
             let sharing = match folder.shares {
                 false if is_paused => return Ok(false),
-                false if source.options.reflink == Reflink::Never => Sharing::Never,
-                false => Sharing::Unavailable,
+                false => Sharing::Never,
                 true if is_paused || source.options.reflink == Reflink::Always => Sharing::Always,
                 true => Sharing::WherePossible,
             };

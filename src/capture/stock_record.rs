@@ -8,11 +8,12 @@ use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::catalog::database::Database;
 use crate::pg::wal::replication;
 
-pub fn require_safe(source: &Database) -> Result<()> {
+/// `verb` names the operation in the error.
+pub fn require_safe(source: &Database, verb: &str) -> Result<()> {
     let Some(sign) = WalMode::current().replays_by_copying().then(replication::sign_of_replay).flatten() else {
         return Ok(());
     };
-    let message = format!("cannot clone database \"{}\" safely unless pg_clone is preloaded", source.name);
+    let message = format!("cannot {verb} database \"{}\" safely unless pg_clone is preloaded", source.name);
     Err(Error::new(Code::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, message)
         .detail(format!("{sign}, and replaying PostgreSQL's file-copy record can give a clone the wrong contents."))
         .hint("Put pg_clone in shared_preload_libraries and restart, first on the standbys and then on this server."))

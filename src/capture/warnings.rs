@@ -1,7 +1,5 @@
 //! What the caller should know about a clone that has been made.
 
-use std::path::Path;
-
 use cowfs::Volume;
 
 use super::method::{Method, WhyCopy};
@@ -11,7 +9,7 @@ use super::staged::StagedClone;
 use crate::pg::base::error::{Error, Result};
 use crate::session::progress::size;
 
-pub fn give(source: &Source, staged: &StagedClone, point: &CapturePoint, report: &Report) -> Result<()> {
+pub fn give(source: &Source, staged: &StagedClone, _: &CapturePoint, report: &Report) -> Result<()> {
     let name = &source.database.name;
     let warning = |message: String| Error::warning(message);
 
@@ -25,14 +23,6 @@ pub fn give(source: &Source, staged: &StagedClone, point: &CapturePoint, report:
         });
         warning(format!("{part}database \"{name}\" was copied, not reflinked: {refusal}"))
             .hint(format!("{cure}. Pass reflink => 'never' to copy without this warning."))
-            .warn();
-    }
-
-    let elsewhere: Vec<_> = point.left_out.iter().cloned().chain(folders_outside(source)?).collect();
-    if !elsewhere.is_empty() {
-        warning(format!("database \"{name}\" may keep data outside its own files, and the clone lacks that data"))
-            .detail(format!("Not cloned: {}.", elsewhere.join(", ")))
-            .hint("A table access method or an extension that stores data there needs its own way to copy it.")
             .warn();
     }
 
@@ -52,13 +42,4 @@ pub fn give(source: &Source, staged: &StagedClone, point: &CapturePoint, report:
         }
     }
     Ok(())
-}
-
-/// Extensions that keep their own storage name it by database, in a folder of their own in the data directory.
-fn folders_outside(source: &Source) -> Result<Vec<String>> {
-    let folders = cowfs::names(".".as_ref())?
-        .into_iter()
-        .filter(|folder| !["base", "global", "pg_tblspc"].contains(&&folder[..]));
-    let paths = folders.map(|folder| format!("{}/{}", folder.escape_default(), source.database.oid));
-    Ok(paths.filter(|path| Path::new(path).is_dir()).collect())
 }

@@ -30,6 +30,8 @@ pub fn make_way(target: &Database, names: &[(&Name, Mode)], force: bool) -> Resu
 
 /// Holds new clients, and gets the target's sessions out. No wait from here on is without a limit.
 pub fn close(name: &Name, verb: &str, force: bool, check: impl Fn(&Database) -> Result<()>) -> Result<Database> {
+    let check =
+        move |target: &Database| check(target).and_then(|()| crate::capture::outside::require_none(target, verb));
     let target = Database::named(name)?;
     // Wait while clients are still served, unless it may be for a transaction that `force` is about to end.
     let may_be_inside = || force && backends::in_database(target.oid).any(|session| session.transaction.is_some());

@@ -1,5 +1,6 @@
 //! Replays pg_clone's own WAL records: on a standby, in a restored backup, and after a crash.
 
+mod conflict;
 mod verify;
 
 use std::fs;
@@ -18,7 +19,7 @@ use crate::folders::{cleanup, removal};
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::server::shared;
-use crate::pg::storage::{self, Descriptors};
+use crate::pg::storage::{self, Descriptors, lost_writes};
 use crate::pg::wal::recovery::{self, DataFileState};
 use crate::pg::wal::{self, Lsn};
 
@@ -55,6 +56,7 @@ fn replay_clone(record: &CloneRecord, end: Lsn) -> Result<()> {
     }
     if !missing.is_empty() {
         make_folders(record, &missing, end)?;
+        conflict::resolve_with_backups(target);
     }
     shared::get().map(|shared| shared.last_replayed_clone.swap(end, SeqCst));
     FolderMarker::on(target).make()
@@ -105,11 +107,6 @@ fn has_moved(database: DatabaseOid, from: TablespaceOid) -> Result<bool> {
 }
 
 fn make_folder(source: &Listing, tablespace: TablespaceOid, target: DatabaseOid, is_refused: bool) -> Result<()> {
-    // A backend would wait for a checkpoint to rule out a lost write. Replay cannot, so it syncs the source. An error
-    // stops the server, as it would in a checkpoint.
-    if shared::get().is_some_and(|shared| shared.suspected_losses.load(SeqCst) > 0) {
-        source.sync()?;
-    }
     let (staging, durable) = (marker::staging_path(tablespace, target), wal::fsync_is_on());
     cowfs::remove_folder(&staging)?;
     fault::point("replay_started");
@@ -119,6 +116,7 @@ fn make_folder(source: &Listing, tablespace: TablespaceOid, target: DatabaseOid,
     FolderMarker::on(target).make()?;
     FolderMarker::on(target).sync()?;
     if durable {
+        lost_writes::stop_at_any(&source.path)?;
         mirror.sync(None, &mut || ())?;
     }
     if is_refused {
@@ -148,7 +146,7 @@ fn report(record: &CloneRecord, difference: &str, files: DataFileState) {
     )
     .detail(format!("The source is not as the record describes it: {difference}."));
     if files == DataFileState::FromBackup {
-        error.hint("The base backup overlapped the clone. The clone will refuse connections: drop it when recovery has ended.").warn();
+        error.hint("The files were copied while the clone was made, as by pg_rewind. The clone will refuse connections: take a new base backup.").warn();
     } else {
         error.hint("This is expected if the clone was never committed, or was dropped later. Otherwise it will refuse connections.").report(PgLogLevel::LOG);
     }

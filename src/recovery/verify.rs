@@ -40,11 +40,15 @@ pub fn difference(
         return Ok(Some(format!("{}/{RELATION_MAP} has changed", source.path.display())));
     }
     for segment in &folder.segments {
-        let name =
-            RelationFile { relfilenode: segment.relfilenode, fork: Fork::Main, segment: segment.number }.to_string();
-        let path = source.path.join(&name);
-        let size = CString::new(name).ok().and_then(|name| source.find(&name)).map_or(0, |file| file.size());
-        if size < u64::from(segment.blocks) * BLOCK_BYTES {
+        let name = |fork| RelationFile { relfilenode: segment.relfilenode, fork, segment: segment.number }.to_string();
+        let find = |fork| CString::new(name(fork)).ok().and_then(|name| source.find(&name));
+        let (path, main) = (source.path.join(name(Fork::Main)), find(Fork::Main));
+        // During recovery an unlogged relation has only its init fork.
+        if segment.blocks == 0 && main.or(find(Fork::Init)).is_some() {
+            continue;
+        }
+        let size = main.map_or(0, |file| file.size());
+        if main.is_none() || size < u64::from(segment.blocks) * BLOCK_BYTES {
             return Ok(Some(format!("{} is missing or shorter", path.display())));
         }
         // Replay fills a file that was truncated later with pages of zeros.
@@ -54,8 +58,13 @@ pub fn difference(
             return Ok(Some(format!("block {block} of {} is newer or empty", path.display())));
         }
     }
-    // The record leaves out the other forks, and files that were empty. Any of them can have been written since.
-    let checked: HashSet<_> = folder.segments.iter().map(|segment| (segment.relfilenode, segment.number)).collect();
+    // The other forks, and the files that were empty, can have been written since too.
+    let checked: HashSet<_> = folder
+        .segments
+        .iter()
+        .filter(|segment| segment.blocks > 0)
+        .map(|segment| (segment.relfilenode, segment.number))
+        .collect();
     let is_unchecked = |file: &RelationFile| match file.fork {
         Fork::Main => !checked.contains(&(file.relfilenode, file.segment)),
         Fork::Visibility | Fork::Init => true,

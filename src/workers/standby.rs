@@ -36,9 +36,8 @@ impl Standby {
         Some(self.end_stranded_sessions()).filter(|_| !is_promoted)
     }
 
-    /// Ends the sessions of databases that the primary has replaced or dropped. Replay does that at a drop record, but
-    /// a restore with `keep_as` writes none, and a primary can fail between a commit and its drop record. The sessions
-    /// would go on reading old data, and after a promotion their writes would be lost.
+    /// Ends the sessions of databases that the primary has replaced or dropped, so that idle ones hold nothing up. One
+    /// that this misses ends itself at its next statement: see `pg::server::stranded`.
     fn end_stranded_sessions(self) -> Self {
         let sessions: Vec<_> = backends::all().filter(|backend| backend.database != DatabaseOid(0)).collect();
         let databases = Database::all();

@@ -55,7 +55,8 @@ impl Capability {
             Some("overlayfs" | "f2fs" | "bcachefs") => {
                 &[Reflink, RangeReflink, DirtyReflink, ExtentMaps, Deduplication, ReliableTimes, PageCache]
             }
-            _ => &[Reflink, RangeReflink, DirtyReflink, ExtentMaps, Deduplication, PageCache],
+            // NFS, SMB and FUSE hide the file system below them, which can be a ZFS whose reflinks are not safe.
+            _ => &[ExtentMaps, PageCache],
         };
         all.contains(&self) && !crate::fault::lacks(self)
     }

@@ -3,6 +3,7 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::io::Write;
+use std::os::fd::AsFd;
 use std::path::Path;
 
 use rustix::fs::{AtFlags, Mode, OFlags};
@@ -15,7 +16,7 @@ use crate::{Capability, Context, Result, Volume, sys};
 pub fn probe_with(sample: &File, folder: &Path) -> Result<Option<Refusal>> {
     let handle = File::open(folder).at("open folder", folder)?;
     let volume = Volume::of_open(&handle, folder)?;
-    if let Some(refusal) = known_refusal(volume) {
+    if let Some(refusal) = known_refusal(volume).or_else(|| hidden_refusal(volume, sample)) {
         return Ok(Some(refusal));
     }
     let tried = if !volume.has(Capability::RangeReflink) {
@@ -70,6 +71,12 @@ pub(crate) fn known_refusal(volume: Volume) -> Option<Refusal> {
     } else {
         (sys::zfs_setting(WAITS) == Some(false)).then_some(Refusal::ZfsSetting(WAITS))
     }
+}
+
+/// overlayfs passes a reflink on to the file system that has the file, and an extent map too, which ZFS lacks.
+pub(crate) fn hidden_refusal(volume: Volume, file: &File) -> Option<Refusal> {
+    let may_be_zfs = volume.name() == Some("overlayfs") && sys::extent_map(file.as_fd(), &(0..1), false).is_err();
+    may_be_zfs.then_some(Refusal::MayHideZfs)
 }
 
 pub(crate) fn nameless_file(folder: &Path) -> Result<File> {

@@ -19,6 +19,8 @@ pub enum Refusal {
     ZfsSetting(&'static str),
     /// OpenZFS allows block cloning, and the pool does not.
     ZfsPoolFeature,
+    /// The file system shows the files of another, which may be ZFS.
+    MayHideZfs,
     OtherFileSystem,
     /// The file system has reflinks, but not for this file.
     Rejected(Errno),
@@ -44,6 +46,7 @@ impl Refusal {
         match file_system.filter(|&name| name == "zfs").and_then(|_| sys::zfs_setting(SWITCH)) {
             Some(false) => Self::ZfsSetting(SWITCH),
             Some(true) => Self::ZfsPoolFeature,
+            None if matches!(file_system, None | Some("nfs" | "fuse")) => Self::MayHideZfs,
             None => Self::Unsupported(file_system),
         }
     }
@@ -54,11 +57,7 @@ impl Refusal {
             Self::ZfsRelease => Some("use OpenZFS 2.3 or later, and let the server read /sys/module/zfs".into()),
             Self::ZfsSetting(name) => Some(format!("write 1 to /sys/module/zfs/parameters/{name}")),
             Self::ZfsPoolFeature => Some("run zpool set feature@block_cloning=enabled on the pool".into()),
-            Self::Unsupported(Some("zfs")) if cfg!(target_os = "freebsd") => Some(
-                "use OpenZFS 2.3 or later with vfs.zfs.bclone_enabled=1, and see the result with zpool get bclonesaved"
-                    .into(),
-            ),
-            Self::Unsupported(_) if cfg!(target_os = "freebsd") => Some("move the databases to ZFS".into()),
+            _ if cfg!(target_os = "freebsd") => None,
             Self::Unsupported(_) if cfg!(target_os = "macos") => Some("move the databases to APFS".into()),
             Self::Unsupported(Some("zfs")) => Some("use OpenZFS 2.3 or later with zfs_bclone_enabled=1".into()),
             _ => None,
@@ -72,7 +71,7 @@ impl fmt::Display for Refusal {
         match self {
             Self::Unsupported(Some("xfs")) => write!(out, "this xfs file system was made without reflinks (reflink=0)"),
             Self::Unsupported(Some("zfs")) if cfg!(target_os = "freebsd") => {
-                write!(out, "on FreeBSD, pg_clone cannot tell whether a copy on ZFS shares blocks")
+                write!(out, "on FreeBSD, pg_clone cannot tell whether reflinks on ZFS are safe")
             }
             Self::Unsupported(Some(name)) => write!(out, "the file system, {name}, does not support reflinks"),
             Self::Unsupported(None) => write!(out, "the file system does not support reflinks"),
@@ -80,6 +79,7 @@ impl fmt::Display for Refusal {
             Self::ZfsRelease => write!(out, "OpenZFS is not known to be 2.3 or later, and older releases can crash"),
             Self::ZfsSetting(name) => write!(out, "the ZFS module parameter {name} is 0"),
             Self::ZfsPoolFeature => write!(out, "the ZFS pool lacks the feature block_cloning"),
+            Self::MayHideZfs => write!(out, "the file system can hide a ZFS, whose reflinks may not be safe"),
             Self::OtherFileSystem => {
                 write!(out, "the source's files are on another file system than the clone's folder")
             }

@@ -57,6 +57,19 @@ pub fn member_can_set_role(member: Oid, role: Oid) -> bool {
     unsafe { can_set_role(member, role) }
 }
 
+/// Only the startup process may call this. It exits at a shutdown.
+pub(in crate::pg) fn handle_startup_interrupts() {
+    unsafe extern "C-unwind" {
+        #[cfg_attr(
+            any(feature = "pg15", feature = "pg16", feature = "pg17"),
+            link_name = "HandleStartupProcInterrupts"
+        )]
+        fn ProcessStartupProcInterrupts();
+    }
+    // SAFETY: the closure is the C call alone.
+    unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| ProcessStartupProcInterrupts()) }
+}
+
 pub fn backend_status(index: i32) -> *mut pg_sys::LocalPgBackendStatus {
     #[cfg(feature = "pg15")]
     use pg_sys::pgstat_fetch_stat_local_beentry as entry;

@@ -36,7 +36,14 @@ pub fn describe(role: Oid) -> Text {
 /// The superuser that initdb has made.
 pub const BOOTSTRAP: Oid = Oid::from_u32(pg_sys::BOOTSTRAP_SUPERUSERID);
 
+/// PostgreSQL caches what roles may do until the backend next takes a lock, and a call can wait for long after that.
+fn forget_stale_rights() {
+    // SAFETY: we are in a transaction, and any look at a catalog could do the same.
+    unsafe { pg_sys::AcceptInvalidationMessages() }
+}
+
 pub fn is_superuser() -> bool {
+    forget_stale_rights();
     // SAFETY: no precondition inside a transaction.
     unsafe { pg_sys::superuser() }
 }
@@ -62,12 +69,14 @@ pub fn become_for_session(role: Oid) {
 
 /// Whether the current role has the privileges of `role`, and so counts as the owner of its objects.
 pub fn acts_as(role: Oid) -> bool {
+    forget_stale_rights();
     // SAFETY: any OID is allowed.
     unsafe { pg_sys::has_privs_of_role(current(), role) }
 }
 
 /// Whether the current role may give objects to `role`.
 pub fn may_become(role: Oid) -> bool {
+    forget_stale_rights();
     version::member_can_set_role(current(), role)
 }
 

@@ -5,12 +5,13 @@
 
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::OnceLock;
+use std::sync::atomic::Ordering::SeqCst;
 
 use pgrx::pg_sys::{self, NodeTag, Oid};
 
 use super::alter::{self, Alteration};
 use super::statement::Statement;
-use super::{backups, gate, shared};
+use super::{backups, gate, shared, stranded};
 use crate::pg::base::error::{Result, or_raise};
 use crate::pg::base::guard::guard;
 use crate::pg::base::ids::TablespaceOid;
@@ -48,6 +49,7 @@ static HANDLERS: OnceLock<Handlers> = OnceLock::new();
 static mut NEXT_EXECUTOR: pg_sys::ExecutorStart_hook_type = None;
 static mut NEXT_UTILITY: pg_sys::ProcessUtility_hook_type = None;
 static mut NEXT_ACCESS: pg_sys::object_access_hook_type = None;
+static mut NEXT_LOG: pg_sys::emit_log_hook_type = None;
 static mut NEXT_AUTHENTICATION: AuthenticationHook = None;
 
 pub fn install(handlers: Handlers) {
@@ -60,6 +62,7 @@ pub fn install(handlers: Handlers) {
         }
         NEXT_EXECUTOR = (&raw mut pg_sys::ExecutorStart_hook).replace(Some(on_query));
         NEXT_ACCESS = (&raw mut pg_sys::object_access_hook).replace(Some(on_access));
+        NEXT_LOG = (&raw mut pg_sys::emit_log_hook).replace(Some(on_log));
         NEXT_AUTHENTICATION = (&raw mut ClientAuthentication_hook).replace(Some(on_authentication));
     }
 }
@@ -80,6 +83,9 @@ unsafe fn about_to_write() {
 unsafe extern "C-unwind" fn on_query(query: *mut pg_sys::QueryDesc, flags: c_int) {
     // SAFETY: PostgreSQL passes a query with its plan.
     unsafe {
+        if stranded::is_possible() {
+            guard(stranded::end_if_so);
+        }
         let plan = &*(*query).plannedstmt;
         let locks_rows = || {
             pgrx::PgList::<pg_sys::PlanRowMark>::from_pg(plan.rowMarks)
@@ -109,6 +115,9 @@ unsafe extern "C-unwind" fn on_utility(
 ) {
     // SAFETY: PostgreSQL passes the plan of a utility statement.
     unsafe {
+        if stranded::is_possible() {
+            guard(stranded::end_if_so);
+        }
         let node = (*plan).utilityStmt;
         if matches!((*node).type_, NodeTag::T_CreatedbStmt | NodeTag::T_DropdbStmt) {
             let intercept = || {
@@ -204,9 +213,26 @@ unsafe extern "C-unwind" fn on_access(
             }
         } else if access == pg_sys::ObjectAccessType::OAT_DROP && catalog == pg_sys::TableSpaceRelationId {
             guard(|| or_raise(|| (handlers().before_drop_tablespace)(TablespaceOid(object.to_u32()))));
+        } else if catalog == pg_sys::DatabaseRelationId
+            && matches!(access, pg_sys::ObjectAccessType::OAT_POST_CREATE | pg_sys::ObjectAccessType::OAT_POST_ALTER)
+        {
+            guard(|| shared::get().map(|shared| shared.ready.note_new_files(object.into())));
         }
         if let Some(next) = NEXT_ACCESS {
             next(access, catalog, object, part, more);
+        }
+    }
+}
+
+/// A process that is told of a lost write takes a while to bring the server down, and no clone may commit meanwhile.
+unsafe extern "C-unwind" fn on_log(report: *mut pg_sys::ErrorData) {
+    // SAFETY: PostgreSQL passes the report that it is about to log.
+    unsafe {
+        if (*report).elevel == pg_sys::PANIC as c_int {
+            shared::get().map(|shared| shared.suspected_losses.fetch_add(1, SeqCst));
+        }
+        if let Some(next) = NEXT_LOG {
+            next(report);
         }
     }
 }
@@ -224,6 +250,7 @@ unsafe extern "C-unwind" fn on_authentication(port: *mut version::Port, status: 
                 if let Some(name) = Name::new(Text::from_ptr((*port).database_name)) {
                     Lock::login(&name, Mode::AccessShare).acquire();
                     pg_sys::InvalidateCatalogSnapshot();
+                    stranded::note_login(name);
                 }
             });
         }

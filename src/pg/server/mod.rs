@@ -11,3 +11,4 @@ pub mod ready;
 pub mod settings;
 pub mod shared;
 pub mod statement;
+mod stranded;

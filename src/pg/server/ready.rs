@@ -8,6 +8,7 @@ use pgrx::pg_sys;
 use crate::pg::base::clock;
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::process::backends;
+use crate::pg::wal::{self, Lsn};
 
 /// The most sources that `keep_ready` can be asked for, and the most folders.
 pub const MOST_REQUESTS: usize = 1000;
@@ -22,6 +23,8 @@ const REPEATED_WITHIN: i64 = 60_000_000;
 pub struct Ready {
     /// By a hash of the database. See [`Self::sessions_so_far`].
     sessions: [AtomicU64; 4096],
+    /// By the same hash. See [`Self::note_new_files`].
+    new_files_at: [AtomicU64; 4096],
     /// The source in the high half and the number of folders in the low, up to the first 0.
     requests: [AtomicU64; MOST_REQUESTS],
     recent: [RecentClones; 64],
@@ -41,7 +44,7 @@ struct RecentClones {
 
 impl Ready {
     /// A number that grows whenever any process connects to the database, autovacuum included, and sometimes when one
-    /// connects to another. Nobody can change a database's data without connecting to it.
+    /// connects to another. Its data changes in no other way than that and [`Self::note_new_files`].
     pub fn sessions_so_far(&self, database: DatabaseOid) -> u64 {
         self.sessions[database.0 as usize % self.sessions.len()].load(SeqCst)
     }
@@ -54,6 +57,19 @@ impl Ready {
             IS_COUNTED.store(true, Relaxed);
             self.sessions[database.0 as usize % self.sessions.len()].fetch_add(1, SeqCst);
         }
+    }
+
+    /// Called when a database is made or altered. A dropped database's OID can be given out again, and a database can
+    /// leave its tablespace and come back. It then has other files, with no session and no record of their blocks.
+    pub(super) fn note_new_files(&self, database: DatabaseOid) {
+        let place = database.0 as usize % self.sessions.len();
+        self.new_files_at[place].fetch_max(wal::end(), SeqCst);
+        self.sessions[place].fetch_add(1, SeqCst);
+    }
+
+    /// Whether the database still has the files that it had when the WAL ended here.
+    pub fn has_same_files_since(&self, database: DatabaseOid, position: Lsn) -> bool {
+        self.new_files_at[database.0 as usize % self.sessions.len()].load(SeqCst) < position
     }
 
     /// What `keep_ready` has been asked for: each source with its number of folders.

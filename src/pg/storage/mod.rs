@@ -1,6 +1,7 @@
 //! What the server keeps about a database's files besides the files: buffers, sync requests and descriptors.
 
 pub mod buffers;
+pub mod lost_writes;
 pub mod pages;
 mod paths;
 pub mod rows;

@@ -2,6 +2,7 @@
 
 use std::ffi::{CString, c_char};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use clone_format::record::{self, Record, Unreadable};
 use pgrx::pg_sys;
@@ -9,10 +10,16 @@ use pgrx::pg_sys;
 use super::layout::MANAGER_INFO;
 use super::{Lsn, replication};
 use crate::pg::base::error::{Code, Error, Result, or_raise};
+use crate::pg::base::ffi::guarded;
 use crate::pg::base::guard::guard;
 use crate::pg::base::ids::DatabaseOid;
+use crate::pg::base::version;
 use crate::pg::process::lock::LockedDatabase;
 use crate::pg::wal;
+
+guarded! {
+    fn IsPromoteSignaled() -> bool;
+}
 
 /// Replays a record that ends at the given position.
 pub type Replay = fn(Record, Lsn) -> Result<()>;
@@ -109,19 +116,40 @@ pub fn state_of_files(record_end: Lsn) -> DataFileState {
         let control = (0..100).find_map(|_| {
             let mut intact = false;
             let copy = pg_sys::get_controlfile(pg_sys::DataDir, &raw mut intact);
-            let points = ((*copy).backupStartPoint, (*copy).minRecoveryPoint);
+            let points = ((*copy).backupStartPoint, (*copy).minRecoveryPoint, (*copy).backupEndPoint);
             pg_sys::pfree(copy.cast());
             intact.then_some(points)
         });
         match control {
             // No change reaches a data file before the minimum recovery point has moved past it.
-            Some((0, minimum)) if pg_sys::InArchiveRecovery && (1..=record_end).contains(&minimum) => {
+            Some((0, minimum, _)) if pg_sys::InArchiveRecovery && (1..=record_end).contains(&minimum) => {
                 DataFileState::AtTheRecord
             }
-            Some((0, _)) => DataFileState::AfterCrash,
+            // A standby's backup ends at the minimum recovery point, and this one ended while replay waited for it.
+            Some((_, _, backup_end)) if (1..=record_end).contains(&backup_end) => DataFileState::AtTheRecord,
+            Some((0, ..)) => DataFileState::AfterCrash,
             _ => DataFileState::FromBackup,
         }
     }
+}
+
+/// Whether replay is as far behind as the settings allow for a conflict, or a promotion waits for it.
+pub fn has_waited_enough() -> bool {
+    let (mut received, mut is_streamed) = (0, false);
+    // SAFETY: reads settings and variables of the startup process.
+    unsafe {
+        pg_sys::GetXLogReceiptTime(&raw mut received, &raw mut is_streamed);
+        let delay = if is_streamed { pg_sys::max_standby_streaming_delay } else { pg_sys::max_standby_archive_delay };
+        IsPromoteSignaled()
+            || pg_sys::PromoteIsTriggered()
+            || delay >= 0 && pg_sys::GetCurrentTimestamp() >= received + i64::from(delay) * 1000
+    }
+}
+
+/// For the startup process, which has interrupts of its own: a shutdown, new settings and signal barriers.
+pub fn sleep(length: Duration) {
+    crate::pg::base::clock::nap(length);
+    version::handle_startup_interrupts();
 }
 
 /// Whether sessions can be connected while the WAL is replayed.

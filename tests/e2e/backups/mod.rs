@@ -5,7 +5,7 @@ mod decoding;
 mod dump;
 mod history;
 mod incremental;
-mod invisible;
+mod overlap;
 mod patroni;
 mod pgbackrest;
 mod point_in_time;

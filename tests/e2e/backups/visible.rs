@@ -1,4 +1,4 @@
-//! A clone waits for the base backups that its server knows of.
+//! A clone, and its replay, wait for the base backups of their server.
 
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
@@ -48,12 +48,16 @@ impl Backup {
     }
 
     fn finish(&mut self) {
+        assert!(self.try_finish());
+    }
+
+    fn try_finish(&mut self) -> bool {
         match self {
             Self::Streamed(child) => {
                 std::io::copy(child.stdout.as_mut().unwrap(), &mut std::io::sink()).unwrap();
-                assert!(child.wait().unwrap().success());
+                child.wait().unwrap().success()
             }
-            Self::LowLevel(session) => _ = session.exec("SELECT pg_backup_stop(wait_for_archive => false)"),
+            Self::LowLevel(session) => session.try_query("SELECT pg_backup_stop(wait_for_archive => false)").is_ok(),
         }
     }
 }
@@ -116,6 +120,27 @@ fn clone_waits_for(start: Start, setup: Setup) {
     backup.finish();
     clone.join();
     cluster.assert_same("src", "dst");
+}
+
+#[test]
+fn standby_cancels_a_backup_that_holds_replay_for_too_long_or_holds_a_promotion() {
+    let primary = OWN.on(Fs::Xfs).set("max_standby_streaming_delay", "100ms").start();
+    let first = primary.standby();
+    let cascaded = first.standby();
+    let backups = [Backup::streamed(&first), Backup::low_level(&first), Backup::streamed(&cascaded)];
+    primary.admin().exec("SELECT clone_database('template1', 'dst')");
+    cascaded.catch_up(&primary);
+    for (mut backup, _) in backups {
+        assert!(!backup.try_finish());
+    }
+
+    cascaded.alter_system("max_standby_streaming_delay", "-1");
+    let ((mut backup, pid), mark) = (Backup::low_level(&cascaded), cascaded.log().mark());
+    primary.admin().exec("SELECT clone_database('template1', 'last')");
+    cascaded.log().wait_for(mark, "pg_clone holds replay");
+    cascaded.promote();
+    cascaded.log().wait_for(mark, &format!("pg_clone cancels a base backup (pid {pid})"));
+    assert!(!backup.try_finish());
 }
 
 #[test]

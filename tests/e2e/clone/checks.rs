@@ -26,6 +26,29 @@ fn a_right_that_ends_during_the_wait_gives_no_data() {
     });
 }
 
+/// A backend empties its cache of roles when it takes a new lock, and this transaction has the catalogs' locks already.
+#[test]
+fn a_membership_that_ends_at_the_last_moment_counts() {
+    let cluster = with_source(quiet_cluster(Fs::Xfs, true));
+    let admin = cluster.admin();
+    admin.exec("CREATE ROLE ann LOGIN CREATEDB; CREATE ROLE keeper; ALTER DATABASE src OWNER TO keeper");
+    admin.exec("SELECT snapshot_database('src', 'snap')");
+    for (point, call) in [("mirrored", CLONE), ("evicted", "SELECT restore_database('src', 'snap')")] {
+        for (grant, revoke) in [
+            ("GRANT keeper TO ann", "REVOKE keeper FROM ann"),
+            ("ALTER ROLE ann SUPERUSER", "ALTER ROLE ann NOSUPERUSER"),
+        ] {
+            admin.exec(grant);
+            let ann = cluster.connect_as("ann", "postgres");
+            ann.exec("BEGIN; SELECT FROM pg_database, pg_roles, pg_db_role_setting, pg_auth_members LIMIT 0");
+            let (hold, call) = run_until(&cluster, &ann, point, call);
+            admin.exec(revoke);
+            hold.release();
+            call.fails().has_code("42501");
+        }
+    }
+}
+
 #[test]
 fn a_restore_needs_the_right_to_set_role_to_the_owner() {
     let cluster = on_xfs();

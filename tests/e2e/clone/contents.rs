@@ -198,17 +198,3 @@ fn templates_are_cloned_even_if_they_refuse_connections() {
     assert_eq!(cluster.fingerprint("dst"), original);
     cluster.amcheck("blank");
 }
-
-#[test]
-fn data_kept_outside_the_databases_files_gets_a_warning() {
-    let cluster = on_xfs();
-    // Table access methods with storage of their own use either place.
-    let beside = cluster.data_dir().join(format!("columns/{}", cluster.database_oid("src")));
-    for folder in [beside, cluster.dirs_of("src")[0].join("segments")] {
-        fs::create_dir_all(&folder).unwrap();
-        fs::write(folder.join("1"), "rows").unwrap();
-    }
-    let admin = cluster.admin();
-    admin.exec(CLONE).warnings()[0].mentions("columns/").mentions("segments");
-    cluster.assert_same("src", "dst");
-}

@@ -146,6 +146,22 @@ fn the_check_of_a_machine_passes_and_leaves_nothing() {
     assert_eq!(std::fs::read_dir(volume.path()).unwrap().count(), 0);
 }
 
+/// ZFS shows through overlayfs only by its lack of extent maps. Here that is taken from XFS.
+#[test]
+fn overlayfs_is_asked_for_reflinks_only_if_what_lies_below_cannot_be_zfs() {
+    let below = Volume::new(Fs::Overlay);
+    let known = with_source(quiet_cluster(&below, true));
+    assert_eq!(known.admin().row(CLONE).text("method"), "reflink");
+
+    let unknown = with_source(quiet_cluster(&below, true).launcher(&["PG_CLONE_WITHOUT=ExtentMaps"]));
+    let (standby, admin) = (unknown.standby_with(&below, |same| same), unknown.admin());
+    assert_eq!(admin.row(CLONE).text("method"), "copy");
+    admin.warnings()[0].mentions("can hide a ZFS");
+    standby.catch_up(&unknown);
+    assert!(!is_shared(&standby.relation_file("dst", "t")));
+    standby.assert_same("src", "dst");
+}
+
 #[test]
 fn without_reliable_file_times_only_an_idle_source_is_cloned() {
     let cluster = with_source(quiet_cluster(Fs::Xfs, true));

@@ -8,6 +8,7 @@ mod contents;
 mod filesystems;
 mod full_disk;
 mod inheritance;
+mod other_files;
 mod privileges;
 mod progress;
 mod tablespaces;

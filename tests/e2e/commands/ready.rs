@@ -33,23 +33,26 @@ fn stall_preparer(cluster: &Cluster) -> Hold {
     hold
 }
 
-/// Whether the source's files are listed during the call. With this pipe among them, that gives a warning.
+/// Whether the source's files are listed during the call. With this pipe among them, the clone is refused.
 fn lists_files(cluster: &Cluster, source: &str, call: &str) -> bool {
     let (admin, pipe) = (cluster.admin(), cluster.dirs_of(source)[0].join("pipe"));
     std::process::Command::new("mkfifo").arg(&pipe).run();
-    admin.exec(call);
+    // The intercept then leaves the statement to PostgreSQL, and says why in a debug message.
+    let outcome = admin.exec("SET client_min_messages = debug1").try_query(call);
     fs::remove_file(pipe).unwrap();
     // The preparer may have seen the pipe too. After a login, even a refused one, it looks again.
     drop(cluster.try_connect(source));
     admin.wait_until(format!("SELECT count(*) = 0 FROM pg_stat_activity WHERE datname = '{source}'"));
-    admin.warnings().iter().any(|warning| warning.contains("pipe"))
+    let refusal = outcome.err().inspect(|error| _ = error.mentions("pipe"));
+    refusal.is_some() || admin.notices().iter().any(|notice| notice.contains("outside its own files"))
 }
 
 #[track_caller]
 fn assert_same_bytes(cluster: &Cluster, source: &str, clone: &str) {
     let read = |database| {
-        let files =
-            files_below(&cluster.dirs_of(database)[0]).into_iter().filter(|file| !file.ends_with("pg_internal.init"));
+        let folder = &cluster.dirs_of(database)[0];
+        let files = files_below(folder).into_iter();
+        let files = files.filter(|file| file.parent() == Some(folder) && !file.ends_with("pg_internal.init"));
         files.map(|file| (file.file_name().unwrap().to_owned(), fs::read(&file).unwrap())).collect::<Vec<_>>()
     };
     let (ours, theirs) = (read(source), read(clone));
@@ -62,7 +65,8 @@ fn a_clone_a_restore_and_the_intercept_take_a_ready_folder_without_looking_at_an
     for fs in [Fs::Xfs, Fs::Btrfs, Fs::Ext4] {
         let cluster = &set_up(fs);
         let admin = cluster.admin();
-        assert!(lists_files(cluster, "app", "SELECT snapshot_database('app', 'snap')"));
+        assert!(lists_files(cluster, "app", CLONE));
+        admin.exec("SELECT snapshot_database('app', 'snap')");
         admin.exec("ALTER ROLE postgres SET pg_clone.intercept = on");
         for (source, call, made) in [
             ("app", CLONE, "test"),

@@ -22,8 +22,11 @@ fn ocfs2_reflinks_an_idle_source_and_refuses_one_in_use() {
 }
 
 #[test]
-fn nfs_reflinks_an_idle_source_and_refuses_one_in_use() {
-    refuses_a_source_in_use(&reflinks(Fs::Nfs, "nfs|t|f"));
+fn nfs_copies_an_idle_source_and_refuses_one_in_use() {
+    let cluster = quiet_cluster(Fs::Nfs, true).start();
+    assert_eq!(clone_compare_and_restore(&cluster).text("method"), "copy");
+    assert_eq!(storage(&cluster), "nfs|f|f");
+    refuses_a_source_in_use(&cluster);
 }
 
 #[test]

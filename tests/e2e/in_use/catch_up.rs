@@ -1,7 +1,9 @@
 //! A large file is reflinked whole before the pause, and after that only in the blocks that the log names.
 
 use std::fs::File;
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
+use std::process::{Command, Stdio};
 
 use super::*;
 
@@ -91,4 +93,35 @@ fn pruning_by_readers_costs_no_attempt_and_the_standby_gets_the_clones_pages() {
     standby.catch_up(&cluster);
     assert_eq!(standby.fingerprint("dst"), clone.fingerprint());
     standby.amcheck("dst");
+}
+
+/// A write sets the file's time when it begins, so a pass can see the new version and the old bytes.
+#[test]
+fn a_write_that_is_under_way_reaches_a_reused_folder() {
+    let scratch = Scratch::new("writer");
+    let (code, program) = (scratch.join("stalled_write.c"), scratch.join("stalled_write"));
+    std::fs::write(&code, include_str!("stalled_write.c")).unwrap();
+    Command::new("cc").args(["-pthread", "-o"]).args([&program, &code]).run();
+    let first_bytes = [Fs::Xfs, Fs::Btrfs, Fs::Ext4].map(|fs| {
+        let (cluster, _source) = with_source(quiet_cluster(fs, true).set("pg_clone.max_spare_folders", 1));
+        let (path, admin) = (cluster.dirs_of("src")[0].join("1000000"), cluster.admin());
+        std::fs::write(&path, vec![b'-'; 2 << 20]).unwrap();
+        give_to_server_user(&path);
+        admin.exec("SELECT clone_database('src', 'first')").exec("SELECT drop_clone('first')");
+        admin.wait_until("SELECT EXISTS (SELECT FROM pg_clone_spares WHERE path LIKE '%behind')");
+
+        let held = HeldClone::unguarded(&cluster, "marked", "dst");
+        let mut writer =
+            Command::new(&program).arg(&path).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        writer.stdout.as_mut().unwrap().read_exact(&mut [0]).expect("the write stalls");
+        // The clock has to tick, so that the version is settled.
+        admin.exec("SELECT pg_sleep(0.05)");
+        let clone = std::thread::spawn(|| held.finish());
+        // No view shows that the clone has got as far as this file.
+        admin.exec("SELECT pg_sleep(0.5)");
+        assert!(writer.wait().unwrap().success());
+        clone.join().unwrap();
+        std::fs::read_to_string(cluster.dirs_of("dst")[0].join("1000000")).unwrap()[..3].to_owned()
+    });
+    assert_eq!(first_bytes, ["new"; 3]);
 }

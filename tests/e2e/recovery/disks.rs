@@ -164,6 +164,42 @@ fn source_that_has_lost_a_write_is_not_cloned_until_recovery_has_repaired_it() {
     }
 }
 
+/// Another program's reflink takes the error that pg_clone's own would have met.
+#[test]
+fn write_whose_loss_another_program_has_met_gives_no_clone() {
+    let store = Volume::with(Fs::Tmpfs, GIB, "");
+    let (cluster, disk, _) = source_on(Variant::PAIRWISE[0], Volume::thin(Fs::Xfs, &store));
+    let admin = cluster.admin();
+    admin.exec(clone_sql("src", "sharer")).exec("CHECKPOINT");
+    let changed = cluster.connect("src").exec("UPDATE t SET v = upper(v)").fingerprint();
+    // This gives the next checkpoint so much to write that a clone could commit before it fails.
+    admin.exec("CREATE TABLE ballast AS SELECT generate_series(1, 500000)");
+    let (folder, hold) = (cluster.dirs_of("src").remove(0), cluster.hold("written_out"));
+    disk.sync();
+    let ballast = store.fill(0);
+    let clone = admin.exec("SET pg_clone.fault = 'written_out:hold'").spawn(clone_sql("src", "dst"));
+    hold.wait_until_reached();
+    Command::new("cp")
+        .args(["-r", "--reflink=always"])
+        .arg(folder)
+        .arg(disk.path().join("copy"))
+        .try_run()
+        .unwrap_err();
+    drop(ballast);
+    let _ = Command::new("sync").arg("--file-system").arg(disk.path()).try_run();
+
+    let outcome = cluster.crashing(|| {
+        hold.release();
+        clone.try_join()
+    });
+    assert!(outcome.is_err() && !cluster.has_database("dst"), "a clone was made from stale blocks");
+    // The checkpointer would only have won a race.
+    let log = cluster.log().text();
+    assert!(log.contains("PANIC:  could not write file") && !log.contains("PANIC:  could not fsync"), "{log}");
+    cluster.admin().exec(clone_sql("src", "dst"));
+    assert_eq!(cluster.fingerprint("dst"), changed);
+}
+
 #[test]
 fn standby_that_has_lost_a_write_stops_before_it_replays_a_clone() {
     let (primary, store) = (Variant::PAIRWISE[0].cluster().start(), Volume::with(Fs::Tmpfs, GIB, ""));

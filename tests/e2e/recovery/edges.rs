@@ -22,8 +22,10 @@ fn tablespace_dropped_after_a_clone_does_not_spoil_it_in_a_backup() {
     cluster.create_tablespace("brief", cluster.volume().clone());
     cluster.create_sample("src").exec("CREATE TABLE far TABLESPACE brief AS SELECT 1 AS id");
     let standby = cluster.standby();
+    // Replay would wait for a backup that is still running.
     let backup = standby.admin();
-    backup.exec("SELECT pg_backup_start('overlaps', true)");
+    let label =
+        backup.exec("SELECT pg_backup_start('overlaps', true)").value("SELECT labelfile FROM pg_backup_stop(false)");
 
     cluster.admin().exec("SELECT clone_database('src', 'dst')");
     for database in ["src", "dst"] {
@@ -37,7 +39,7 @@ fn tablespace_dropped_after_a_clone_does_not_spoil_it_in_a_backup() {
             std::fs::remove_file(data.join(file)).unwrap();
         }
     });
-    restored.write_file("backup_label", &backup.value("SELECT labelfile FROM pg_backup_stop(false)"));
+    restored.write_file("backup_label", &label);
     restored.start();
     restored.assert_same("src", "dst");
 }

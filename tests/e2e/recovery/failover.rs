@@ -40,6 +40,8 @@ fn promoted_standby_has_the_clones_and_makes_more() {
     for variant in Variant::at_level(true) {
         let mut world = World::new(variant.cluster());
         let standby = world.cluster.standby();
+        // A snapshot's unlogged rows do not reach a standby, which would then refuse it.
+        world.run([Step::Maintain("wide".into(), "TRUNCATE scratch")]);
         world.run([Step::snapshot("wide", "snap"), Step::clone_of("wide", "old"), Step::change("wide")]);
         // The primary dies with a clone logged, and not committed.
         let unfinished = world.cluster.admin();

@@ -75,9 +75,7 @@ fn records_are_described_by_pg_walinspect_and_found_by_pg_waldump() {
     let start = admin.exec("CREATE EXTENSION pg_walinspect").value(position);
     admin.exec(clone_sql("template1", "dst"));
     let (oid, folder) = (cluster.database_oid("dst"), &cluster.dirs_of("dst")[0]);
-    let is_segment = |file: &&std::path::PathBuf| {
-        file.file_name().unwrap().to_str().unwrap().parse::<u32>().is_ok() && file.metadata().unwrap().len() > 0
-    };
+    let is_segment = |file: &&std::path::PathBuf| file.file_name().unwrap().to_str().unwrap().parse::<u32>().is_ok();
     let segments = files_below(folder).iter().filter(is_segment).count();
     let end = admin.exec("SELECT drop_clone('dst')").exec("CHECKPOINT").value(position);
 

@@ -129,3 +129,23 @@ fn standby_ends_the_sessions_of_a_database_that_a_restore_only_sets_aside() {
     standby.wait_for_exit(pid);
     assert!(bystander.is("SELECT true"));
 }
+
+#[test]
+fn session_that_the_launcher_has_missed_runs_no_statement_in_a_replaced_database() {
+    let primary = quiet_cluster(Fs::Xfs, true).start();
+    let admin = primary.admin();
+    admin.exec("CREATE DATABASE app").exec("CREATE DATABASE renamed").exec("SELECT snapshot_database('app', 'snap')");
+    let standby = primary.standby();
+    let [reader, writer, bystander] = ["app", "app", "renamed"].map(|database| standby.connect(database));
+    // The old database is open again by the launcher's next look.
+    bystander.exec("SELECT pg_wal_replay_pause()").wait_until("SELECT pg_get_wal_replay_pause_state() = 'paused'");
+    admin.exec("SELECT restore_database('app', 'snap', keep_as => 'kept')");
+    admin.exec("ALTER DATABASE kept ALLOW_CONNECTIONS true").exec("ALTER DATABASE renamed RENAME TO other");
+    bystander.exec("SELECT pg_wal_replay_resume()");
+    standby.catch_up(&primary);
+
+    assert_eq!(reader.fails("SELECT 1").severity, "FATAL");
+    standby.promote();
+    assert_eq!(writer.fails("CREATE TABLE lost ()").severity, "FATAL");
+    assert!(bystander.is("SELECT true") && standby.connect("kept").is("SELECT true"));
+}

@@ -2,7 +2,7 @@
 
 use pg_clone_tests::*;
 
-use super::clone_sql;
+use super::{Crash, clone_sql};
 
 #[test]
 fn without_preloading_a_clone_is_refused_at_each_sign_of_a_standby_or_an_archive() {
@@ -49,4 +49,21 @@ fn without_preloading_a_clone_is_refused_at_each_sign_of_a_standby_or_an_archive
     standby.start();
     standby.catch_up(&cluster);
     assert_refused("is connected");
+}
+
+/// The drop of the first clone leaves the record of the second without a source.
+#[test]
+fn standby_that_showed_no_sign_starts_after_a_crash_that_follows_a_rolled_back_chain_of_clones() {
+    let primary = quiet_cluster(Fs::Xfs, false).set("bgwriter_lru_maxpages", 0).start();
+    let (admin, folders) = (primary.admin(), primary.database_dirs().len());
+    admin.exec("BEGIN; SELECT snapshot_database('template0', 'first')");
+    let standby = primary.backup_with(Fs::Xfs, |builder| builder.set("primary_conninfo", primary.conninfo("postgres")));
+    standby.write_file("standby.signal", "");
+    primary.admin().wait_until("SELECT NOT EXISTS (TABLE pg_stat_replication)");
+    admin.exec("SELECT snapshot_database('first', 'second'); ROLLBACK");
+    standby.start();
+    standby.catch_up(&primary);
+    Crash::Kill.and_recover(&standby);
+    standby.catch_up(&primary);
+    assert_eq!(standby.database_dirs().len(), folders);
 }

@@ -158,14 +158,6 @@ impl Listing {
         Ok(self.epoch == epoch())
     }
 
-    /// Fails if the kernel has lost a write to one of the files, and no `fsync` has been told yet.
-    pub fn sync(&self) -> Result<()> {
-        self.files
-            .iter()
-            .map(|file| join(&self.path, &file.name))
-            .try_for_each(|path| File::open(&path).and_then(|file| file.sync_all()).at("sync file", &path))
-    }
-
     /// Adds the folder's state to a hash. False if an equal hash would not prove equal contents.
     #[must_use]
     pub fn fingerprint(&self, hasher: &mut impl Hasher) -> bool {
@@ -184,4 +176,24 @@ impl Listing {
 
 pub(super) fn join(folder: &Path, name: &CStr) -> PathBuf {
     folder.join(OsStr::from_bytes(name.to_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_counts_only_once_a_write_would_get_a_later_time() {
+        let is_settled = |time, now| FileVersion { inode: 1, size: 0, time }.is_settled_at(now);
+        assert!(!is_settled(SECOND + 5, SECOND + 5) && is_settled(SECOND + 5, SECOND + 6));
+        assert!(!is_settled(SECOND, 2 * SECOND - 1) && is_settled(SECOND, 2 * SECOND + 1));
+    }
+
+    #[test]
+    fn a_listing_proves_nothing_once_the_clock_has_been_set() {
+        let mut listing = Listing::of(".".as_ref(), |_| false, &mut || ()).unwrap().unwrap();
+        assert!(listing.is_unchanged(|_| true).unwrap());
+        listing.epoch += SECOND;
+        assert!(!listing.is_unchanged(|_| true).unwrap());
+    }
 }

@@ -32,8 +32,6 @@ pub enum Sharing {
     Always,
     /// Copy the files that cannot be reflinked.
     WherePossible,
-    /// Copy every file, in a way that may share blocks without telling.
-    Unavailable,
     Never,
 }
 

@@ -17,7 +17,7 @@ use crate::extents::{Writeback, is_unsupported, unshared_within};
 use crate::fault::{FileFault, strikes};
 use crate::pool::Proceed;
 use crate::ranges::{chunks, total};
-use crate::reflink::Refusal;
+use crate::reflink::{self, Refusal};
 use crate::sys::{self, SECOND, coarse_now, start_writeback};
 use crate::{Capability, Context, Result};
 
@@ -99,7 +99,9 @@ impl Transfer<'_> {
             return Ok(Outcome::Vanished);
         };
 
-        if let Some(patch) = &job.patch {
+        let known = || self.known_refusal.or_else(|| reflink::hidden_refusal(self.source.volume, &source));
+        let mut refusal = self.sharing.tries_reflinks().then(known).flatten();
+        if let Some(patch) = job.patch.as_ref().filter(|_| refusal.is_none()) {
             let target = self.open(name, OFlags::empty())?;
             // Each reflink waits for its range to reach the disk, so send them all on their way first.
             start_writeback(&source, 0..0);
@@ -116,7 +118,7 @@ impl Transfer<'_> {
             }
         }
 
-        let (mut exists, mut refusal, mut is_worth_trying) = (job.target_exists, None, self.sharing.tries_reflinks());
+        let (mut exists, mut is_worth_trying) = (job.target_exists, self.sharing.tries_reflinks() && refusal.is_none());
         while is_worth_trying {
             match self.share_whole(job, &source, std::mem::replace(&mut exists, true), size, proceed)? {
                 Ok(shared) => return Ok(Outcome::Shared(shared)),
@@ -197,9 +199,6 @@ impl Transfer<'_> {
         proceed: Proceed,
     ) -> Attempt<u64> {
         let name = &*job.file.name;
-        if let Some(refusal) = self.known_refusal {
-            return Ok(Err(refusal));
-        }
         let left =
             if job.is_dirty { Ok(ranges.to_vec()) } else { records::share_clean(source, target, ranges, proceed) };
         let dirty = match left {
@@ -237,7 +236,7 @@ impl Transfer<'_> {
             }
             let mut at = chunk.start;
             while at < chunk.end {
-                match sys::copy(source, target, at..chunk.end, self.sharing != Sharing::Never)? {
+                match sys::copy(source, target, at..chunk.end)? {
                     0 => return Ok(()),
                     copied => at += copied as u64,
                 }
@@ -288,8 +287,8 @@ fn wait_for_writes(file: &File) {
 
 /// Cuts the target to `size` at most, and returns the ranges in which it may then differ from the source.
 ///
-/// `None` without extent maps, and the target is then not worth keeping. That can mean ZFS below overlayfs or NFS, which
-/// can read a range as zeros that was reflinked after a truncation.
+/// `None` without extent maps, and the target is then not worth keeping. ZFS can read a range as zeros that was
+/// reflinked after a truncation.
 fn differences(source: &File, target: &File, size: u64, proceed: Proceed) -> io::Result<Option<Vec<Range<u64>>>> {
     let (ours, theirs) = (target.metadata()?, source.metadata()?);
     // Addresses on two devices have nothing to do with each other.

@@ -26,7 +26,7 @@ pub fn file_system(handle: &File) -> Result<FileSystem> {
     Ok(FileSystem { name, total_bytes: bytes(facts.f_blocks.into()), free_bytes: bytes(facts.f_bavail.into()) })
 }
 
-pub(super) fn read_and_write(source: &File, target: &File, range: Range<u64>) -> io::Result<usize> {
+pub fn copy(source: &File, target: &File, range: Range<u64>) -> io::Result<usize> {
     let mut buffer = vec![0; (range.end - range.start).min(BUFFER_BYTES) as usize];
     let length = rustix::io::retry_on_intr(|| rustix::io::pread(source, &mut buffer[..], range.start))?;
     target.write_all_at(&buffer[..length], range.start).map(|()| length)
@@ -56,6 +56,10 @@ pub fn extent_map(_file: BorrowedFd, _range: &Range<u64>, _sync: bool) -> io::Re
 
 pub fn create_nameless(_folder: &Path) -> Result<File> {
     Err(Errno::OPNOTSUPP)
+}
+
+pub fn finish_writeback(file: &File) -> io::Result<()> {
+    Ok(rustix::fs::fsync(file)?)
 }
 
 pub fn syncfs(_folder: &File) -> Result<()> {

@@ -2,8 +2,6 @@
 
 use std::ffi::CStr;
 use std::fs::File;
-use std::io;
-use std::ops::Range;
 use std::path::Path;
 
 use rustix::fs::{CWD, CloneFlags, RenameFlags};
@@ -14,10 +12,6 @@ pub fn reflink_file(source: &File, folder: &File, name: &CStr) -> Result<()> {
     // Unlike on Linux, these are two numbers.
     rustix::fs::fclonefileat(source, folder, name, CloneFlags::empty())
         .map_err(|errno| if errno == Errno::NOTSUP { Errno::OPNOTSUPP } else { errno })
-}
-
-pub fn copy(source: &File, target: &File, range: Range<u64>, _may_share: bool) -> io::Result<usize> {
-    super::bsd::read_and_write(source, target, range)
 }
 
 /// `fsync` only hands data to the disk. `F_FULLFSYNC` makes the disk store all that it has been handed.

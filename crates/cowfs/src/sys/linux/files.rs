@@ -12,6 +12,9 @@ use super::require;
 use crate::Capability;
 use crate::sys::FileSystem;
 
+const WRITE_AND_WAIT: u32 =
+    libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WRITE | libc::SYNC_FILE_RANGE_WAIT_AFTER;
+
 pub fn file_system(handle: &File) -> Result<FileSystem> {
     let facts = rustix::fs::fstatfs(handle)?;
     let name = match facts.f_type as u32 {
@@ -49,8 +52,8 @@ fn first_numbers(release: &str) -> Option<[u32; 2]> {
 }
 
 /// Appends the start of `range` to `target`, which has been written up to there, and returns how many bytes that was.
-/// No block is shared, even with `may_share`: a caller that can have reflinks here asks for them.
-pub fn copy(source: &File, target: &File, range: Range<u64>, _may_share: bool) -> std::io::Result<usize> {
+/// No block is shared, as one could be by `copy_file_range`.
+pub fn copy(source: &File, target: &File, range: Range<u64>) -> std::io::Result<usize> {
     let (mut at, length) = (range.start, (range.end - range.start) as usize);
     Ok(rustix::io::retry_on_intr(|| rustix::fs::sendfile(target, source, Some(&mut at), length))?)
 }
@@ -71,6 +74,14 @@ pub fn start_writeback(file: &File, range: Range<u64>) {
     let (start, length) = (range.start as i64, (range.end - range.start) as i64);
     // SAFETY: the call takes an open descriptor and no pointer.
     unsafe { libc::sync_file_range(file.as_raw_fd(), start, length, libc::SYNC_FILE_RANGE_WRITE) };
+}
+
+/// Writes the file's data back, and fails as `fsync` would if any has been lost. It spares the journal and the disk's cache.
+#[allow(unsafe_code)]
+pub fn finish_writeback(file: &File) -> std::io::Result<()> {
+    // SAFETY: the call takes an open descriptor and no pointer.
+    let status = unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, WRITE_AND_WAIT) };
+    if status == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }
 }
 
 /// Makes durable what `fsync` has left in the disk's cache, which here is nothing.
