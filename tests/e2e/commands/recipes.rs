@@ -4,6 +4,7 @@ use super::*;
 
 /// Their SQL is no `psql` session on a running server. `tests/install` follows the first.
 const NOT_RUN: [&str; 3] = ["installing.md", "contributing.md", "how-it-works.md"];
+const NEED_PRELOADING: [&str; 2] = ["docs/schedules.md", "docs/branches.md"];
 const END_OF_BLOCK: &str = "end-of-block";
 
 /// A fenced block. A `text` block that follows it directly is what it prints.
@@ -51,7 +52,7 @@ fn run_pages(preloaded: bool) {
     let (volume, mut compared) = (Volume::new(Fs::Xfs), 0);
     for page in pages() {
         let blocks: Vec<_> = blocks(&page, "sql").into_iter().filter(|block| block.code != example).collect();
-        let Some(first) = blocks.first().filter(|_| preloaded || page != "docs/schedules.md") else { continue };
+        let Some(first) = blocks.first().filter(|_| preloaded || !NEED_PRELOADING.contains(&page.as_str())) else { continue };
         eprintln!("{page}");
         let cluster = &quiet_cluster(&volume, preloaded).without_extension().start();
         psql(cluster, &example);
