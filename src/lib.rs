@@ -2,19 +2,26 @@
 //!
 //! This file only connects the parts. Imports between them go one way, which `.ci/imports` checks.
 
-mod api;
+mod branch;
 mod capture;
-mod commands;
-mod diffs;
+mod clone;
+mod diff;
+mod draft;
 mod fault;
 mod folders;
-mod handover;
+mod inherit;
 mod inspect;
-mod lineage;
+mod job;
+mod mask;
 mod pg;
 mod policy;
+mod pool;
 mod recovery;
+mod rehearse;
+mod schedule;
 mod session;
+mod store;
+mod upgrade;
 mod workers;
 
 use pgrx::pg_sys::Datum;
@@ -34,11 +41,11 @@ entry_points! {
 fn initialize() {
     #[cfg(feature = "fault-points")]
     fault::define();
-    pg::server::settings::define(lineage::stored_value);
+    pg::server::settings::define(store::lineage::stored_value);
     pg::server::callbacks::register(folders::finish::on_event);
     pg::server::hooks::install(pg::server::hooks::Handlers {
-        intercept: commands::intercept::run,
-        after_alter: commands::altered::after,
+        intercept: clone::intercept::run,
+        after_alter: clone::altered::after,
         before_drop_tablespace: folders::cleanup::before_dropping,
     });
     if pg::server::shared::is_being_preloaded() {
@@ -60,10 +67,10 @@ fn worker(argument: Datum) {
 
 fn preparer(argument: Datum) {
     pg::process::worker::start(argument);
-    workers::preparer::run();
+    pool::preparer::run();
 }
 
 fn scheduler(argument: Datum) {
     pg::process::worker::start(argument);
-    workers::scheduler::run();
+    schedule::scheduler::run();
 }

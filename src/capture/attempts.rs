@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::changes::{self};
+use super::changes;
 use super::obstacle::{Obstacle, Pausing};
 use super::point::{self, CapturePoint};
 use super::source::Source;
@@ -16,7 +16,7 @@ use crate::pg::process::backends::{self, Backend};
 use crate::pg::process::lock::{Lock, Mode};
 use crate::pg::server::gate::Gate;
 use crate::pg::server::{backups, settings, shared};
-use crate::pg::wal::{self};
+use crate::pg::wal;
 use crate::policy;
 
 const SHORTEST_DRAIN: Duration = Duration::from_millis(50);

@@ -15,7 +15,7 @@
 //! The caller's commit makes the clone visible, and an abort removes it: see `folders::finish`.
 
 mod attempts;
-mod changes;
+pub mod changes;
 mod classes;
 mod dropped;
 mod durability;
@@ -24,13 +24,12 @@ mod obstacle;
 mod oid;
 pub mod outside;
 mod point;
-pub mod prepare;
 mod record;
 pub mod room;
 pub mod source;
 mod staged;
 mod stock_record;
-mod survey;
+pub mod survey;
 mod tablespaces;
 mod unlogged;
 pub mod unlogged_copy;
@@ -46,8 +45,6 @@ use self::staged::StagedClone;
 use crate::fault;
 use crate::folders::notes::SourceFacts;
 use crate::folders::pending::{self, Work};
-use crate::lineage;
-use crate::lineage::contents::Contents;
 use crate::pg::base::clock;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::DatabaseOid;
@@ -55,6 +52,8 @@ use crate::pg::catalog::attributes::Attributes;
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::lifecycle::{self, Dependencies};
 use crate::pg::catalog::statistics;
+use crate::policy::contents::Contents;
+use crate::store::lineage;
 
 /// Steps 2 to 6. When this returns, the files are whole and durable. They are removed unless the transaction commits.
 pub fn clone_files(source: &Source) -> Result<UnpublishedClone> {

@@ -18,18 +18,16 @@ use super::survey::{self, MOST_TABLESPACES, SourceFolder, Survey};
 use super::{oid, room};
 use crate::folders::notes::SourceFacts;
 use crate::folders::pending::{self, Work};
-use crate::folders::recycling;
 use crate::folders::spares::{Spare, Taken};
 use crate::folders::wal_mode::WalMode;
-use crate::folders::{marker, removal, spares};
+use crate::folders::{marker, recycling, removal, spares};
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::process::backends;
 use crate::pg::process::lock::{Lock, Mode};
-use crate::pg::server::shared;
-use crate::pg::server::{backups, settings};
+use crate::pg::server::{backups, settings, shared};
 use crate::pg::storage::{Descriptors, buffers};
-use crate::pg::wal::{self};
+use crate::pg::wal;
 use crate::session::progress::size;
 
 struct Folder {

@@ -15,8 +15,7 @@ use super::{tablespaces, unlogged};
 use crate::folders::notes::SourceFacts;
 use crate::pg::base::clock;
 use crate::pg::base::error::{Code, Error, Result};
-use crate::pg::base::ids::DatabaseOid;
-use crate::pg::base::ids::TablespaceOid;
+use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::tablespace::Tablespace;
 

@@ -9,5 +9,6 @@ pub mod pending;
 pub mod recycling;
 pub mod removal;
 pub mod spares;
+pub mod sql;
 pub mod state;
 pub mod wal_mode;

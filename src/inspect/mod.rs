@@ -6,7 +6,9 @@ pub mod extents;
 pub mod fragmentation;
 pub mod reclaimable;
 pub mod relations;
+pub mod reshare;
 mod spares;
+mod sql;
 pub mod storage;
 
 use std::collections::HashMap;

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use cowfs::{Volume, extents};
 
 use super::databases::Visible;
-use crate::lineage;
 use crate::pg::base::clock::check_for_interrupts;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::TablespaceOid;
+use crate::store::lineage;
 
 /// Does not flush. Spare folders do not count as holding a block, since they are given up. `None` without extent maps.
 pub fn bytes(databases: &[Visible]) -> Result<Option<u64>> {

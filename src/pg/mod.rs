@@ -4,9 +4,7 @@
 pub mod base;
 pub mod catalog;
 pub mod function;
-pub mod job;
 pub mod process;
 pub mod server;
 pub mod storage;
-pub mod table;
 pub mod wal;

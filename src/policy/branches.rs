@@ -5,7 +5,6 @@ use clone_format::lineage::{Kind, Limits, Lineage};
 use pgrx::pg_sys::Oid;
 
 use super::{check_source, require_whole};
-use crate::lineage::{self, grants};
 use crate::pg::base::clock;
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::ids::DatabaseOid;
@@ -13,6 +12,7 @@ use crate::pg::catalog::database::Database;
 use crate::pg::catalog::roles;
 use crate::pg::process::lock::{Lock, Mode};
 use crate::pg::server::shared;
+use crate::store::{grants, lineage};
 
 /// The caller's right to branch one source.
 pub struct Permission {

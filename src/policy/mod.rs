@@ -1,12 +1,13 @@
 //! Who may do what to which database. The rules are those of PostgreSQL's own statements.
 
 pub mod branches;
+pub mod contents;
+pub mod masked;
 pub mod reading;
 
 use clone_format::lineage::{Kind, Lineage};
 use pgrx::pg_sys::Oid;
 
-use crate::lineage;
 use crate::pg::base::clock;
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::ids::DatabaseOid;
@@ -14,6 +15,7 @@ use crate::pg::base::text::{Name, Text};
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::roles;
 use crate::pg::wal::replication;
+use crate::store::lineage;
 
 pub fn require_createdb() -> Result<()> {
     if roles::may_create_databases() {

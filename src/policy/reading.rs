@@ -8,11 +8,11 @@ use clone_format::grants::Grant;
 use clone_format::lineage::Kind;
 
 use super::branches::is_in_force;
-use crate::lineage::{self, grants};
 use crate::pg::base::error::{Error, Result};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::roles;
+use crate::store::{grants, lineage};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Right {

@@ -1,6 +1,7 @@
 //! Replays pg_clone's own WAL records: on a standby, in a restored backup, and after a crash.
 
 mod conflict;
+pub mod standby;
 mod verify;
 
 use std::fs;

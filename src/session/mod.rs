@@ -1,5 +1,6 @@
 //! The calling session, and its dealings with other sessions.
 
+pub mod arguments;
 pub mod caller;
 pub mod eviction;
 pub mod names;

@@ -8,13 +8,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use clone_format::lineage::{Kind, Lineage};
 use pgrx::PgLogLevel;
 
-use crate::commands::{drop, expiry};
-use crate::lineage::{self, requests};
+use crate::clone::{drop, expiry};
 use crate::pg::base::clock;
 use crate::pg::base::error::{Error, Result};
 use crate::pg::base::guard::Caught;
 use crate::pg::process::worker::{self, Worker};
 use crate::pg::server::shared;
+use crate::store::{lineage, requests};
 
 pub const WORKER: Worker = Worker { name: c"pg_clone worker", main: c"pg_clone_worker" };
 
@@ -31,7 +31,7 @@ pub fn run() {
     // The first worker after a start notes its time, whether or not anything is due.
     expiry::grace(0);
     worker::in_transaction(|| requests::publish(shared));
-    worker::in_transaction(|| super::scheduler::announce(shared));
+    worker::in_transaction(|| crate::schedule::scheduler::announce(shared));
     let logged: HashSet<_> = shared.overdue.iter().map(|reason| reason.load(SeqCst)).collect();
     let mut reasons = Vec::new();
     for (database, lineage) in

@@ -9,9 +9,6 @@ use std::time::{Duration, Instant};
 use pgrx::PgLogLevel;
 
 use super::expiry::{SOON, WORKER};
-use super::preparer::PREPARER;
-use super::scheduler::{LATER, SCHEDULER};
-use super::standby::Standby;
 use crate::folders::cleanup;
 use crate::pg::base::clock;
 use crate::pg::base::ids::DatabaseOid;
@@ -20,6 +17,9 @@ use crate::pg::process::worker::{self, Worker};
 use crate::pg::server::shared;
 use crate::pg::storage;
 use crate::pg::wal::recovery;
+use crate::pool::preparer::PREPARER;
+use crate::recovery::standby::Standby;
+use crate::schedule::scheduler::{LATER, SCHEDULER};
 
 pub const LAUNCHER: Worker = Worker { name: c"pg_clone launcher", main: c"pg_clone_launcher" };
 

@@ -1,7 +1,4 @@
-//! The background workers of a preloaded server.
+//! The background workers of a preloaded server that serve several features.
 
 pub mod expiry;
 pub mod launcher;
-pub mod preparer;
-pub mod scheduler;
-pub mod standby;

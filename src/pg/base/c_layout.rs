@@ -1,6 +1,6 @@
 //! Writes down what Rust assumes of a C struct or constant, as a condition in C. See `server::assumptions`.
 
-pub(in crate::pg) fn equal(expression: &str, value: impl std::fmt::Display) -> String {
+pub fn equal(expression: &str, value: impl std::fmt::Display) -> String {
     format!("({expression}) == {value}")
 }
 
@@ -15,8 +15,8 @@ macro_rules! fields {
     }};
 }
 
-pub(in crate::pg) use fields;
+pub(crate) use fields;
 
-pub(in crate::pg) fn size_of_field<Whole, Field>(_: fn(&Whole) -> &Field) -> usize {
+pub fn size_of_field<Whole, Field>(_: fn(&Whole) -> &Field) -> usize {
     size_of::<Field>()
 }

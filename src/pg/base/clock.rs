@@ -70,7 +70,7 @@ pub fn check_for_interrupts() {
 }
 
 /// The same in every process, and never set back.
-pub(in crate::pg) fn monotonic() -> Duration {
+pub fn monotonic() -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: fills in the struct.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut time) };

@@ -14,4 +14,4 @@ macro_rules! guarded {
     )*};
 }
 
-pub(in crate::pg) use guarded;
+pub(crate) use guarded;

@@ -80,7 +80,7 @@ impl Caught {
 }
 
 /// Stops any error or panic. It cleans nothing up, so the caller must do that or raise the error again.
-pub(in crate::pg) fn catch<T>(work: impl FnOnce() -> T) -> Result<T, Caught> {
+pub fn catch<T>(work: impl FnOnce() -> T) -> Result<T, Caught> {
     let (outcome, copy) = error_copy::during(|| {
         PgTryBuilder::new(AssertUnwindSafe(|| Ok(work()))).catch_others(|error| Err(Box::new(error))).execute()
     });

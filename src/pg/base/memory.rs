@@ -3,7 +3,7 @@
 use pgrx::pg_sys::{self, MemoryContext};
 
 /// It must not outlive the memory context in which it was made.
-pub(in crate::pg) struct Scratch(MemoryContext);
+pub struct Scratch(MemoryContext);
 
 impl Scratch {
     pub fn new() -> Self {

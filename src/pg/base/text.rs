@@ -20,7 +20,7 @@ impl Text {
 
     /// # Safety
     /// `string` must point to a C string.
-    pub(in crate::pg) unsafe fn from_ptr(string: *const c_char) -> Self {
+    pub unsafe fn from_ptr(string: *const c_char) -> Self {
         // SAFETY: the caller's promise.
         Self(unsafe { CStr::from_ptr(string) }.to_owned())
     }
@@ -33,7 +33,7 @@ impl Text {
         &self.0
     }
 
-    pub(in crate::pg) fn as_ptr(&self) -> *const c_char {
+    pub fn as_ptr(&self) -> *const c_char {
         self.0.as_ptr()
     }
 }
@@ -128,7 +128,7 @@ impl Name {
         &self.0
     }
 
-    pub(in crate::pg) fn as_ptr(&self) -> *const c_char {
+    pub fn as_ptr(&self) -> *const c_char {
         self.0.as_ptr()
     }
 }

@@ -46,7 +46,7 @@ macro_rules! files_of {
         files
     }};
 }
-pub(in crate::pg) use files_of;
+pub(crate) use files_of;
 
 pub fn member_can_set_role(member: Oid, role: Oid) -> bool {
     #[cfg(feature = "pg15")]
@@ -58,7 +58,7 @@ pub fn member_can_set_role(member: Oid, role: Oid) -> bool {
 }
 
 /// Only the startup process may call this. It exits at a shutdown.
-pub(in crate::pg) fn handle_startup_interrupts() {
+pub fn handle_startup_interrupts() {
     unsafe extern "C-unwind" {
         #[cfg_attr(
             any(feature = "pg15", feature = "pg16", feature = "pg17"),

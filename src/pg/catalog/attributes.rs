@@ -68,7 +68,7 @@ impl Attributes {
     }
 
     /// Writes everything that is not in pg_database. The database's row must exist.
-    pub(in crate::pg) fn attach(self, database: DatabaseOid) {
+    pub fn attach(self, database: DatabaseOid) {
         let (catalog, oid) = (pg_sys::DatabaseRelationId, database.oid());
         // SAFETY: the database exists. Recording a dependency locks the role, and raises an error if it has gone. The
         // statement node is complete, and PostgreSQL does not keep or change its strings.

@@ -8,11 +8,11 @@ use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::base::text::Name;
 use crate::pg::process::lock::{Lock, LockedDatabase, Mode};
 
-pub(in crate::pg) const BY_OID: Catalog = Catalog::new(1262, 2672);
+pub const BY_OID: Catalog = Catalog::new(1262, 2672);
 const BY_NAME: Catalog = Catalog::new(1262, 2671);
 
 /// The connection limit that marks a database whose removal has begun.
-pub(in crate::pg) const INVALID_LIMIT: i32 = -2;
+pub const INVALID_LIMIT: i32 = -2;
 
 /// A row of pg_database, as it was when read. Reading it takes no lock on the database.
 pub struct Database {
@@ -23,7 +23,7 @@ pub struct Database {
     pub is_template: bool,
     pub allows_connections: bool,
     pub connection_limit: i32,
-    pub(in crate::pg) row: Row,
+    pub row: Row,
 }
 
 impl Database {

@@ -20,7 +20,7 @@ impl Database {
     }
 
     /// The version to record for a copy. `template0` has none, and its copies get the one that is installed.
-    pub(in crate::pg) fn collation_version_of_copy(&self) -> Option<Text> {
+    pub fn collation_version_of_copy(&self) -> Option<Text> {
         self.text(c"datcollversion").or_else(|| self.installed_collation_version())
     }
 

@@ -76,7 +76,7 @@ impl Catalog {
     }
 
     /// Whether another transaction has inserted, changed or deleted a row that matches every key, and is still open.
-    pub(in crate::pg) fn has_uncommitted_change(self, keys: &[Key]) -> bool {
+    pub fn has_uncommitted_change(self, keys: &[Key]) -> bool {
         let table = Table::open(self.table, pg_sys::AccessShareLock);
         let layout = table.layout();
         let mut keys: Vec<_> = keys.iter().map(|key| key.prepare(&layout)).collect();
@@ -98,7 +98,7 @@ impl Catalog {
     }
 
     /// Inserts rows that were read from this catalog or made by [`Self::new_row`], and makes them visible to the caller.
-    pub(in crate::pg) fn insert(self, rows: impl IntoIterator<Item = Row>) {
+    pub fn insert(self, rows: impl IntoIterator<Item = Row>) {
         let table = Table::open(self.table, pg_sys::RowExclusiveLock);
         // SAFETY: the table is open, and the tuples have its layout.
         unsafe {
@@ -112,7 +112,7 @@ impl Catalog {
     }
 
     /// Replaces the row that `row` was made from by [`Row::with`].
-    pub(in crate::pg) fn update(self, row: &Row) {
+    pub fn update(self, row: &Row) {
         let table = Table::open(self.table, pg_sys::RowExclusiveLock);
         // SAFETY: the table is open, and the tuple has its layout and the address of the old version.
         unsafe {
@@ -127,7 +127,7 @@ impl Catalog {
 
     /// Replaces each matching row for which `change` makes a new one by [`Row::with`]. Nobody else may be in the database,
     /// since VACUUM and ANALYZE change some rows in place.
-    pub(in crate::pg) fn update_each(self, keys: &[Key], mut change: impl FnMut(&Row) -> Option<Row>) {
+    pub fn update_each(self, keys: &[Key], mut change: impl FnMut(&Row) -> Option<Row>) {
         // Before PostgreSQL 18, a command compares each of its cache invalidations with all of its others.
         const ROWS_PER_COMMAND: usize = 64;
         let (table, mut count) = (Table::open(self.table, pg_sys::RowExclusiveLock), 0);
@@ -149,7 +149,7 @@ impl Catalog {
         }
     }
 
-    pub(in crate::pg) fn delete(self, keys: &[Key]) {
+    pub fn delete(self, keys: &[Key]) {
         let table = Table::open(self.table, pg_sys::RowExclusiveLock);
         for row in self.rows(keys) {
             // SAFETY: the table is open, and the row was just read from it.
@@ -160,7 +160,7 @@ impl Catalog {
     }
 
     /// A row with these values, and NULL elsewhere.
-    pub(in crate::pg) fn new_row(self, values: &[Value]) -> Row {
+    pub fn new_row(self, values: &[Value]) -> Row {
         let layout = Table::open(self.table, pg_sys::AccessShareLock).layout();
         let (mut datums, mut nulls, _) = layout.spread(values);
         // SAFETY: both arrays have one entry for each column, of that column's type.
@@ -170,7 +170,7 @@ impl Catalog {
 }
 
 /// Allocates memory that no commit or abort frees, so that a value can own it for as long as Rust lets the value live.
-pub(in crate::pg) fn lasting<T>(allocate: impl FnOnce() -> *mut T) -> *mut T {
+pub fn lasting<T>(allocate: impl FnOnce() -> *mut T) -> *mut T {
     // SAFETY: the context exists for the life of the process.
     unsafe { PgMemoryContexts::TopMemoryContext.switch_to(|_| allocate()) }
 }
@@ -199,7 +199,7 @@ impl Key<'_> {
 }
 
 /// A new value for a column.
-pub(in crate::pg) struct Value {
+pub struct Value {
     pub column: &'static CStr,
     pub datum: Option<Datum>,
 }
@@ -232,19 +232,19 @@ impl Row {
     }
 
     /// For a column that only some majors have.
-    pub(in crate::pg) fn has(&self, column: &CStr) -> bool {
+    pub fn has(&self, column: &CStr) -> bool {
         // SAFETY: the descriptor is our own copy.
         unsafe { pg_sys::SPI_fnumber(self.layout.0, column.as_ptr()) > 0 }
     }
 
     /// The block and the offset of the version that was read.
-    pub(in crate::pg) fn address(&self) -> (u32, u16) {
+    pub fn address(&self) -> (u32, u16) {
         // SAFETY: the row owns its tuple.
         pgrx::itemptr::item_pointer_get_both(unsafe { (*self.tuple).t_self })
     }
 
     /// The raw value, which may point into this row.
-    pub(in crate::pg) fn datum(&self, column: &CStr) -> Option<Datum> {
+    pub fn datum(&self, column: &CStr) -> Option<Datum> {
         let mut is_null = false;
         // SAFETY: the tuple has this layout, and the column exists.
         let datum =
@@ -252,7 +252,7 @@ impl Row {
         (!is_null).then_some(datum)
     }
 
-    pub(in crate::pg) fn with(&self, values: &[Value]) -> Self {
+    pub fn with(&self, values: &[Value]) -> Self {
         let (mut datums, mut nulls, mut given) = self.layout.spread(values);
         // SAFETY: the arrays have one entry for each column, of that column's type.
         let tuple = lasting(|| unsafe {
@@ -306,7 +306,7 @@ impl Drop for Layout {
 }
 
 /// An open catalog. A lock for writing is kept until the transaction ends.
-pub(in crate::pg) struct Table(pub pg_sys::Relation, u32);
+pub struct Table(pub pg_sys::Relation, u32);
 
 impl Table {
     pub fn open(oid: Oid, lock: u32) -> Self {

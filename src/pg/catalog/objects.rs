@@ -10,9 +10,9 @@ use crate::pg::base::text::{Name, Text};
 pub(super) const DEPENDENCIES: Catalog = Catalog::new(2608, 2673);
 pub(super) const INDEXES_OF_TABLE: Catalog = Catalog::new(2610, 2678);
 pub(super) const SCHEMAS: Catalog = Catalog::new(2615, 2685);
-pub(in crate::pg) const RELATIONS: Catalog = Catalog::new(1259, 2662);
+pub const RELATIONS: Catalog = Catalog::new(1259, 2662);
 pub(super) const COLUMNS: Catalog = Catalog::new(1249, 2659);
-pub(in crate::pg) const FUNCTIONS: Catalog = Catalog::new(1255, 2690);
+pub const FUNCTIONS: Catalog = Catalog::new(1255, 2690);
 
 /// Catalogs whose OIDs pgrx does not bind. pg_depend names a large object by pg_largeobject, not by its metadata.
 pub const LARGE_OBJECT: Oid = Oid::from_u32(2613);

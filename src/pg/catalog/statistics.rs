@@ -130,7 +130,7 @@ fn scan_for(database: Oid) -> Vec<StatisticsObject> {
 }
 
 #[cfg(feature = "fault-points")]
-pub(in crate::pg) fn assumptions() -> Vec<String> {
+pub fn assumptions() -> Vec<String> {
     use crate::pg::base::c_layout::{equal, fields};
     use crate::pg::base::version::c_names::STATISTICS_OBJECT;
 

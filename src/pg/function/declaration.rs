@@ -19,7 +19,7 @@ pub struct Declaration(pg_sys::FunctionCallInfo);
 impl Declaration {
     /// # Safety
     /// The call must be in progress for as long as the result is used.
-    pub(in crate::pg) unsafe fn of(call: pg_sys::FunctionCallInfo) -> Self {
+    pub unsafe fn of(call: pg_sys::FunctionCallInfo) -> Self {
         Self(call)
     }
 
@@ -28,7 +28,7 @@ impl Declaration {
         unsafe { (*(*self.0).flinfo).fn_oid }
     }
 
-    pub(in crate::pg) fn require_arguments(&self, types: &[Oid]) {
+    pub fn require_arguments(&self, types: &[Oid]) {
         let (mut declared, mut count) = (null_mut(), 0);
         // SAFETY: PostgreSQL allocates an array of `count` types, which lasts as long as the call's memory.
         let declared = unsafe {
@@ -59,7 +59,7 @@ impl Declaration {
     }
 
     /// Returns the layout of the result, which a `Row` can then fill.
-    pub(in crate::pg) fn require_row<Row: Columns>(&self) -> pg_sys::TupleDesc {
+    pub fn require_row<Row: Columns>(&self) -> pg_sys::TupleDesc {
         let (types, layout) = (Row::types(), self.row_layout());
         // SAFETY: PostgreSQL has found the layout, which is asked only for columns that it has.
         unsafe {

@@ -28,7 +28,7 @@ impl SetCall<'_> {
     }
 
     /// Raises an error unless the function returns rows, and its caller can take a set.
-    pub(in crate::pg) fn store(self) -> Store {
+    pub fn store(self) -> Store {
         // SAFETY: the call is in progress, and PostgreSQL checks `resultinfo` before it is used here.
         unsafe {
             pg_sys::InitMaterializedSRF(self.0, 0);
@@ -38,7 +38,7 @@ impl SetCall<'_> {
     }
 }
 
-pub(in crate::pg) struct Store {
+pub struct Store {
     tuples: *mut pg_sys::Tuplestorestate,
     layout: pg_sys::TupleDesc,
     scratch: Scratch,
@@ -80,7 +80,7 @@ impl<Row: IntoHeapTuple> Rows<Row> {
 }
 
 /// What such a function returns.
-pub struct Set(pub(in crate::pg) ());
+pub struct Set(pub ());
 
 impl Output for Set {
     /// Its columns are known, and checked, when it is begun.

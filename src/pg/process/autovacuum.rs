@@ -14,17 +14,17 @@ use crate::pg::base::ffi::guarded;
 guarded! {
     fn RegisterTimeout(id: c_int, handler: extern "C" fn()) -> c_int;
     fn enable_timeout_every(id: c_int, first: pg_sys::TimestampTz, milliseconds: c_int);
-    pub(in crate::pg) fn disable_timeout(id: c_int, keep_indicator: bool);
+    pub fn disable_timeout(id: c_int, keep_indicator: bool);
 }
 
 /// Any number from `USER_TIMEOUT` up asks for a free one. That constant differs between majors, and is lower in all.
-pub(in crate::pg) const ANY_USER_TIMEOUT: c_int = 20;
+pub const ANY_USER_TIMEOUT: c_int = 20;
 const INTERVAL_MS: c_int = 1000;
 
 static TIMER: OnceLock<c_int> = OnceLock::new();
 
 /// PostgreSQL stops every timer at an error, so this has to be repeated if the transaction survives one.
-pub(in crate::pg) fn start_cancelling() {
+pub fn start_cancelling() {
     // SAFETY: the handler is safe to run in a signal, and the timer is this process's own.
     unsafe {
         let timer = *TIMER.get_or_init(|| RegisterTimeout(ANY_USER_TIMEOUT, cancel_waiting_workers));
@@ -32,7 +32,7 @@ pub(in crate::pg) fn start_cancelling() {
     }
 }
 
-pub(in crate::pg) fn stop_cancelling() {
+pub fn stop_cancelling() {
     if let Some(&timer) = TIMER.get() {
         // SAFETY: the timer has been registered. It need not be running.
         unsafe { disable_timeout(timer, false) }

@@ -39,7 +39,7 @@ pub fn own_pid() -> i32 {
     unsafe { pg_sys::MyProcPid }
 }
 
-pub(in crate::pg) fn own_number() -> Option<usize> {
+pub fn own_number() -> Option<usize> {
     // SAFETY: a process's entry, if it has one, lies in the array.
     unsafe { (!pg_sys::MyProc.is_null()).then(|| pg_sys::MyProc.offset_from_unsigned((*pg_sys::ProcGlobal).allProcs)) }
 }

@@ -53,12 +53,12 @@ impl Lock {
     }
 
     /// The lock that every update of a row of pg_database takes first.
-    pub(in crate::pg) fn database_row((block, offset): (u32, u16)) -> Self {
+    pub fn database_row((block, offset): (u32, u16)) -> Self {
         Self::new(LockTagType::LOCKTAG_TUPLE, [0, pg_sys::DatabaseRelationId.to_u32(), block], offset, Mode::Exclusive)
     }
 
     /// The right to remove the statistics of a database that stays.
-    pub(in crate::pg) fn statistics(database: DatabaseOid) -> Self {
+    pub fn statistics(database: DatabaseOid) -> Self {
         Self::private(Purpose::Statistics, &database, Mode::Exclusive)
     }
 
@@ -230,7 +230,7 @@ unsafe extern "C-unwind" fn release_session_locks(_: i32, _: pg_sys::Datum) {
 
 /// Proves that this process has taken the database's exclusive lock, so that no session can enter it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct LockedDatabase(pub(in crate::pg) DatabaseOid);
+pub struct LockedDatabase(pub DatabaseOid);
 
 impl LockedDatabase {
     /// Does not wait if the transaction has the lock already.
@@ -283,7 +283,7 @@ pub fn relation_locks(database: DatabaseOid) -> Vec<RelationLock> {
 }
 
 /// The relations that this process has locked, each with the modes as bits. One can come twice.
-pub(in crate::pg) fn own_relation_locks() -> Vec<(Oid, i32)> {
+pub fn own_relation_locks() -> Vec<(Oid, i32)> {
     let pid = super::backends::own_pid();
     all_locks(|lock| {
         let is_own = u32::from(lock.locktag.locktag_type) == LockTagType::LOCKTAG_RELATION && lock.pid == pid;

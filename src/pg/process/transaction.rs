@@ -26,7 +26,7 @@ pub fn writing_commands() -> u32 {
 }
 
 /// Makes what the running command has written visible to the scans that follow.
-pub(in crate::pg) fn see_own_changes() {
+pub fn see_own_changes() {
     // SAFETY: our functions never run in parallel mode, where this is not allowed.
     unsafe { pg_sys::CommandCounterIncrement() }
 }

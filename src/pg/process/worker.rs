@@ -53,7 +53,7 @@ impl Worker {
     }
 
     /// The postmaster wakes this process when the worker starts and ends. The handle is the caller's to free.
-    pub(in crate::pg) fn run_watched(&self, argument: pg_sys::Datum) -> Option<*mut pg_sys::BackgroundWorkerHandle> {
+    pub fn run_watched(&self, argument: pg_sys::Datum) -> Option<*mut pg_sys::BackgroundWorkerHandle> {
         let mut worker =
             pg_sys::BackgroundWorker { bgw_notify_pid: super::backends::own_pid(), ..self.describe(argument) };
         let mut handle = null_mut();
@@ -91,7 +91,7 @@ pub fn start(argument: pg_sys::Datum) {
 }
 
 /// The first call of a worker's main function.
-pub(in crate::pg) fn handle_signals() {
+pub fn handle_signals() {
     unsafe extern "C-unwind" {
         fn die(signal: i32);
         fn SignalHandlerForConfigReload(signal: i32);
@@ -114,7 +114,7 @@ pub fn ignore_cancels() {
 }
 
 /// Logs in as `role`, or without one as a superuser. Returns the `search_path` that a client would have got.
-pub(in crate::pg) fn connect(database: DatabaseOid, role: Oid, flags: u32) -> Text {
+pub fn connect(database: DatabaseOid, role: Oid, flags: u32) -> Text {
     // SAFETY: the worker is not yet connected. Each setting that is read exists, or is tested for null.
     unsafe {
         pg_sys::BackgroundWorkerInitializeConnectionByOid(database.oid(), role, flags);
@@ -133,7 +133,7 @@ pub(in crate::pg) fn connect(database: DatabaseOid, role: Oid, flags: u32) -> Te
 }
 
 /// Gives a setting the value that `RESET` then returns to, with no check of privileges.
-pub(in crate::pg) fn set(name: &Text, value: &Text) {
+pub fn set(name: &Text, value: &Text) {
     // SAFETY: both are C strings, which are copied.
     unsafe { pg_sys::SetConfigOption(name.as_ptr(), value.as_ptr(), GucContext::PGC_SUSET, GucSource::PGC_S_OVERRIDE) }
 }

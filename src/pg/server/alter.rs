@@ -17,7 +17,7 @@ pub enum Alteration {
 impl Alteration {
     /// # Safety
     /// `node` must be a utility statement.
-    pub(in crate::pg) unsafe fn of(node: *mut pg_sys::Node) -> Option<Self> {
+    pub unsafe fn of(node: *mut pg_sys::Node) -> Option<Self> {
         // SAFETY: each cast follows the node's tag. A RESET of one setting has a name.
         unsafe {
             match (*node).type_ {
@@ -38,7 +38,7 @@ impl Alteration {
 }
 
 /// Whether a statement of this type can alter a database.
-pub(in crate::pg) fn is_possible(statement: NodeTag) -> bool {
+pub fn is_possible(statement: NodeTag) -> bool {
     use NodeTag::*;
     matches!(
         statement,
@@ -55,7 +55,7 @@ pub(in crate::pg) fn is_possible(statement: NodeTag) -> bool {
 ///
 /// # Safety
 /// `node` must be a utility statement.
-pub(in crate::pg) unsafe fn targets(node: *mut pg_sys::Node) -> Vec<Name> {
+pub unsafe fn targets(node: *mut pg_sys::Node) -> Vec<Name> {
     // SAFETY: each cast follows the node's tag, and a database is always named by a string.
     unsafe {
         let string = |node: *mut pg_sys::String| name((*node).sval);

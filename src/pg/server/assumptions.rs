@@ -5,10 +5,10 @@
 
 use pgrx::iter::SetOfIterator;
 
+use crate::job::script::STATEMENT_TIMEOUT;
 use crate::pg::base::version;
 use crate::pg::catalog::statistics;
 use crate::pg::function::export;
-use crate::pg::job::script::STATEMENT_TIMEOUT;
 use crate::pg::process::autovacuum;
 use crate::pg::wal;
 

@@ -57,7 +57,7 @@ impl Drop for Gate {
 }
 
 /// Opens this backend's gate. An abort calls it too, since a FATAL error drops nothing.
-pub(in crate::pg) fn open() {
+pub fn open() {
     if let Some(shared) = shared::get()
         && shared.own_slot().is_some_and(|slot| slot.gate.swap(0, SeqCst) != 0)
     {
@@ -73,7 +73,7 @@ fn wake(shared: &Shared) {
 
 /// Announces a write. True if some gate is closed, and [`pass`] has to be called.
 #[inline]
-pub(in crate::pg) fn announce() -> bool {
+pub fn announce() -> bool {
     let Some(shared) = shared::get() else { return false };
     if let Some(slot) = shared.own_slot() {
         slot.admitted.store(true, SeqCst);
@@ -82,7 +82,7 @@ pub(in crate::pg) fn announce() -> bool {
 }
 
 /// Waits for the gates that are closed now. A transaction that has an ID has to finish, so it never waits.
-pub(in crate::pg) fn pass() {
+pub fn pass() {
     let Some((shared, own)) = shared::get().and_then(|shared| Some((shared, shared.own_slot()?))) else { return };
     // SAFETY: reads variables of the backend.
     let cannot_wait = unsafe { pg_sys::InterruptHoldoffCount > 0 || pg_sys::ParallelWorkerNumber >= 0 };
@@ -109,7 +109,7 @@ pub(in crate::pg) fn pass() {
     own.admitted.store(true, SeqCst);
 }
 
-pub(in crate::pg) fn end_transaction(own: &Slot) {
+pub fn end_transaction(own: &Slot) {
     own.admitted.store(false, Relaxed);
     own.waved_on.store(false, Relaxed);
 }

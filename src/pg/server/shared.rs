@@ -25,8 +25,8 @@ pub struct Shared {
     pub next_schedule: AtomicI64,
     /// Set when files have been removed that some process may hold open. The launcher then asks all to close their files.
     pub has_removed_files: AtomicBool,
-    pub(in crate::pg) closed_gates: AtomicU32,
-    pub(in crate::pg) gate_opened: UnsafeCell<pg_sys::ConditionVariable>,
+    pub closed_gates: AtomicU32,
+    pub gate_opened: UnsafeCell<pg_sys::ConditionVariable>,
     /// How often a write may have been lost, and how many of those times a checkpoint has ruled out since.
     pub suspected_losses: AtomicU64,
     pub ruled_out_losses: AtomicU64,
@@ -41,7 +41,7 @@ pub struct Shared {
 
 /// One for each backend, in a cache line of its own.
 #[repr(C, align(64))]
-pub(in crate::pg) struct Slot {
+pub struct Slot {
     /// The database whose writers this backend pauses, or 0.
     pub gate: AtomicU32,
     /// When that pause ends by itself, in microseconds of the monotonic clock.
@@ -78,12 +78,12 @@ pub fn get() -> Option<&'static Shared> {
 }
 
 impl Shared {
-    pub(in crate::pg) fn slots(&self) -> &[Slot] {
+    pub fn slots(&self) -> &[Slot] {
         // SAFETY: the slots follow the header in the same allocation.
         unsafe { std::slice::from_raw_parts(SHARED.load(Relaxed).add(1).cast(), self.slots) }
     }
 
-    pub(in crate::pg) fn own_slot(&self) -> Option<&Slot> {
+    pub fn own_slot(&self) -> Option<&Slot> {
         self.slots().get(backends::own_number()?)
     }
 

@@ -30,10 +30,7 @@ impl Statement {
     ///
     /// # Safety
     /// `node` must be one of the two statements.
-    pub(in crate::pg) unsafe fn parse(
-        node: *mut pg_sys::Node,
-        context: pg_sys::ProcessUtilityContext::Type,
-    ) -> Option<Self> {
+    pub unsafe fn parse(node: *mut pg_sys::Node, context: pg_sys::ProcessUtilityContext::Type) -> Option<Self> {
         // SAFETY: each cast follows the node's tag, and both statements list their options as `DefElem`s.
         unsafe {
             let is_top_level = context == pg_sys::ProcessUtilityContext::PROCESS_UTILITY_TOPLEVEL;

@@ -24,7 +24,7 @@ guarded! {
 pub type Lsn = u64;
 
 /// Stored in users' WAL, so it can never change.
-pub(in crate::pg) const RESOURCE_MANAGER: u8 = 203;
+pub const RESOURCE_MANAGER: u8 = 203;
 
 const STOCK_MANAGER: u8 = pg_sys::RmgrIds::RM_DBASE_ID as u8;
 const STOCK_FILE_COPY: u8 = layout::DATABASE_FILE_COPY | pg_sys::XLR_SPECIAL_REL_UPDATE as u8;
@@ -43,7 +43,7 @@ fn before_page_header(start: Lsn) -> Lsn {
 }
 
 /// How this server cuts the WAL into pages and segments.
-pub(in crate::pg) fn pages() -> WalPages {
+pub fn pages() -> WalPages {
     WalPages {
         page_bytes: pg_sys::XLOG_BLCKSZ.into(),
         // SAFETY: set at start-up.
@@ -153,7 +153,7 @@ pub fn checkpoint() {
 }
 
 #[cfg(feature = "fault-points")]
-pub(in crate::pg) fn assumptions() -> Vec<String> {
+pub fn assumptions() -> Vec<String> {
     let mut all = layout::assumptions();
     all.extend([
         crate::pg::base::c_layout::equal("BLCKSZ", size_of::<Page>()),

@@ -27,7 +27,7 @@ fn senders() -> impl Iterator<Item = (i32, WalSndState::Type)> {
 }
 
 /// The pids of the WAL senders that are sending a base backup.
-pub(in crate::pg) fn backup_senders() -> impl Iterator<Item = i32> {
+pub fn backup_senders() -> impl Iterator<Item = i32> {
     senders().filter(|&(_, state)| state == WalSndState::WALSNDSTATE_BACKUP).map(|(pid, _)| pid)
 }
 
@@ -80,7 +80,7 @@ pub fn slots(database: DatabaseOid) -> Slots {
 }
 
 /// Ends the processes that have the database's slots, and waits until they have let go.
-pub(in crate::pg) fn free_slots(database: DatabaseOid) {
+pub fn free_slots(database: DatabaseOid) {
     while let Some((_, pid)) = slot_users().find(|&(of, pid)| of == database && pid != 0) {
         backends::terminate(pid);
         clock::nap(Duration::from_millis(10));

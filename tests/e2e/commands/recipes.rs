@@ -52,7 +52,9 @@ fn run_pages(preloaded: bool) {
     let (volume, mut compared) = (Volume::new(Fs::Xfs), 0);
     for page in pages() {
         let blocks: Vec<_> = blocks(&page, "sql").into_iter().filter(|block| block.code != example).collect();
-        let Some(first) = blocks.first().filter(|_| preloaded || !NEED_PRELOADING.contains(&page.as_str())) else { continue };
+        let Some(first) = blocks.first().filter(|_| preloaded || !NEED_PRELOADING.contains(&page.as_str())) else {
+            continue;
+        };
         eprintln!("{page}");
         let cluster = &quiet_cluster(&volume, preloaded).without_extension().start();
         psql(cluster, &example);

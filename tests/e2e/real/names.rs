@@ -39,7 +39,9 @@ fn odd_names_stay_text_in_every_operation() {
         assert_eq!(admin.value(format!("SELECT database FROM branch_database({kept}, {branch})")), names[3]);
         admin.exec(format!("SELECT reset_clone({branch})")).exec("RESET ROLE");
         admin.exec(format!("SELECT drop_clone({branch})")).exec(format!("SELECT clone_database({kept}, {branch})"));
-        admin.exec(format!("SELECT promote_clone({branch}, replacing => {clone}, force => true, discard_writes => true)"));
+        admin.exec(format!(
+            "SELECT promote_clone({branch}, replacing => {clone}, force => true, discard_writes => true)"
+        ));
         assert_eq!(cluster.connect(&names[0]).int("TABLE t"), 2);
 
         admin

@@ -1,0 +1,38 @@
+//! What follows when a user has altered a database.
+
+use clone_format::lineage::Lineage;
+use pgrx::PgLogLevel;
+
+use super::expiry;
+use crate::pg::base::clock;
+use crate::pg::base::error::Error;
+use crate::pg::catalog::database::Database;
+use crate::pg::server::alter::Alteration;
+use crate::store::lineage;
+
+pub fn after(alteration: Alteration) {
+    match alteration {
+        Alteration::Renamed(name) => Database::find(&name).iter().for_each(end_expiry),
+        Alteration::Configured(name) => {
+            Database::find(&name).iter().for_each(|found| lineage::repair_setting(found.oid))
+        }
+    }
+}
+
+/// The lineage of a renamed database already reads as having no expiry. Storing that keeps the old name from bringing it back.
+fn end_expiry(database: &Database) {
+    let (name, before) = (&database.name, lineage::of(database.oid));
+    if before.expires_as.is_none() && expiry::of(&before).is_none() || before.expires == Some(0) {
+        return;
+    }
+    let expires = before.limits.and_then(|limits| limits.until);
+    lineage::store(&Lineage { expires, ..before });
+    match expires {
+        Some(time) => Error::warning(format!("database \"{name}\" expires at {}", clock::describe(time)))
+            .detail("It was made under a grant that limits its age, which a rename does not lift.")
+            .warn(),
+        None => Error::news(format!("database \"{name}\" no longer expires"))
+            .hint("set_clone_expiry gives it an expiry again.")
+            .report(PgLogLevel::NOTICE),
+    }
+}

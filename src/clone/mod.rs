@@ -1,0 +1,12 @@
+//! Clones and snapshots: making, restoring, promoting and dropping them.
+
+pub mod altered;
+pub mod drop;
+pub mod expiry;
+pub mod intercept;
+pub mod make;
+pub mod promote;
+pub mod replace;
+pub mod restore;
+pub mod snapshot;
+pub mod sql;

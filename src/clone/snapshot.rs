@@ -1,0 +1,84 @@
+//! A snapshot is a clone that refuses connections, so that it stays as it is.
+
+use std::time::Instant;
+
+use clone_format::lineage::{Kind, Lineage};
+
+use super::drop;
+use crate::capture::source::{CloneOptions, Report, Source};
+use crate::capture::{self, unlogged_copy};
+use crate::folders::pending;
+use crate::inherit::{self, migrated};
+use crate::pg::base::clock;
+use crate::pg::base::error::{Error, Result};
+use crate::pg::base::text::Name;
+use crate::pg::catalog::attributes::Attributes;
+use crate::pg::catalog::database::Database;
+use crate::pg::process::lock::Mode;
+use crate::policy::{self, masked};
+use crate::session::caller::Caller;
+use crate::session::{eviction, names};
+use crate::store::{self, lineage};
+
+pub fn snapshot(
+    caller: &Caller,
+    source: &Name,
+    name: &Name,
+    replace: bool,
+    options: CloneOptions,
+    expires: Option<i64>,
+) -> Result<Report> {
+    let reserved = [(name, Mode::AccessExclusive), (source, Mode::AccessShare)];
+    let source = Source::open(caller, source, options, if replace { &reserved } else { &reserved[..1] })?;
+    let is_masked = lineage::of(source.database.oid).masked_from.is_some();
+    let check = |old: &Database| check_replaced(old, &source.database, is_masked);
+    let old = find_replaced(name, replace)?.map(|_| lock_replaced(name, check, options)).transpose()?;
+    let clone = capture::clone_files(&source)?;
+    if let Some(old) = old {
+        let old = eviction::vacate(&old, false, check)?;
+        store::hand_over(old.oid, clone.oid);
+        discard(&old, expires);
+    }
+    let unlogged_bytes =
+        if clone.has_unlogged { unlogged_copy::keep(clone.oid, clone.source.tablespace)? } else { None };
+    let attributes = Attributes { allows_connections: false, ..inherit::for_clone(&clone.source, name.clone(), None) };
+    let inherited = migrated::baseline(&clone.source, &attributes);
+    let lineage = Lineage { unlogged_bytes, inherited, ..clone.lineage(Kind::Snapshot, expires) };
+    Ok(clone.publish(attributes, &lineage))
+}
+
+/// The database that has the name now.
+pub fn find_replaced(name: &Name, replace: bool) -> Result<Option<Database>> {
+    match Database::find(name) {
+        Some(_) if !replace => Err(names::already_exists(name).hint("Choose another name, or pass replace => true.")),
+        found => Ok(found),
+    }
+}
+
+/// Whether a new snapshot of `source` may take the name of `old`.
+pub fn check_replaced(old: &Database, source: &Database, is_masked: bool) -> Result<()> {
+    policy::require_snapshot_of(old, source)?;
+    policy::check_drop(old, "replace")?;
+    masked::require_stays_masked(old, is_masked)
+}
+
+/// Whoever has cloned or restored the old snapshot keeps it until their transaction ends.
+pub fn lock_replaced(name: &Name, check: impl Fn(&Database) -> Result<()>, options: CloneOptions) -> Result<Database> {
+    let deadline = Instant::now() + options.wait;
+    Database::lock_named(name, Mode::AccessExclusive, check, |lock| {
+        lock.acquire_by(deadline, || names::held_up(format!("snapshot \"{name}\" is in use by another transaction")))
+    })
+}
+
+/// Drops a snapshot that has been vacated.
+pub fn discard(old: &Database, new_expiry: Option<i64>) {
+    let name = &old.name;
+    pending::log(format!("replaced snapshot \"{name}\", which had OID {}", old.oid));
+    if let (Some(time), None) = (lineage::of(old.oid).expires, new_expiry) {
+        Error::warning(format!("snapshot \"{name}\" no longer expires"))
+            .detail(format!("The snapshot that it replaces was to expire at {}.", clock::describe(time)))
+            .hint("Pass expires_in with every replacement, or call set_clone_expiry.")
+            .warn();
+    }
+    drop::retire(old);
+}

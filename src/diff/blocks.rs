@@ -1,0 +1,74 @@
+//! Finds the blocks of two tables that can hold different rows.
+//!
+//! Any version of a page that is not older than a job's snapshot has all that the snapshot sees of it. So a block is
+//! skipped if such versions are equal on both sides, and mean the same there.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use clone_format::file_name::{Fork, RelationFile};
+use diffing::runs;
+
+use super::table::description::Part;
+use crate::pg::base::clock::check_for_interrupts;
+use crate::pg::base::error::Result;
+use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, GEOMETRY};
+use crate::pg::storage::{Descriptors, buffers};
+
+pub struct Blocks {
+    databases: [DatabaseOid; 2],
+    /// By relfilenode, the blocks whose file may be older than the snapshots on either side.
+    dirty: HashMap<u32, Vec<u32>>,
+    _files: Descriptors,
+}
+
+impl Blocks {
+    /// Call this once both snapshots are taken.
+    pub fn new(databases: [DatabaseOid; 2]) -> Self {
+        let mut dirty = HashMap::<_, Vec<_>>::new();
+        for page in buffers::dirty_pages().map(|page| page.address) {
+            if databases.contains(&page.database) && page.fork == pgrx::pg_sys::ForkNumber::MAIN_FORKNUM {
+                dirty.entry(page.relfilenode).or_default().push(page.block);
+            }
+        }
+        Self { databases, dirty, _files: Descriptors::reserve(2) }
+    }
+
+    /// For each side, and each of its parts, the blocks to read.
+    pub fn to_read(&self, parts: [&[Part]; 2]) -> Result<[Vec<Vec<Range<u32>>>; 2]> {
+        let mut blocks = parts.map(whole);
+        let places: HashMap<_, _> = parts[1].iter().enumerate().map(|(place, part)| (part.oid, place)).collect();
+        for (place_a, a) in parts[0].iter().enumerate() {
+            let Some(&place_b) = places.get(&a.oid) else { continue };
+            let b = &parts[1][place_b];
+            if a.relfilenode == b.relfilenode && a.meaning.is_some() && a.meaning == b.meaning {
+                let differing = self.differing([a, b])?;
+                blocks[0][place_a] = runs::union(differing.iter().cloned(), a.blocks);
+                blocks[1][place_b] = runs::union(differing, b.blocks);
+            }
+        }
+        Ok(blocks)
+    }
+
+    fn differing(&self, parts: [&Part; 2]) -> Result<Vec<Range<u32>>> {
+        let (relfilenode, common) = (parts[0].relfilenode, parts[0].blocks.min(parts[1].blocks));
+        let dirty = self.dirty.get(&relfilenode).into_iter().flatten().map(|&block| block..block + 1);
+        let mut found: Vec<_> = dirty.chain(Some(common..u32::MAX)).collect();
+        for (segment, first) in (0..).zip((0..common).step_by(GEOMETRY.segment_blocks as usize)) {
+            check_for_interrupts();
+            let name = RelationFile { relfilenode, fork: Fork::Main, segment }.to_string();
+            let [a, b] = [0, 1].map(|side| parts[side].tablespace.folder(self.databases[side]).join(&name));
+            let size = u64::from(GEOMETRY.segment_blocks.min(common - first)) * BLOCK_BYTES;
+            for bytes in cowfs::pages::differing([&a, &b], size, BLOCK_BYTES, &mut check_for_interrupts)? {
+                let Range { start, end } = GEOMETRY.blocks_of(segment, bytes);
+                found.push(start as u32..end as u32);
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// Every block of each part.
+pub fn whole(parts: &[Part]) -> Vec<Vec<Range<u32>>> {
+    parts.iter().map(|part| runs::union(Some(0..u32::MAX), part.blocks)).collect()
+}

@@ -1,0 +1,40 @@
+//! What has been done to a database's contents, which goes wherever they go, and where they may therefore not go.
+
+use clone_format::lineage::Lineage;
+
+use super::masked;
+use crate::pg::base::error::{Code, Error, Result};
+use crate::pg::catalog::database::Database;
+use crate::store::lineage;
+
+#[derive(Clone, Copy)]
+pub struct Contents {
+    masked_from: Option<u32>,
+    is_cut_off: bool,
+}
+
+impl Contents {
+    pub fn of(lineage: &Lineage) -> Self {
+        // Release 0.2.0 stored only that a database is a branch, or was one under a grant.
+        let is_cut_off = lineage.is_cut_off || lineage.is_branch || lineage.limits.is_some();
+        Self { masked_from: lineage.masked_from, is_cut_off }
+    }
+
+    pub fn given_to(self, lineage: Lineage) -> Lineage {
+        Lineage { masked_from: self.masked_from, is_cut_off: self.is_cut_off, ..lineage }
+    }
+}
+
+/// Whether the contents of `source` may take the place of those of `target`.
+pub fn require_may_replace(source: &Database, target: &Database) -> Result<()> {
+    masked::require_may_replace(source, target)?;
+    let [new, old] = [source, target].map(|database| Contents::of(&lineage::of(database.oid)));
+    // Masked contents have lost their foreign servers too, and have a rule of their own.
+    if !new.is_cut_off || old.is_cut_off || old.masked_from.is_some() {
+        return Ok(());
+    }
+    let message = format!("cannot replace database \"{}\" with the contents of \"{}\"", target.name, source.name);
+    Err(Error::new(Code::ERRCODE_WRONG_OBJECT_TYPE, message)
+        .detail("They come from a branch or a rehearsal, and have lost their owners, foreign servers or user mappings.")
+        .hint("Run the migration in a clone from clone_database, which keeps those."))
+}

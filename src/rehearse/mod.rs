@@ -1,0 +1,5 @@
+//! Rehearsals of scripts.
+
+mod effects;
+mod run;
+mod sql;

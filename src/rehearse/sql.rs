@@ -1,0 +1,40 @@
+//! rehearse.
+
+use std::collections::BTreeMap;
+
+use diffing::json;
+use pgrx::datum::Interval;
+
+use super::run::{Rehearsal, Step};
+use crate::pg::base::error::or_raise;
+use crate::pg::base::jsonb::Jsonb;
+use crate::pg::base::text::Text;
+use crate::pg::function::export;
+use crate::pg::function::set::{Set, SetCall};
+use crate::session::arguments::{name, optional_name, required};
+
+export!(rehearse);
+
+fn rehearse(source: Option<Text>, script: Option<Text>, keep_as: Option<Text>, call: SetCall<'_>) -> Set {
+    let result = call.rows();
+    let steps = or_raise(|| {
+        let (source, script) = (name("source", source)?, required("script", script)?);
+        Rehearsal { source, script, keep_as: optional_name("keep_as", keep_as)? }.call()
+    });
+    for (number, Step { statement, effects }) in (1i32..).zip(steps) {
+        let (elapsed, locks) = (Interval::from_micros(effects.elapsed.as_micros() as i64), object(&effects.locks));
+        result.push((number, statement, elapsed, locks, effects.rewritten, effects.wal_bytes as i64, effects.error), 1);
+    }
+    result.finish()
+}
+
+fn object(locks: &BTreeMap<Text, String>) -> Jsonb {
+    let member = |(relation, mode): (&Text, &String)| {
+        let mut member = Vec::new();
+        json::push_string(&mut member, relation.as_bytes());
+        member.push(b':');
+        json::push_string(&mut member, mode.as_bytes());
+        member
+    };
+    Jsonb::new([b"{", &locks.iter().map(member).collect::<Vec<_>>().join(&b',')[..], b"}"].concat())
+}

@@ -1,0 +1,6 @@
+//! Scheduled snapshots.
+
+mod rotation;
+pub mod scheduler;
+mod setup;
+mod sql;

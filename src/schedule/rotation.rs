@@ -1,0 +1,153 @@
+//! One run of a schedule: a new snapshot gets the name, the last one gets its time, and the oldest are dropped.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use clone_format::lineage::{Kind, Lineage};
+use clone_format::schedule::{Masking, Schedule};
+use pgrx::PgLogLevel;
+
+use crate::capture::room;
+use crate::capture::source::CloneOptions;
+use crate::clone::{drop, expiry};
+use crate::draft;
+use crate::fault;
+use crate::folders::pending;
+use crate::inspect::{fragmentation, reshare};
+use crate::mask::job::Mask;
+use crate::mask::new_columns;
+use crate::mask::snapshot_draft::SnapshotDraft;
+use crate::pg::base::clock;
+use crate::pg::base::error::{Error, Result, or_raise};
+use crate::pg::base::text::{Name, Text};
+use crate::pg::catalog::database::Database;
+use crate::pg::catalog::lifecycle;
+use crate::pg::process::lock::{Lock, Mode};
+use crate::pg::process::worker;
+use crate::policy;
+use crate::session::names;
+use crate::store::lineage;
+use crate::store::schedules::{self, Locked};
+
+/// Nobody is waiting for a scheduled run, so it can wait longer than a call does.
+const WAIT: Duration = Duration::from_secs(30);
+
+/// This many add about 60 ms to a clone on XFS.
+const MOST_EXCESS_EXTENTS: u64 = 2000;
+
+pub fn name_of(schedule: &Schedule) -> Name {
+    Name::new(Text::new(&schedule.name)).expect("a schedule has a database's name")
+}
+
+/// Runs outside a transaction, as the schedule's role, and raises its error. In the transaction that gives the snapshot
+/// its name, `confirm` returns the schedule that the success is stored in.
+pub fn run(source: &Name, schedule: &Schedule, confirm: impl FnOnce() -> Result<(Locked, Schedule)>) {
+    if schedule.defragments {
+        worker::try_in_transaction(|| or_raise(|| defragment(source))).unwrap_or_else(|error| error.log());
+    }
+    let (name, began) = (name_of(schedule), clock::now());
+    let current = draft::run(|steps| {
+        let options = CloneOptions { wait: WAIT, ..CloneOptions::DEFAULT };
+        let mask = steps.transaction(|_| mask_for(source, schedule));
+        let mut draft = SnapshotDraft::take(steps, source, &name, true, options, mask.as_ref());
+        draft.clone.lineage.schedule = Some(schedule.name.clone());
+        steps.transaction(|_| {
+            draft.reserve_names()?;
+            let (locked, mut current) = confirm()?;
+            draft.publish(|old, _| rename(old, schedule))?;
+            current.succeed(began, clock::now());
+            locked.store(&current);
+            pending::log(format!("took scheduled snapshot \"{name}\" of database \"{source}\""));
+            Ok(current)
+        })
+    });
+    schedules::note_error(&current, None);
+    // The run has succeeded, and the next one drops what this one cannot.
+    worker::try_transactions(|| drop_surplus(&current)).unwrap_or_else(|error| error.log());
+}
+
+fn mask_for(source: &Name, schedule: &Schedule) -> Result<Option<Mask>> {
+    let rules = match &schedule.masking {
+        None => return Ok(None),
+        Some(Masking::Open(rules)) => rules.clone(),
+        Some(Masking::Sealed(_)) => {
+            return Err(Error::wrong_state("the schedule's rules cannot be decrypted")
+                .detail("The role pgclone_key has been dropped, or has another password.")
+                .hint("Call schedule_snapshots again."));
+        }
+    };
+    // Release 0.2.0 noted no columns. What its last snapshot has is public already, and nothing else may become so.
+    let published =
+        rules.known.is_none().then(|| new_columns::columns_of(&last_masked(source, schedule)?)).transpose()?;
+    Ok(Some(Mask { rules, published }))
+}
+
+fn last_masked(source: &Name, schedule: &Schedule) -> Result<Database> {
+    let (source, mut all) = (Database::named(source)?, lineage::of_all());
+    all.retain(|(database, lineage)| {
+        lineage.masked_from.is_some()
+            && (database.name == name_of(schedule) || lineage.schedule.as_ref() == Some(&schedule.name))
+            && policy::require_snapshot_of(database, &source).is_ok()
+    });
+    let last = all.into_iter().max_by_key(|(_, lineage)| lineage.origin.as_ref().map(|origin| origin.created));
+    last.map(|(database, _)| database).ok_or_else(|| {
+        Error::wrong_state("the schedule has no snapshot that shows which columns its rules were written for")
+            .hint("Check that the rules cover every column, and call schedule_snapshots again.")
+    })
+}
+
+fn defragment(source: &Name) -> Result<()> {
+    let oid = Database::named(source)?.oid;
+    if !room::is_short(oid)? && fragmentation::excess_extents(oid)? > Some(MOST_EXCESS_EXTENTS) {
+        reshare::defragment(source)?;
+    }
+    Ok(())
+}
+
+fn older_names(schedule: &Schedule, lineage: &Lineage) -> impl Iterator<Item = Name> {
+    let created = lineage.origin.as_ref().map_or(0, |origin| origin.created);
+    schedule.older_names(clock::in_utc(created)).filter_map(|name| Name::new(Text::new(name)))
+}
+
+fn rename(old: &Database, schedule: &Schedule) -> Result<()> {
+    let is_free = |name: &Name| Lock::name(name, Mode::AccessExclusive).try_acquire() && Database::find(name).is_none();
+    let lineage = lineage::of(old.oid);
+    let name = older_names(schedule, &lineage).find(is_free);
+    lifecycle::rename_and_close(old, name.ok_or_else(|| names::already_exists(&old.name))?, false);
+    if lineage.expires.is_some() {
+        // An expiry is tied to the name, and only a user's rename ends it.
+        lineage::store(&lineage);
+    }
+    Ok(())
+}
+
+/// Only its own snapshots count. One that has been given another name, or an expiry or none, is no longer its own.
+fn drop_surplus(schedule: &Schedule) {
+    fault::point("rotated");
+    let mut older = worker::in_transaction(lineage::of_all);
+    let newest = older.iter().find(|(database, _)| database.name == name_of(schedule));
+    let source = newest.and_then(|(_, lineage)| Some(lineage.origin.as_ref()?.source_identity));
+    let has_newest = newest.is_some_and(|(_, lineage)| lineage.schedule.as_ref() == Some(&schedule.name));
+    let is_own = |database: &Database, lineage: &Lineage| {
+        lineage.kind == Kind::Snapshot
+            && lineage.schedule.as_ref() == Some(&schedule.name)
+            && lineage.origin.as_ref().is_some_and(|origin| Some(origin.source_identity) == source)
+            && older_names(schedule, lineage).any(|name| name == database.name)
+    };
+    older.retain(|(database, lineage)| is_own(database, lineage));
+    older.sort_by_key(|(_, lineage)| Reverse(lineage.origin.as_ref().map(|origin| origin.created)));
+    let surplus = older.iter().skip(schedule.keep as usize - usize::from(has_newest));
+    let has_grace =
+        |lineage: &Lineage| lineage.origin.as_ref().and_then(|origin| expiry::grace(origin.created)).is_some();
+    for (database, _) in surplus.filter(|(_, lineage)| !has_grace(lineage)) {
+        let is_wanted = |lineage: &Lineage| Database::by_oid(database.oid).is_some_and(|now| is_own(&now, lineage));
+        let news = match worker::in_transaction(|| drop::try_drop(database, is_wanted)) {
+            Ok(false) => continue,
+            Ok(true) => Error::news(format!("pg_clone dropped scheduled snapshot \"{}\"", database.name)),
+            Err(obstacle) => {
+                obstacle.explaining(format!("pg_clone keeps scheduled snapshot \"{}\" for now", database.name))
+            }
+        };
+        news.report(PgLogLevel::LOG);
+    }
+}

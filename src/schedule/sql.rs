@@ -1,0 +1,126 @@
+//! The SQL functions for schedules.
+
+use clone_format::schedule::{Masking, Schedule, Status};
+use pgrx::datum::{Interval, TimestampWithTimeZone as Time};
+use pgrx::iter::TableIterator;
+use pgrx::name;
+use pgrx::pg_sys::Oid;
+
+use super::setup;
+use crate::mask::sql::rules;
+use crate::pg::base::clock;
+use crate::pg::base::encoding::Encoding;
+use crate::pg::base::error::{Error, or_raise};
+use crate::pg::base::text::Text;
+use crate::pg::catalog::database::Database;
+use crate::pg::catalog::roles;
+use crate::pg::function::export;
+use crate::pg::function::texts::Texts;
+use crate::session::arguments::{self, name, required};
+use crate::session::caller;
+use crate::store::schedules;
+
+export!(schedule_snapshots, unschedule_snapshots, snapshot_at, pg_clone_schedule_states);
+
+#[allow(clippy::too_many_arguments)]
+fn schedule_snapshots(
+    source: Option<Text>,
+    snapshot: Option<Text>,
+    every: Option<Interval>,
+    keep: Option<i32>,
+    script: Option<Text>,
+    empty: Option<Texts>,
+    starting: Option<Time>,
+    defragment: Option<bool>,
+) {
+    or_raise(|| {
+        let (source, snapshot) = (name("source", source)?, name("name", snapshot)?);
+        let every = arguments::duration("every", required("every", every)?)?;
+        if every.as_secs() == 0 {
+            return Err(
+                Error::invalid_argument("every must be at least one second").hint("Pass an interval such as '1 day'.")
+            );
+        }
+        let keep = u32::try_from(required("keep", keep)?).ok().filter(|&keep| keep > 0).ok_or_else(|| {
+            Error::invalid_argument("keep must be at least 1").hint("It counts the newest snapshot too.")
+        })?;
+        if starting.is_some_and(|time| !time.is_finite()) {
+            return Err(
+                Error::invalid_argument("starting must be finite").hint("Pass the time of any one run, or NULL.")
+            );
+        }
+        let schedule = Schedule {
+            name: snapshot.text().as_bytes().into(),
+            role: roles::current().to_u32(),
+            starting: starting.map(clock::from_sql).unwrap_or_else(|| {
+                schedules::find(snapshot.text().as_bytes()).map_or_else(clock::now, |(_, earlier)| earlier.starting)
+            }),
+            every: every.as_micros() as i64,
+            keep,
+            defragments: required("defragment", defragment)?,
+            masking: rules(script, empty)?.map(Masking::Open),
+            status: Status::default(),
+        };
+        setup::set(&source, schedule)
+    });
+}
+
+fn unschedule_snapshots(snapshot: Option<Text>) {
+    or_raise(|| caller::run(c"unschedule_snapshots()", |_| setup::remove(&name("name", snapshot)?)));
+}
+
+fn snapshot_at(source: Option<Text>, moment: Option<Time>) -> Option<Text> {
+    let found = or_raise(|| setup::snapshot_at(&name("source", source)?, clock::from_sql(required("moment", moment)?)));
+    found.map(|name| name.text().clone())
+}
+
+#[allow(clippy::type_complexity)]
+fn pg_clone_schedule_states() -> TableIterator<
+    'static,
+    (
+        name!(name, Text),
+        name!(source, Text),
+        name!(role, Oid),
+        name!(every, Interval),
+        name!(keep, i32),
+        name!(script, Option<Text>),
+        name!(empty, Option<Vec<Text>>),
+        name!(defragment, bool),
+        name!(last_success, Option<Time>),
+        name!(last_duration, Option<Interval>),
+        name!(failures, i64),
+        name!(last_error_at, Option<Time>),
+        name!(last_error, Option<Text>),
+        name!(due_at, Option<Time>),
+        name!(next_run, Option<Time>),
+    ),
+> {
+    let rows = schedules::all().into_iter().filter_map(|(source, schedule)| {
+        let (source, status, is_own) =
+            (Database::by_oid(source)?, schedule.status, roles::acts_as(schedule.role.into()));
+        let rules = match &schedule.masking {
+            Some(Masking::Open(rules)) if is_own => Some(rules),
+            _ => None,
+        };
+        let show = |bytes: &Vec<u8>| rules.map(|rules| Encoding(rules.encoding).show(bytes));
+        let message = || schedules::last_error(&schedule).filter(|_| is_own);
+        Some((
+            Text::new(&schedule.name),
+            source.name.text().clone(),
+            schedule.role.into(),
+            Interval::from_micros(schedule.every),
+            schedule.keep as i32,
+            rules.and_then(|rules| show(rules.script.as_ref()?)),
+            rules.filter(|rules| !rules.empty.is_empty()).and_then(|rules| rules.empty.iter().map(show).collect()),
+            schedule.defragments,
+            status.success.and_then(|(time, _)| clock::to_sql(time)),
+            status.success.map(|(_, length)| Interval::from_micros(length)),
+            schedule.failures().into(),
+            status.failures.and_then(|(_, time)| clock::to_sql(time)),
+            status.failures.map(|_| message().unwrap_or_else(|| Text::new("the run failed: see the server's log"))),
+            clock::to_sql(status.due),
+            clock::to_sql(status.next_run),
+        ))
+    });
+    TableIterator::new(rows.collect::<Vec<_>>())
+}

@@ -1,0 +1,17 @@
+//! All that pg_clone stores about databases.
+
+pub mod carried;
+pub mod grants;
+pub mod lineage;
+pub mod requests;
+pub mod schedules;
+pub mod sources;
+
+use crate::pg::base::ids::DatabaseOid;
+
+/// What belongs to a database's name goes to the database that takes its place.
+pub fn hand_over(old: DatabaseOid, new: DatabaseOid) {
+    requests::hand_over(old, new);
+    schedules::hand_over(old, new);
+    grants::hand_over(old, new);
+}

@@ -1,0 +1,55 @@
+//! Stores what `keep_ready` has been asked for, beside the source's lineage, where its owner cannot change it.
+
+use super::lineage::PROTECTED;
+use crate::folders::pending::{self, Work};
+use crate::pg::base::ids::DatabaseOid;
+use crate::pg::catalog::settings::Settings;
+use crate::pg::process::lock::Lock;
+use crate::pg::server::settings;
+use crate::pg::server::shared::Shared;
+
+const KEEP_READY: &str = "pg_clone.keep_ready";
+
+fn parse(row: &Settings) -> Option<usize> {
+    str::from_utf8(row.get(KEEP_READY).filter(|_| row.role == PROTECTED)?).ok()?.parse().ok()
+}
+
+pub fn of(source: DatabaseOid) -> usize {
+    parse(&Settings::of(source, PROTECTED)).unwrap_or(0)
+}
+
+/// Each source with its number of folders.
+pub fn all() -> Vec<(DatabaseOid, usize)> {
+    Settings::read(None).iter().filter_map(|row| Some((row.database, parse(row)?))).collect()
+}
+
+pub fn store(source: DatabaseOid, folders: usize) {
+    if of(source) != folders {
+        let value = folders.to_string();
+        Settings::of(source, PROTECTED).put(KEEP_READY, (folders > 0).then_some(value.as_bytes()));
+        pending::add(Work::Requests);
+    }
+}
+
+/// A request goes with the database's name when a restore or a new snapshot replaces the database.
+pub fn hand_over(old: DatabaseOid, new: DatabaseOid) {
+    store(new, of(old));
+    store(old, 0);
+}
+
+/// Copies the requests to shared memory, since the preparer is connected to no database and cannot read them.
+pub fn publish(shared: &Shared) {
+    // The lock keeps an older reading from being written over a newer one.
+    Lock::requests().acquire();
+    let mut left = settings::max_ready_folders();
+    let within_limit = |(source, folders): (DatabaseOid, usize)| {
+        let granted = folders.min(left);
+        left -= granted;
+        (granted > 0).then_some((source, granted))
+    };
+    let requests: Vec<_> = all().into_iter().filter_map(within_limit).collect();
+    shared.ready.set_requests(&requests);
+    if !requests.is_empty() {
+        shared.ready.call_preparer();
+    }
+}
