@@ -28,7 +28,7 @@ mod record;
 pub mod room;
 pub mod source;
 mod staged;
-mod stock_record;
+pub mod stock_record;
 pub mod survey;
 mod tablespaces;
 mod unlogged;
@@ -64,7 +64,7 @@ pub fn clone_files(source: &Source) -> Result<UnpublishedClone> {
     pending::add(Work::ClonedFrom(source.database.oid));
 
     let (report, lineage) = (staged.report(paused), lineage::of(source.database.oid));
-    warnings::give(source, &staged, &point, &report)?;
+    warnings::give(source, &staged, &report)?;
     if point.facts.unlogged_bytes == Some(0) && unlogged_copy::is_emptied(&lineage)? {
         unlogged_copy::put_back(&source.database, staged.oid)?;
     }

@@ -3,13 +3,12 @@
 use cowfs::Volume;
 
 use super::method::{Method, WhyCopy};
-use super::point::CapturePoint;
 use super::source::{Report, Source};
 use super::staged::StagedClone;
 use crate::pg::base::error::{Error, Result};
 use crate::session::progress::size;
 
-pub fn give(source: &Source, staged: &StagedClone, _: &CapturePoint, report: &Report) -> Result<()> {
+pub fn give(source: &Source, staged: &StagedClone, report: &Report) -> Result<()> {
     let name = &source.database.name;
     let warning = |message: String| Error::warning(message);
 

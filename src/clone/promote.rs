@@ -3,10 +3,10 @@
 use clone_format::lineage::{Kind, Lineage, Origin};
 
 use super::replace::{self, Replacement};
-use crate::capture::NewDatabase;
 use crate::capture::method::Method;
 use crate::capture::source::Report;
 use crate::capture::writes::{self, Writes};
+use crate::capture::{NewDatabase, stock_record};
 use crate::fault;
 use crate::folders::pending;
 use crate::inherit::migrated::Changes;
@@ -97,6 +97,7 @@ fn check(clone: &Database) -> Result<()> {
 
 fn check_replaced(old: &Database) -> Result<()> {
     policy::check_replace(old, "replace")?;
+    stock_record::require_safe(old, "replace")?;
     if lineage::of(old.oid).kind == Kind::Database { Ok(()) } else { policy::require_kind_clone(old).map(drop) }
 }
 

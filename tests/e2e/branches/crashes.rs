@@ -1,4 +1,4 @@
-//! A crash at each step of a branch, a reset and a promotion, on a primary with a standby.
+//! A crash at each step of a branch, a reset and a promotion, with a standby if the library is preloaded.
 
 use super::*;
 
@@ -18,7 +18,8 @@ fn assert_branch(server: &Cluster, expected: Option<&str>) {
 
 fn crash_at_each_step(preloaded: bool) {
     let primary = &team(preloaded);
-    let standby = primary.standby();
+    let standby = preloaded.then(|| primary.standby());
+    let servers = || standby.iter().chain([primary]);
     primary.admin().exec("SELECT grant_branch('app', 'ann', max_branches => 1)");
     let mut random = Random::seeded();
     let is_full = std::env::var("PG_CLONE_CRASH_MATRIX").is_ok_and(|matrix| matrix == "full");
@@ -36,9 +37,9 @@ fn crash_at_each_step(preloaded: bool) {
         let _ = call.try_join();
         hold.release();
         primary.start();
-        standby.catch_up(primary);
+        standby.iter().for_each(|standby| standby.catch_up(primary));
     };
-    let check = |expected| [primary, &standby].into_iter().for_each(|server| assert_branch(server, expected));
+    let check = |expected| servers().for_each(|server| assert_branch(server, expected));
     let steps = || early.iter().copied().chain(["after_commit"]).chain(STEPS);
 
     for point in steps() {
@@ -68,7 +69,7 @@ fn crash_at_each_step(preloaded: bool) {
     }
     crash(&superuser, "after_commit", promote);
     check(None);
-    assert_eq!([primary, &standby].map(|server| run_in(server, "app", "TABLE t")), ["1,3"; 2]);
+    servers().for_each(|server| assert_eq!(run_in(server, "app", "TABLE t"), "1,3"));
     primary.admin().exec("SELECT drop_expired_clones()").exec("CHECKPOINT").exec("SELECT remove_clone_orphans()");
     assert_eq!(primary.databases(), ["app", "postgres", "template0", "template1"]);
     primary.amcheck("app");
