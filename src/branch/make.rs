@@ -1,23 +1,23 @@
 //! Makes a branch: a clone that is handed over to one role before anybody can connect to it.
 
+use std::cell::Cell;
 use std::ffi::CStr;
 use std::time::Duration;
 
-use clone_format::lineage::{Limits, Lineage};
+use clone_format::lineage::Limits;
 use pgrx::PgLogLevel;
 use pgrx::pg_sys::Oid;
 use serde::{Deserialize, Serialize};
 
 use super::handover::Handover;
-use crate::capture::NewDatabase;
 use crate::capture::source::{CloneOptions, Report, Source};
-use crate::draft::{self, Steps, UnfinishedClone};
+use crate::draft::{self, Draft};
 use crate::folders::pending;
 use crate::inherit;
 use crate::job::worker::export_job;
 use crate::job::{Job, Link, Rights};
 use crate::pg::base::clock;
-use crate::pg::base::error::{Error, Result, or_raise};
+use crate::pg::base::error::{Error, Result};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Name;
 use crate::pg::catalog::attributes::Attributes;
@@ -53,7 +53,29 @@ impl Job for Branch {
     const ACTIVITY: &'static CStr = c"pg_clone: making a branch";
 
     fn run(self, caller: &Link<Report>) -> Result<()> {
-        draft::run(|steps| self.make(steps)).inspect(|report| caller.reply(report));
+        let (handover, given) = (Handing::default(), Cell::new(None));
+        let begin = |caller: &Caller| {
+            let owner = self.owner.as_ref().map_or(Ok(roles::current()), policy::named_owner)?;
+            let names = [(&self.target, Mode::AccessExclusive)];
+            let source = open(caller, &self.source, self.wait, &names)?;
+            match Database::find(&self.target) {
+                None => {}
+                Some(found) if self.if_not_exists => {
+                    return require_same(&found, &source.database, owner).map(|()| None);
+                }
+                Some(_) => return Err(names::already_exists(&self.target)),
+            }
+            given.replace(Some(inherit::for_branch(&source.database, self.target.clone(), owner)));
+            handover.draft(source, &names, owner, self.login, None).map(Some)
+        };
+        let finish = |mut draft: Draft| {
+            let attributes = given.take().expect("the draft has begun");
+            let (source, target, owner) = (&self.source, &self.target, roles::describe(attributes.owner));
+            pending::log(format!("branched database \"{source}\" as \"{target}\" for role \"{owner}\""));
+            draft.lineage.expires = self.expiry(draft.lineage.limits);
+            draft.publish(attributes)
+        };
+        draft::make(begin, |draft| handover.run(draft), finish).inspect(|report| caller.reply(report));
         Ok(())
     }
 }
@@ -64,31 +86,6 @@ impl Branch {
         // A role with no right to the source must not take a background worker.
         Permission::to_branch(&Database::named(&self.source)?)?;
         Ok(draft::call(c"branch_database()", self)?.pop())
-    }
-
-    fn make(&self, steps: &Steps) -> Option<Report> {
-        let (draft, attributes) = steps.transaction(|caller| self.draft(steps, caller))?;
-        let clone = draft.hand_over(steps, attributes.owner);
-        Some(steps.transaction(|_| {
-            let (source, target, owner) = (&self.source, &self.target, roles::describe(attributes.owner));
-            names::require_free(target)?;
-            pending::log(format!("branched database \"{source}\" as \"{target}\" for role \"{owner}\""));
-            let lineage = Lineage { expires: self.expiry(clone.lineage.limits), ..clone.lineage.clone() };
-            clone.publish_as(attributes, &lineage)
-        }))
-    }
-
-    fn draft(&self, steps: &Steps, caller: &Caller) -> Result<Option<(BranchDraft, Attributes)>> {
-        let owner = self.owner.as_ref().map_or(Ok(roles::current()), policy::named_owner)?;
-        let names = [(&self.target, Mode::AccessExclusive)];
-        let source = open(caller, &self.source, self.wait, &names)?;
-        match Database::find(&self.target) {
-            None => {}
-            Some(found) if self.if_not_exists => return require_same(&found, &source.database, owner).map(|()| None),
-            Some(_) => return Err(names::already_exists(&self.target)),
-        }
-        let attributes = inherit::for_branch(&source.database, self.target.clone(), owner);
-        Ok(Some((BranchDraft::make(steps, &source, &names, self.login, None)?, attributes)))
     }
 
     fn expiry(&self, limits: Option<Limits>) -> Option<i64> {
@@ -121,39 +118,37 @@ pub(super) fn open(caller: &Caller, name: &Name, wait: Duration, names: &[(&Name
     Source::open(caller, name, CloneOptions { wait, is_for_branch: true, ..CloneOptions::DEFAULT }, names)
 }
 
-/// A clone that has not been handed over yet. It belongs to the first superuser, since an owner could open it.
-pub(super) struct BranchDraft {
-    clone: UnfinishedClone,
-    by: Oid,
-}
+/// The first two steps of a branch's draft, and the handover that the first one settles on.
+#[derive(Default)]
+pub(super) struct Handing(Cell<Option<Handover>>);
 
-impl BranchDraft {
-    /// `leaving` is a database that will be dropped when this one gets its name.
-    pub fn make(
-        steps: &Steps,
-        source: &Source,
+impl Handing {
+    /// The draft belongs to the first superuser, since an owner could open it. `leaving` is a database that will be dropped
+    /// when the draft gets its name.
+    pub fn draft(
+        &self,
+        source: Source,
         names: &[(&Name, Mode)],
+        owner: Oid,
         login: Oid,
         leaving: Option<DatabaseOid>,
-    ) -> Result<Self> {
+    ) -> Result<Draft> {
         let permission = Permission::to_branch(&source.database)?;
         let limits = permission.limits(login);
         limits.and_then(|limits| limits.until).map(|_| require_enforced_age()).transpose()?;
         permission.require_room(limits, leaving)?;
-        let clone = steps.clone(source, names, |row, lineage| {
+        self.0.set(Some(Handover { to: owner, by: permission.by }));
+        Draft::of(source, names, |row, lineage| {
             // Only now, so that a role's calls make their files side by side.
             limits.inspect(|limits| Lock::branches_of(limits.role.into()).acquire());
-            or_raise(|| permission.require_room(limits, leaving));
-            (
-                Attributes::plain(row.name.clone(), roles::BOOTSTRAP),
-                Lineage { is_branch: true, is_cut_off: true, limits, ..lineage },
-            )
-        })?;
-        Ok(Self { clone, by: permission.by })
+            permission.require_room(limits, leaving)?;
+            (lineage.is_branch, lineage.is_cut_off, lineage.limits) = (true, true, limits);
+            Ok(Attributes::plain(row.name.clone(), roles::BOOTSTRAP))
+        })
     }
 
-    pub fn hand_over(self, steps: &Steps, to: Oid) -> UnfinishedClone {
-        steps.transaction(|_| Handover { to, by: self.by }.run_in(self.clone.oid));
-        self.clone
+    pub fn run(&self, draft: &Draft) -> Result<()> {
+        draft.run(&self.0.take().expect("the draft has begun"));
+        Ok(())
     }
 }

@@ -1,16 +1,17 @@
 //! Gives a clone or a branch the present contents of a source.
 
+use std::cell::OnceCell;
 use std::ffi::CStr;
 
 use clone_format::lineage::{Kind, Limits, Lineage};
 use pgrx::pg_sys::Oid;
 use serde::{Deserialize, Serialize};
 
-use super::make::{self, BranchDraft};
+use super::make::{self, Handing};
 use crate::capture::source::{CloneOptions, Report, Source};
 use crate::capture::{self, NewDatabase};
 use crate::clone::replace::{self, Replacement};
-use crate::draft::{self, Steps};
+use crate::draft::{self, Draft};
 use crate::job::worker::export_job;
 use crate::job::{Job, Link, Rights};
 use crate::pg::base::clock;
@@ -45,7 +46,7 @@ impl Job for Reset {
     const ACTIVITY: &'static CStr = c"pg_clone: resetting a branch";
 
     fn run(self, caller: &Link<Report>) -> Result<()> {
-        caller.reply(&draft::run(|steps| self.reset_branch(steps)));
+        self.reset_branch().inspect(|report| caller.reply(report));
         Ok(())
     }
 }
@@ -68,17 +69,20 @@ impl Reset {
         self.replace(&target, &source.database.name, clone, fresh)
     }
 
-    fn reset_branch(&self, steps: &Steps) -> Report {
-        let (target, source, draft) = steps.transaction(|caller| {
+    fn reset_branch(&self) -> Option<Report> {
+        let (handover, replaced) = (Handing::default(), OnceCell::new());
+        let begin = |caller: &Caller| {
             let wait = CloneOptions::DEFAULT.wait;
             let (target, source) = self.open(true, |name| make::open(caller, name, wait, &self.names()))?;
+            let target = replaced.get_or_init(|| target);
             let leaving = self.keep_as.is_none().then_some(target.oid);
-            let draft = BranchDraft::make(steps, &source, &self.names(), self.login, leaving)?;
-            Ok((target, source.database.name, draft))
-        });
-        let clone = draft.hand_over(steps, target.owner);
-        let fresh = clone.lineage.clone();
-        steps.transaction(|_| self.replace(&target, &source, clone, fresh))
+            handover.draft(source, &self.names(), target.owner, self.login, leaving).map(Some)
+        };
+        let finish = |draft: Draft| {
+            let (source, fresh) = (draft.source.name.clone(), draft.lineage.clone());
+            self.replace(replaced.get().expect("the draft has begun"), &source, draft, fresh)
+        };
+        draft::make(begin, |draft| handover.run(draft), finish)
     }
 
     fn names(&self) -> Vec<(&Name, Mode)> {

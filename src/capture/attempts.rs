@@ -3,12 +3,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::changes;
 use super::obstacle::{Obstacle, Pausing};
 use super::point::{self, CapturePoint};
 use super::source::Source;
 use super::staged::StagedClone;
-use super::{stock_record, survey, writers};
+use super::{changes, stock_record, survey, writers};
 use crate::fault;
 use crate::pg::base::clock;
 use crate::pg::base::error::Result;

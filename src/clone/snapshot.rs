@@ -1,16 +1,17 @@
 //! A snapshot is a clone that refuses connections, so that it stays as it is.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use clone_format::lineage::{Kind, Lineage};
 
 use super::drop;
 use crate::capture::source::{CloneOptions, Report, Source};
-use crate::capture::{self, unlogged_copy};
+use crate::capture::{self, NewDatabase, unlogged_copy};
 use crate::folders::pending;
 use crate::inherit::{self, migrated};
 use crate::pg::base::clock;
 use crate::pg::base::error::{Error, Result};
+use crate::pg::base::ids::TablespaceOid;
 use crate::pg::base::text::Name;
 use crate::pg::catalog::attributes::Attributes;
 use crate::pg::catalog::database::Database;
@@ -32,19 +33,32 @@ pub fn snapshot(
     let source = Source::open(caller, source, options, if replace { &reserved } else { &reserved[..1] })?;
     let is_masked = lineage::of(source.database.oid).masked_from.is_some();
     let check = |old: &Database| check_replaced(old, &source.database, is_masked);
-    let old = find_replaced(name, replace)?.map(|_| lock_replaced(name, check, options)).transpose()?;
+    let old = find_replaced(name, replace)?.map(|_| lock_replaced(name, check, options.wait)).transpose()?;
     let clone = capture::clone_files(&source)?;
-    if let Some(old) = old {
-        let old = eviction::vacate(&old, false, check)?;
-        store::hand_over(old.oid, clone.oid);
-        discard(&old, expires);
-    }
-    let unlogged_bytes =
-        if clone.has_unlogged { unlogged_copy::keep(clone.oid, clone.source.tablespace)? } else { None };
-    let attributes = Attributes { allows_connections: false, ..inherit::for_clone(&clone.source, name.clone(), None) };
+    let attributes = inherit::for_clone(&clone.source, name.clone(), None);
     let inherited = migrated::baseline(&clone.source, &attributes);
-    let lineage = Lineage { unlogged_bytes, inherited, ..clone.lineage(Kind::Snapshot, expires) };
-    Ok(clone.publish(attributes, &lineage))
+    let lineage = Lineage { inherited, ..clone.lineage(Kind::Snapshot, expires) };
+    let old = old.map(|old| eviction::vacate(&old, false, check)).transpose()?;
+    let tablespace = clone.has_unlogged.then_some(clone.source.tablespace);
+    publish(clone, tablespace, attributes, lineage, old, discard)
+}
+
+/// Gives a new snapshot its name. `set_aside` must take that from the `old` one, which is vacated. `tablespace` is the new
+/// one's default, or `None` if it is known to have no unlogged relation.
+pub fn publish(
+    new: impl NewDatabase,
+    tablespace: Option<TablespaceOid>,
+    attributes: Attributes,
+    mut lineage: Lineage,
+    old: Option<Database>,
+    set_aside: impl FnOnce(&Database, &Lineage) -> Result<()>,
+) -> Result<Report> {
+    if let Some(old) = old {
+        store::hand_over(old.oid, new.oid());
+        set_aside(&old, &lineage)?;
+    }
+    lineage.unlogged_bytes = tablespace.map_or(Ok(None), |tablespace| unlogged_copy::keep(new.oid(), tablespace))?;
+    new.publish_as(Attributes { allows_connections: false, ..attributes }, &lineage)
 }
 
 /// The database that has the name now.
@@ -63,22 +77,23 @@ pub fn check_replaced(old: &Database, source: &Database, is_masked: bool) -> Res
 }
 
 /// Whoever has cloned or restored the old snapshot keeps it until their transaction ends.
-pub fn lock_replaced(name: &Name, check: impl Fn(&Database) -> Result<()>, options: CloneOptions) -> Result<Database> {
-    let deadline = Instant::now() + options.wait;
+pub fn lock_replaced(name: &Name, check: impl Fn(&Database) -> Result<()>, wait: Duration) -> Result<Database> {
+    let deadline = Instant::now() + wait;
     Database::lock_named(name, Mode::AccessExclusive, check, |lock| {
         lock.acquire_by(deadline, || names::held_up(format!("snapshot \"{name}\" is in use by another transaction")))
     })
 }
 
 /// Drops a snapshot that has been vacated.
-pub fn discard(old: &Database, new_expiry: Option<i64>) {
+pub fn discard(old: &Database, new: &Lineage) -> Result<()> {
     let name = &old.name;
     pending::log(format!("replaced snapshot \"{name}\", which had OID {}", old.oid));
-    if let (Some(time), None) = (lineage::of(old.oid).expires, new_expiry) {
+    if let (Some(time), None) = (lineage::of(old.oid).expires, new.expires) {
         Error::warning(format!("snapshot \"{name}\" no longer expires"))
             .detail(format!("The snapshot that it replaces was to expire at {}.", clock::describe(time)))
             .hint("Pass expires_in with every replacement, or call set_clone_expiry.")
             .warn();
     }
     drop::retire(old);
+    Ok(())
 }

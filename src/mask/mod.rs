@@ -2,10 +2,9 @@
 
 mod empty;
 pub mod job;
-mod masked_snapshot;
 pub mod new_columns;
 mod scrub;
-pub mod snapshot_draft;
+pub mod snapshot;
 pub mod sql;
 mod tables;
 mod targets;

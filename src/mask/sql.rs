@@ -7,7 +7,7 @@ use pgrx::datum::Interval;
 use pgrx::pg_sys::Oid;
 
 use super::job;
-use super::masked_snapshot::MaskedSnapshot;
+use super::snapshot::Snapshot;
 use crate::clone::sql::result_row;
 use crate::draft;
 use crate::pg::base::error::{Result, or_raise};
@@ -39,10 +39,10 @@ fn mask_database(
 ) -> ResultRow {
     let began = Instant::now();
     or_raise(|| {
-        let job = MaskedSnapshot {
+        let job = Snapshot {
             source: name("source", source)?,
             name: name("snapshot", snapshot)?,
-            rules: rules(script, empty)?.ok_or_else(job::nothing_to_do)?,
+            mask: Some(job::Mask { rules: rules(script, empty)?.ok_or_else(job::nothing_to_do)?, published: None }),
             replaces: required("replace", replace)?,
             expires: arguments::expiry(expires_in)?,
             wait: arguments::duration("wait", required("wait", wait)?)?,

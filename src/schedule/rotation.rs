@@ -8,15 +8,13 @@ use clone_format::schedule::{Masking, Schedule};
 use pgrx::PgLogLevel;
 
 use crate::capture::room;
-use crate::capture::source::CloneOptions;
 use crate::clone::{drop, expiry};
-use crate::draft;
 use crate::fault;
 use crate::folders::pending;
 use crate::inspect::{fragmentation, reshare};
 use crate::mask::job::Mask;
 use crate::mask::new_columns;
-use crate::mask::snapshot_draft::SnapshotDraft;
+use crate::mask::snapshot::Snapshot;
 use crate::pg::base::clock;
 use crate::pg::base::error::{Error, Result, or_raise};
 use crate::pg::base::text::{Name, Text};
@@ -46,20 +44,17 @@ pub fn run(source: &Name, schedule: &Schedule, confirm: impl FnOnce() -> Result<
         worker::try_in_transaction(|| or_raise(|| defragment(source))).unwrap_or_else(|error| error.log());
     }
     let (name, began) = (name_of(schedule), clock::now());
-    let current = draft::run(|steps| {
-        let options = CloneOptions { wait: WAIT, ..CloneOptions::DEFAULT };
-        let mask = steps.transaction(|_| mask_for(source, schedule));
-        let mut draft = SnapshotDraft::take(steps, source, &name, true, options, mask.as_ref());
-        draft.clone.lineage.schedule = Some(schedule.name.clone());
-        steps.transaction(|_| {
-            draft.reserve_names()?;
-            let (locked, mut current) = confirm()?;
-            draft.publish(|old, _| rename(old, schedule))?;
-            current.succeed(began, clock::now());
-            locked.store(&current);
-            pending::log(format!("took scheduled snapshot \"{name}\" of database \"{source}\""));
-            Ok(current)
-        })
+    let mask = worker::in_transaction(|| or_raise(|| mask_for(source, schedule)));
+    let snapshot =
+        Snapshot { source: source.clone(), name: name.clone(), mask, replaces: true, expires: None, wait: WAIT };
+    let current = snapshot.take(|mut draft| {
+        let (locked, mut current) = confirm()?;
+        draft.lineage.schedule = Some(schedule.name.clone());
+        snapshot.publish(draft, |old, _| rename(old, schedule))?;
+        current.succeed(began, clock::now());
+        locked.store(&current);
+        pending::log(format!("took scheduled snapshot \"{name}\" of database \"{source}\""));
+        Ok(current)
     });
     schedules::note_error(&current, None);
     // The run has succeeded, and the next one drops what this one cannot.

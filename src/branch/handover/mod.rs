@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use self::shares::Shares;
 use crate::fault;
 use crate::job::worker::export_job;
-use crate::job::{self, Job, Link, Rights};
+use crate::job::{Job, Link, Rights};
 use crate::pg::base::error::{Error, Result, or_raise};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::catalog::database::Database;
@@ -47,10 +47,6 @@ impl Job for Handover {
 }
 
 impl Handover {
-    pub fn run_in(&self, clone: DatabaseOid) -> Result<()> {
-        job::caller::run(clone, self).map(drop)
-    }
-
     fn change_catalogs(&self) -> Result<()> {
         keep_autovacuum_out()?;
         // The commit that publishes the branch comes later in the WAL, and waits for the disk and the standbys.

@@ -1,0 +1,120 @@
+//! A snapshot that is committed, and perhaps masked, before it gets its name.
+//!
+//! No name is locked until then. So the source can be restored, and the snapshot of that name be cloned, however long the
+//! masking takes.
+
+use std::ffi::CStr;
+use std::time::{Duration, Instant};
+
+use clone_format::lineage::{Kind, Lineage};
+use serde::{Deserialize, Serialize};
+
+use super::job::Mask;
+use crate::capture::NewDatabase;
+use crate::capture::source::{CloneOptions, Report, Source};
+use crate::clone::snapshot;
+use crate::draft::{self, Draft};
+use crate::folders::pending;
+use crate::inherit;
+use crate::job::worker::export_job;
+use crate::job::{Job, Link, Rights};
+use crate::pg::base::error::Result;
+use crate::pg::base::text::Name;
+use crate::pg::catalog::database::Database;
+use crate::pg::catalog::statistics;
+use crate::pg::process::lock::{Lock, Mode};
+use crate::session::caller::Caller;
+use crate::session::progress::Reporter;
+use crate::session::{eviction, names};
+use crate::store::lineage;
+
+/// Less than a call waits for its source by default.
+const LONGEST_IN_QUEUE: Duration = Duration::from_secs(3);
+
+#[derive(Serialize, Deserialize)]
+pub struct Snapshot {
+    pub source: Name,
+    pub name: Name,
+    /// A schedule need not mask.
+    pub mask: Option<Mask>,
+    pub replaces: bool,
+    pub expires: Option<i64>,
+    pub wait: Duration,
+}
+
+export_job!(pg_clone_masked_snapshot => Snapshot);
+
+impl Job for Snapshot {
+    type Reply = Report;
+    const RIGHTS: Rights = Rights::Commits;
+    const ACTIVITY: &'static CStr = c"mask_database()";
+
+    fn run(self, caller: &Link<Report>) -> Result<()> {
+        caller.reply(&self.take(|draft| {
+            pending::log(format!("masked database \"{}\" as snapshot \"{}\"", self.source, self.name));
+            self.publish(draft, snapshot::discard)
+        }));
+        Ok(())
+    }
+}
+
+impl Snapshot {
+    /// `finish` runs with both names reserved, and calls [`Self::publish`].
+    pub fn take<T>(&self, finish: impl FnOnce(Draft) -> Result<T>) -> T {
+        let work = |draft: &mut Draft| {
+            self.mask.iter().for_each(|mask| _ = draft.run(mask));
+            Ok(())
+        };
+        let finish = |draft: Draft| {
+            let names = [(&self.name, Mode::AccessExclusive), (&draft.source.name, Mode::AccessShare)];
+            names::reserve_by(&names, Instant::now() + self.wait)?;
+            finish(draft)
+        };
+        draft::make(|caller| self.begin(caller).map(Some), work, finish).expect("it always makes a draft")
+    }
+
+    fn begin(&self, caller: &Caller) -> Result<Draft> {
+        let source =
+            Source::open(caller, &self.source, CloneOptions { wait: self.wait, ..CloneOptions::DEFAULT }, &[])?;
+        let of_source = lineage::of(source.database.oid);
+        let masked_from = self.mask.as_ref().map(|_| of_source.identity).or(of_source.masked_from);
+        snapshot::find_replaced(&self.name, self.replaces)?
+            .map(|old| snapshot::check_replaced(&old, &source.database, masked_from.is_some()))
+            .transpose()?;
+        let draft = Draft::of(source, &[], |row, lineage| {
+            (lineage.kind, lineage.masked_from, lineage.expires) = (Kind::Snapshot, masked_from, self.expires);
+            match self.mask {
+                Some(_) => draft::attributes_for_script(row),
+                None => Ok(inherit::for_clone(row, self.name.clone(), None)),
+            }
+        })?;
+        // Autovacuum would get in the job's way, and unshare tables that are not masked.
+        statistics::forget(draft.oid);
+        Ok(draft)
+    }
+
+    /// `set_aside` gets the snapshot that has the name now, and must take the name from it.
+    pub fn publish(&self, draft: Draft, set_aside: impl FnOnce(&Database, &Lineage) -> Result<()>) -> Result<Report> {
+        let check = |old: &Database| snapshot::check_replaced(old, &draft.source, draft.lineage.masked_from.is_some());
+        let vacate = |old: Database| {
+            eviction::vacate(&snapshot::lock_replaced(&self.name, check, outwait_users(&old, self.wait))?, false, check)
+        };
+        let old = snapshot::find_replaced(&self.name, self.replaces)?.map(vacate).transpose()?;
+        let (row, attributes, lineage) = (draft.row(), draft.attributes(&self.name), draft.lineage.clone());
+        eviction::evict(&row, false)?;
+        snapshot::publish(draft, Some(row.tablespace), attributes, lineage, old, set_aside)
+    }
+}
+
+/// Waits for those who are cloning the snapshot now, outside the queue for its lock, where newcomers would wait too.
+/// Returns how long to wait in that queue.
+fn outwait_users(old: &Database, wait: Duration) -> Duration {
+    let (lock, deadline) = (Lock::database(old.oid, Mode::AccessExclusive), Instant::now() + wait);
+    let mut users = lock.holders();
+    Reporter::new(format!("replacing snapshot \"{}\"", old.name)).wait_until("its clones to commit", deadline, || {
+        let holders = lock.holders();
+        users.retain(|user| holders.contains(user));
+        users.is_empty()
+    });
+    deadline.saturating_duration_since(Instant::now()).min(LONGEST_IN_QUEUE)
+}
