@@ -62,7 +62,7 @@ fn launcher(argument: Datum) {
 
 fn worker(argument: Datum) {
     pg::process::worker::start(argument);
-    workers::expiry::run();
+    workers::worker::run();
 }
 
 fn preparer(argument: Datum) {

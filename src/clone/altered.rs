@@ -13,8 +13,10 @@ use crate::store::lineage;
 pub fn after(alteration: Alteration) {
     match alteration {
         Alteration::Renamed(name) => Database::find(&name).iter().for_each(end_expiry),
-        Alteration::Configured(name) => {
-            Database::find(&name).iter().for_each(|found| lineage::repair_setting(found.oid))
+        Alteration::Configured(name, removes_origin) => {
+            // The setting is what keeps a grant's limits if the protected row is deleted, so a grantee cannot remove it.
+            let needs_setting = |found: &Database| !removes_origin || lineage::of(found.oid).limits.is_some();
+            Database::find(&name).filter(needs_setting).iter().for_each(|found| lineage::repair_setting(found.oid));
         }
     }
 }

@@ -5,6 +5,7 @@ pub mod drop;
 pub mod expiry;
 pub mod intercept;
 pub mod make;
+pub mod overdue;
 pub mod promote;
 pub mod replace;
 pub mod restore;

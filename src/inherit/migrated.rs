@@ -12,17 +12,17 @@ use crate::pg::base::text::Text;
 use crate::pg::catalog::attributes::Attributes;
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::{roles, settings};
-use crate::store::{carried, lineage};
+use crate::store::{self, lineage};
 
 /// A role, which is 0 for every role, and a setting's name in lower case.
 type Key = (u32, Vec<u8>);
 
 fn values(attributes: &Attributes) -> BTreeMap<Key, &[u8]> {
     let mut values = BTreeMap::new();
-    for row in attributes.settings.iter().filter(|row| row.role.is_none_or(|role| roles::name(role).is_some())) {
+    for row in &attributes.settings {
         for (name, value) in row.entries.iter().map(|entry| settings::split(entry.as_bytes())) {
             let name = name.to_ascii_lowercase();
-            if [lineage::ORIGIN, carried::CARRIED, foreign_tables::SETTING].iter().all(|own| own.as_bytes() != name) {
+            if store::OWN_SETTINGS.iter().chain([&foreign_tables::SETTING]).all(|own| own.as_bytes() != name) {
                 values.insert((row.role.map_or(0, Oid::to_u32), name), value.unwrap_or_default());
             }
         }

@@ -14,14 +14,16 @@ use crate::pg::catalog::acl::Privileges;
 use crate::pg::catalog::attributes::Attributes;
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::roles;
-use crate::store::lineage;
+use crate::store;
 
 /// Everything that the database has, except its lineage.
 pub fn unchanged(database: &Database) -> Attributes {
     let mut attributes = Attributes::of(database);
-    // This also leaves out the protected row of the lineage, whose role does not exist.
     attributes.settings.retain(|settings| settings.role.is_none_or(roles::lock));
-    attributes.settings.iter_mut().for_each(|settings| settings.remove(lineage::ORIGIN));
+    attributes
+        .settings
+        .iter_mut()
+        .for_each(|settings| store::OWN_SETTINGS.iter().for_each(|name| settings.remove(name)));
     attributes
 }
 

@@ -1,25 +1,24 @@
-//! Stores each database's lineage in pg_db_role_setting, where it commits, replicates and is dropped with the database.
+//! Stores each database's lineage twice.
 //!
-//! The copy that counts is in the row of a role that cannot exist, so no statement can change it and no dump has it. A
-//! second copy is the database's setting `pg_clone.origin`, for sessions that have not loaded the library, and for
-//! pg_upgrade. Release 0.1.0 and pg_upgrade leave only the setting, which therefore counts until [`adopt`] has run.
+//! The copy that counts is in a protected row. The other is the database's setting `pg_clone.origin`, for sessions that have
+//! not loaded the library, and for pg_upgrade. Release 0.1.0 and pg_upgrade leave only the setting, which therefore counts
+//! until [`adopt`] has run. After that, a setting without a protected row can only restrict its database.
 
 use std::collections::HashMap;
 
-use clone_format::lineage::{Kind, Lineage};
-use pgrx::pg_sys::{self, Oid};
+use clone_format::lineage::{Kind, Limits, Lineage, Origin};
 
+use super::rows::Row;
 use crate::folders::pending::{self, Work};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Text;
 use crate::pg::catalog::database::Database;
+use crate::pg::catalog::roles;
 use crate::pg::catalog::settings::Settings;
 use crate::pg::process::lock::{Lock, Mode};
 use crate::pg::server::settings;
 
-/// Stands for the role in a protected row. This OID is pg_database's own, so no role ever gets it.
-pub(super) const PROTECTED: Option<Oid> = Some(pg_sys::DatabaseRelationId);
-pub const ORIGIN: &str = "pg_clone.origin";
+pub(super) const ORIGIN: &str = "pg_clone.origin";
 
 /// This entry of `template1`'s protected row says that [`adopt`] has run. pg_upgrade creates that database again, and so
 /// removes the entry even if the new cluster had one.
@@ -37,8 +36,39 @@ fn select(read: impl FnOnce() -> Vec<Settings>) -> HashMap<u32, Lineage> {
     let settings_count = !is_adopted();
     let rows = read();
     let of_role = |role| rows.iter().filter(move |row| row.role == role).filter_map(parse);
-    let lineages = of_role(None).filter(|_| settings_count).chain(of_role(PROTECTED));
-    lineages.map(|lineage| (lineage.oid, lineage)).collect()
+    let mut lineages: HashMap<_, _> = of_role(Some(Row::MAIN.0)).map(|lineage| (lineage.oid, lineage)).collect();
+    for setting in of_role(None) {
+        lineages.entry(setting.oid).or_insert_with(|| if settings_count { setting } else { restrictions_in(setting) });
+    }
+    lineages
+}
+
+/// Either somebody has deleted the protected row, or the owner has made the setting up. So it counts only as far as it
+/// binds this database and its owner: masked data stays masked, a draft stays unusable, and a grant's limits hold.
+fn restrictions_in(setting: Lineage) -> Lineage {
+    let owner = Database::by_oid(DatabaseOid(setting.oid)).map(|database| database.owner);
+    let is_owners = |role: u32| owner.is_some_and(|owner| roles::while_being(owner, || roles::acts_as(role.into())));
+    let limits =
+        setting.limits.map(|limits| Limits { role: if is_owners(limits.role) { limits.role } else { 0 }, ..limits });
+    let (kind, expires) = match (setting.kind, limits) {
+        (Kind::Unfinished, _) => (Kind::Unfinished, Some(0)),
+        (_, Some(limits)) => (Kind::Clone, limits.until),
+        _ => (Kind::Database, None),
+    };
+    let (masked_from, is_cut_off) = (setting.masked_from, setting.is_cut_off || setting.is_branch);
+    // Whatever is of the kind `Clone` has an origin. This one names no database.
+    let origin = (kind != Kind::Database).then(Origin::default);
+    let is_branch = limits.is_some();
+    Lineage {
+        kind,
+        origin,
+        expires,
+        is_branch,
+        limits,
+        masked_from,
+        is_cut_off,
+        ..Lineage::of_plain_database(setting.oid)
+    }
 }
 
 pub fn of(database: DatabaseOid) -> Lineage {
@@ -80,7 +110,7 @@ pub fn of_all() -> Vec<(Database, Lineage)> {
 
 /// The protected copy, as `pg_clone.origin` shows it.
 pub fn stored_value(database: DatabaseOid) -> Option<Text> {
-    Settings::of(database, PROTECTED).get(ORIGIN).map(Text::new)
+    Row::MAIN.of(database).get(ORIGIN).map(Text::new)
 }
 
 /// The database must have its row, under the name that it is to keep.
@@ -88,7 +118,7 @@ pub fn store(lineage: &Lineage) {
     let can_be_kept = lineage.expires.is_some() && matches!(lineage.kind, Kind::Clone | Kind::Snapshot);
     let row = can_be_kept.then(|| Database::by_oid(DatabaseOid(lineage.oid))).flatten();
     let lineage = Lineage { expires_as: row.map(|row| row.name.text().as_bytes().into()), ..lineage.clone() };
-    for role in [PROTECTED, None] {
+    for role in [Some(Row::MAIN.0), None] {
         Settings::of(DatabaseOid(lineage.oid), role).put(ORIGIN, Some(lineage.to_string().as_bytes()));
     }
     pending::add(Work::Lineage { expires: lineage.expires });
@@ -102,7 +132,7 @@ pub fn repair_setting(database: DatabaseOid) {
 }
 
 fn is_adopted() -> bool {
-    Settings::of(TEMPLATE1, PROTECTED).get(ADOPTED).is_some()
+    Row::MAIN.of(TEMPLATE1).get(ADOPTED).is_some()
 }
 
 /// Protects the lineages that are only settings, and then lets owners set that setting. The caller must be a superuser.
@@ -118,10 +148,10 @@ pub fn adopt() {
         of_all().into_iter().filter(|(database, lineage)| *lineage != Lineage::of_plain_database(database.oid.0))
     {
         if stored_value(database.oid).is_none() && hold(&database) && stored_value(database.oid).is_none() {
-            Settings::of(database.oid, PROTECTED).put(ORIGIN, Some(of(database.oid).to_string().as_bytes()));
+            Row::MAIN.of(database.oid).put(ORIGIN, Some(of(database.oid).to_string().as_bytes()));
         }
     }
-    Settings::of(TEMPLATE1, PROTECTED).put(ADOPTED, Some(b"protected"));
+    Row::MAIN.of(TEMPLATE1).put(ADOPTED, Some(b"protected"));
     settings::grant_origin_to_public();
 }
 
@@ -129,10 +159,13 @@ pub fn adopt() {
 /// to a plain database, which pg_upgrade would otherwise turn into one that counts.
 pub fn repair_all() {
     adopt();
-    // Earlier releases stored an expiry without the name.
-    let lacks_name = |lineage: &Lineage| lineage.expires.is_some_and(|time| time > 0) && lineage.expires_as.is_none();
-    for (database, _) in of_all().into_iter().filter(|(database, lineage)| lacks_name(lineage) && hold(database)) {
-        store(&of(database.oid));
+    for (database, lineage) in of_all() {
+        // Earlier releases stored an expiry without the name.
+        let lacks_name = lineage.expires.is_some_and(|time| time > 0) && lineage.expires_as.is_none();
+        let lacks_row = stored_value(database.oid).is_none() && lineage != Lineage::of_plain_database(lineage.oid);
+        if (lacks_name || lacks_row) && hold(&database) {
+            store(&of(database.oid));
+        }
     }
     let is_astray = |database: &Database| {
         let (setting, stored) = (Settings::of(database.oid, None), stored_value(database.oid));

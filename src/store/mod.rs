@@ -4,10 +4,14 @@ pub mod carried;
 pub mod grants;
 pub mod lineage;
 pub mod requests;
+mod rows;
 pub mod schedules;
 pub mod sources;
 
 use crate::pg::base::ids::DatabaseOid;
+
+/// The settings of a database that pg_clone sets, and that no other database inherits.
+pub const OWN_SETTINGS: [&str; 2] = [lineage::ORIGIN, carried::CARRIED];
 
 /// What belongs to a database's name goes to the database that takes its place.
 pub fn hand_over(old: DatabaseOid, new: DatabaseOid) {

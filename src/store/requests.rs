@@ -1,6 +1,6 @@
 //! Stores what `keep_ready` has been asked for, beside the source's lineage, where its owner cannot change it.
 
-use super::lineage::PROTECTED;
+use super::rows::Row;
 use crate::folders::pending::{self, Work};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::catalog::settings::Settings;
@@ -11,22 +11,22 @@ use crate::pg::server::shared::Shared;
 const KEEP_READY: &str = "pg_clone.keep_ready";
 
 fn parse(row: &Settings) -> Option<usize> {
-    str::from_utf8(row.get(KEEP_READY).filter(|_| row.role == PROTECTED)?).ok()?.parse().ok()
+    str::from_utf8(row.get(KEEP_READY)?).ok()?.parse().ok()
 }
 
 pub fn of(source: DatabaseOid) -> usize {
-    parse(&Settings::of(source, PROTECTED)).unwrap_or(0)
+    parse(&Row::MAIN.of(source)).unwrap_or(0)
 }
 
 /// Each source with its number of folders.
 pub fn all() -> Vec<(DatabaseOid, usize)> {
-    Settings::read(None).iter().filter_map(|row| Some((row.database, parse(row)?))).collect()
+    Row::MAIN.of_all().filter_map(|row| Some((row.database, parse(&row)?))).collect()
 }
 
 pub fn store(source: DatabaseOid, folders: usize) {
     if of(source) != folders {
         let value = folders.to_string();
-        Settings::of(source, PROTECTED).put(KEEP_READY, (folders > 0).then_some(value.as_bytes()));
+        Row::MAIN.of(source).put(KEEP_READY, (folders > 0).then_some(value.as_bytes()));
         pending::add(Work::Requests);
     }
 }

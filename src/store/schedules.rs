@@ -1,14 +1,14 @@
 //! Stores each schedule with its source, in a protected row, where it replicates and is dropped with that database.
 //!
-//! Schedules have a row of their own, so that a run holds up nobody who changes the lineage's. Every role can read that
-//! row, so the rules of masking are encrypted in it. They are decrypted on reading, and stay sealed if the key is lost.
+//! Every role can read that row, so the rules of masking are encrypted in it.
+//! They are decrypted on reading, and stay sealed if the key is lost.
 
 use std::fs;
 use std::path::PathBuf;
 
 use clone_format::schedule::{Masking, Rules, Schedule};
-use pgrx::pg_sys::Oid;
 
+use super::rows::Row;
 use crate::pg::base::encoding::Encoding;
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Text;
@@ -16,9 +16,6 @@ use crate::pg::catalog::database::Database;
 use crate::pg::catalog::secrets;
 use crate::pg::catalog::settings::{self, Settings};
 use crate::pg::process::lock::{Lock, Mode};
-
-/// Stands for the role in that row. This OID is pg_db_role_setting's own, so no role ever gets it.
-pub const ROW: Option<Oid> = Some(Oid::from_u32(2964));
 
 /// The names of settings count in any letter case, so the schedule's is given in hexadecimal.
 fn key(name: &[u8]) -> String {
@@ -39,8 +36,7 @@ fn open(mut schedule: Schedule) -> Schedule {
 }
 
 fn stored() -> impl Iterator<Item = (DatabaseOid, Schedule)> {
-    let rows = Settings::read(None).into_iter().filter(|row| row.role == ROW);
-    rows.flat_map(|row| parse(&row).map(|schedule| (row.database, schedule)).collect::<Vec<_>>())
+    Row::SCHEDULES.of_all().flat_map(|row| parse(&row).map(|schedule| (row.database, schedule)).collect::<Vec<_>>())
 }
 
 /// Each with its source.
@@ -90,7 +86,7 @@ impl Locked {
     }
 
     fn get(&self, name: &[u8]) -> Option<Schedule> {
-        parse(&Settings::of(self.0.oid, ROW)).find(|schedule| schedule.name == name).map(open)
+        parse(&Row::SCHEDULES.of(self.0.oid)).find(|schedule| schedule.name == name).map(open)
     }
 
     pub fn store(&self, schedule: &Schedule) {
@@ -98,19 +94,19 @@ impl Locked {
         if let Some(Masking::Open(rules)) = &schedule.masking {
             schedule.masking = Some(Masking::Sealed(secrets::seal(rules.to_text().as_bytes())));
         }
-        Settings::of(self.0.oid, ROW).put(&key(&schedule.name), Some(schedule.to_string().as_bytes()));
+        Row::SCHEDULES.of(self.0.oid).put(&key(&schedule.name), Some(schedule.to_string().as_bytes()));
     }
 
     pub fn remove(&self, name: &[u8]) {
-        Settings::of(self.0.oid, ROW).put(&key(name), None);
+        Row::SCHEDULES.of(self.0.oid).put(&key(name), None);
     }
 }
 
 /// The caller has both databases to itself.
 pub fn hand_over(old: DatabaseOid, new: DatabaseOid) {
-    for schedule in parse(&Settings::of(old, ROW)) {
-        Settings::of(new, ROW).put(&key(&schedule.name), Some(schedule.to_string().as_bytes()));
-        Settings::of(old, ROW).put(&key(&schedule.name), None);
+    for schedule in parse(&Row::SCHEDULES.of(old)) {
+        Row::SCHEDULES.of(new).put(&key(&schedule.name), Some(schedule.to_string().as_bytes()));
+        Row::SCHEDULES.of(old).put(&key(&schedule.name), None);
     }
 }
 

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use pgrx::PgLogLevel;
 
-use super::expiry::{SOON, WORKER};
+use super::worker::WORKER;
+use crate::clone::overdue::SOON;
 use crate::folders::cleanup;
 use crate::pg::base::clock;
 use crate::pg::base::ids::DatabaseOid;

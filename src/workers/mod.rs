@@ -1,4 +1,4 @@
 //! The background workers of a preloaded server that serve several features.
 
-pub mod expiry;
 pub mod launcher;
+pub mod worker;

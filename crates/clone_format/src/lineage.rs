@@ -66,7 +66,7 @@ pub struct Limits {
     pub until: Option<i64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Origin {
     pub source_name: Vec<u8>,
     pub source_oid: u32,

@@ -52,7 +52,7 @@ impl Attributes {
             is_template: database.is_template,
             connection_limit: database.connection_limit,
             privileges: Privileges::of(&database.row, c"datacl"),
-            settings: Settings::read(Some(database.oid)),
+            settings: Settings::of_users(database.oid),
             comment: COMMENTS.map(&object, |row| row.get(c"description")).pop(),
             labels: LABELS.map(&object, |row| (row.get(c"provider"), row.get(c"label"))),
         }

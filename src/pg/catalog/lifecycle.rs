@@ -8,7 +8,7 @@ use super::acl::Privileges;
 use super::attributes::Attributes;
 use super::database::{BY_OID, Database, INVALID_LIMIT};
 use super::settings::Settings;
-use super::{Catalog, Key, Row, SETTINGS, Table, Value, roles};
+use super::{Catalog, Key, Row, SETTINGS, Table, Value};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Name;
 use crate::pg::process::lock::Lock;
@@ -78,9 +78,7 @@ pub fn change(database: &Database, attributes: Attributes) {
         pg_sys::DeleteSharedSecurityLabel(oid, catalog);
         pg_sys::deleteSharedDependencyRecordsFor(catalog, oid, 0);
     }
-    // A row whose role does not exist is pg_clone's own.
-    let is_users = |settings: &Settings| settings.role.is_none_or(|role| roles::name(role).is_some());
-    for settings in Settings::read(Some(database.oid)).into_iter().filter(is_users) {
+    for settings in Settings::of_users(database.oid) {
         SETTINGS.delete(&[Key::Oid(c"setdatabase", oid), Key::Oid(c"setrole", settings.role.unwrap_or(Oid::INVALID))]);
     }
     update(database, &columns(&attributes));

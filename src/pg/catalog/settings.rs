@@ -3,7 +3,7 @@
 use pgrx::pg_sys::{self, Datum, Oid};
 use pgrx::{FromDatum, IntoDatum};
 
-use super::{Key, Row, SETTINGS, Value};
+use super::{Key, Row, SETTINGS, Value, roles};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Text;
 use crate::pg::function::texts::Texts;
@@ -22,6 +22,13 @@ impl Settings {
     pub fn read(database: Option<DatabaseOid>) -> Vec<Self> {
         let key = database.map(|database| Key::Oid(c"setdatabase", database.oid()));
         SETTINGS.map(key.as_slice(), Self::from_row)
+    }
+
+    /// The database's rows that `ALTER DATABASE` and `ALTER ROLE` can reach: those for every role, or for one that exists.
+    pub fn of_users(database: DatabaseOid) -> Vec<Self> {
+        let mut rows = Self::read(Some(database));
+        rows.retain(|row| row.role.is_none_or(|role| roles::name(role).is_some()));
+        rows
     }
 
     /// The row of this database and role, which is empty if there is none.

@@ -10,8 +10,8 @@ use crate::pg::base::text::{Name, Text};
 /// What a statement has just done to the database of this name.
 pub enum Alteration {
     Renamed(Name),
-    /// Any change to its settings, but for one that asks to remove `pg_clone.origin` by name.
-    Configured(Name),
+    /// Any change to its settings, and whether it asks to remove `pg_clone.origin` by name.
+    Configured(Name, bool),
 }
 
 impl Alteration {
@@ -29,7 +29,7 @@ impl Alteration {
                     let alter = &*node.cast::<pg_sys::AlterDatabaseSetStmt>();
                     let removes_origin = (*alter.setstmt).kind == pg_sys::VariableSetKind::VAR_RESET
                         && CStr::from_ptr((*alter.setstmt).name) == super::settings::ORIGIN_NAME;
-                    name(alter.dbname).filter(|_| !removes_origin).map(Self::Configured)
+                    name(alter.dbname).map(|name| Self::Configured(name, removes_origin))
                 }
                 _ => None,
             }

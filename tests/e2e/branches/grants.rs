@@ -176,3 +176,28 @@ fn grants_and_counts_survive_restores_replacements_restarts_and_failover() {
         assert_eq!(run_as(&standby, role, branch, "TABLE t"), "1,2");
     }
 }
+
+#[test]
+fn deleting_the_protected_rows_unmasks_nothing_and_lifts_no_limit() {
+    for spared in ["false", "setdatabase = 1"] {
+        let cluster = &team(true);
+        let (admin, ann) = (cluster.admin(), login(cluster, "ann"));
+        admin
+            .exec("SELECT mask_database('app', 'safe', 'DELETE FROM t')")
+            .exec("SELECT clone_database('safe', 'copy')");
+        admin.exec("SELECT grant_branch('app', 'ann', max_age => '1 day')");
+        ann.exec(BRANCH).exec("ALTER DATABASE mine RESET pg_clone.origin");
+        let facts = "SELECT database, is_masked, expires_at FROM pg_clone_databases ORDER BY 1";
+        let before = admin.rows(facts);
+        admin.exec(format!("DELETE FROM pg_db_role_setting WHERE setrole = 1262 AND NOT {spared}"));
+        for _ in ["before the repair", "after it"] {
+            assert_eq!(admin.rows(facts), before);
+            ann.fails("SELECT set_clone_expiry('mine', NULL)").has_code("42501");
+            ann.fails("SELECT branch_database('app', 'more')").has_code("42501");
+            admin.fails("SELECT restore_database('app', 'safe')").has_code("42809");
+            admin.exec("SELECT clone_database('copy', 'heir')");
+            admin.fails("SELECT promote_clone('heir', 'app', discard_writes => true)").mentions("masked");
+            admin.exec("SELECT drop_clone('heir')").exec("SELECT repair_clone_lineage()");
+        }
+    }
+}

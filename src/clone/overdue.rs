@@ -1,5 +1,4 @@
-//! The worker that drops expired clones, and reads the schedules and the requests of `keep_ready`. The launcher starts it
-//! when there is something to do, and it ends when it is done.
+//! Drops the clones that have expired, in the background.
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -8,30 +7,21 @@ use std::sync::atomic::Ordering::SeqCst;
 use clone_format::lineage::{Kind, Lineage};
 use pgrx::PgLogLevel;
 
-use crate::clone::{drop, expiry};
+use super::{drop, expiry};
 use crate::pg::base::clock;
 use crate::pg::base::error::{Error, Result};
 use crate::pg::base::guard::Caught;
-use crate::pg::process::worker::{self, Worker};
-use crate::pg::server::shared;
-use crate::store::{lineage, requests};
-
-pub const WORKER: Worker = Worker { name: c"pg_clone worker", main: c"pg_clone_worker" };
+use crate::pg::process::worker;
+use crate::pg::server::shared::Shared;
+use crate::store::lineage;
 
 /// In microseconds: when to try again for an expired clone that could not be dropped.
 pub const SOON: i64 = 5_000_000;
 
 /// Drops each expired database in a transaction of its own, so that one that cannot go holds up no other.
-pub fn run() {
-    let shared = shared::get().expect("only the launcher starts this worker");
-    if !shared.expiry_worker.begin() {
-        shared.next_expiry.store(0, SeqCst);
-        return;
-    }
-    // The first worker after a start notes its time, whether or not anything is due.
+pub fn drop_all(shared: &Shared) {
+    // The first call after a start notes its time, whether or not anything is due.
     expiry::grace(0);
-    worker::in_transaction(|| requests::publish(shared));
-    worker::in_transaction(|| crate::schedule::scheduler::announce(shared));
     let logged: HashSet<_> = shared.overdue.iter().map(|reason| reason.load(SeqCst)).collect();
     let mut reasons = Vec::new();
     for (database, lineage) in
@@ -72,8 +62,6 @@ pub fn run() {
         let now = clock::now();
         shared.next_expiry.fetch_min(if next > now { next } else { now + SOON }, SeqCst);
     }
-    // This worker runs once at every start, which follows every upgrade.
-    worker::in_transaction(lineage::adopt);
 }
 
 /// Nobody wants a replaced or an unfinished database back.

@@ -1,0 +1,24 @@
+//! The worker that reads the catalogs for the launcher, which starts it whenever they have changed or a clone is due.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::clone::overdue;
+use crate::pg::process::worker::{self, Worker};
+use crate::pg::server::shared;
+use crate::schedule::scheduler;
+use crate::store::{lineage, requests};
+
+pub const WORKER: Worker = Worker { name: c"pg_clone worker", main: c"pg_clone_worker" };
+
+pub fn run() {
+    let shared = shared::get().expect("only the launcher starts this worker");
+    if !shared.expiry_worker.begin() {
+        shared.next_expiry.store(0, SeqCst);
+        return;
+    }
+    worker::in_transaction(|| requests::publish(shared));
+    worker::in_transaction(|| scheduler::announce(shared));
+    overdue::drop_all(shared);
+    // This worker runs once at every start, which follows every upgrade.
+    worker::in_transaction(lineage::adopt);
+}
