@@ -110,9 +110,9 @@ test_listed() {
 
 test_crash_matrix() { PG_CLONE_CRASH_MATRIX=full test_on "$1" recovery::; }
 
-test_scheduled_rounds() { PG_CLONE_SCHEDULED_ROUNDS=100 test_on "$1" commands::schedules::endurance::; }
+test_scheduled_rounds() { PG_CLONE_SCHEDULED_ROUNDS=100 test_on "$1" schedule::endurance::; }
 
-test_diffs_at_length() { PG_CLONE_DIFF_ROUNDS=30 test_on "$1" --release diffs::model:: diffs::schema::; }
+test_diffs_at_length() { PG_CLONE_DIFF_ROUNDS=30 test_on "$1" --release diff::model:: diff::schema::; }
 
 test_in_guest() { PG_CLONE_LIVE_CLONES=6 scripts/test --pg "$1" --guest; }
 

@@ -1,16 +1,23 @@
-//! The end-to-end tests, a module for each topic. Run them with `scripts/test`.
+//! The end-to-end tests, a module for each feature of src/, and for each topic that spans them. Run them with `scripts/test`.
 
 mod backups;
 mod boundary;
-mod branches;
+mod branch;
+mod capture;
 mod clone;
-mod commands;
-mod diffs;
+mod common;
+mod diff;
 mod guest;
 mod harness;
-mod in_use;
 mod inspect;
+mod manual;
+mod mask;
+mod pool;
 mod real;
 mod recovery;
+mod rehearse;
 mod release;
-mod reshare;
+mod schedule;
+mod store;
+mod upgrade;
+mod workers;

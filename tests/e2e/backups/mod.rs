@@ -1,4 +1,4 @@
-//! Clones in backups, dumps, upgrades and replication tools.
+//! Clones in backups, dumps and replication tools.
 
 mod archive;
 mod decoding;
@@ -9,7 +9,6 @@ mod overlap;
 mod patroni;
 mod pgbackrest;
 mod point_in_time;
-mod upgrade;
 mod visible;
 
 use std::collections::BTreeMap;
@@ -20,34 +19,34 @@ use archive::Archive;
 use pg_clone_tests::*;
 
 #[derive(Clone, Copy, Debug)]
-struct Setup {
-    preloaded: bool,
-    checksums: bool,
+pub struct Setup {
+    pub preloaded: bool,
+    pub checksums: bool,
 }
 
-const OWN: Setup = Setup { preloaded: true, checksums: true };
-const STOCK: Setup = Setup { preloaded: false, checksums: true };
+pub const OWN: Setup = Setup { preloaded: true, checksums: true };
+pub const STOCK: Setup = Setup { preloaded: false, checksums: true };
 
 impl Setup {
-    const fn without_checksums(self) -> Self {
+    pub const fn without_checksums(self) -> Self {
         Self { checksums: false, ..self }
     }
 
-    fn on(self, volume: impl Into<Volume>) -> ClusterBuilder {
+    pub fn on(self, volume: impl Into<Volume>) -> ClusterBuilder {
         quiet_cluster(volume, self.preloaded).checksums(self.checksums)
     }
 }
 
 /// What a restored cluster must have.
 #[derive(Debug, PartialEq)]
-struct State {
-    lineage: Vec<String>,
+pub struct State {
+    pub lineage: Vec<String>,
     /// Of the tests' own databases that accept connections.
-    contents: BTreeMap<String, Fingerprint>,
+    pub contents: BTreeMap<String, Fingerprint>,
 }
 
 impl State {
-    fn of(cluster: &Cluster) -> Self {
+    pub fn of(cluster: &Cluster) -> Self {
         let admin = cluster.admin();
         let lineage = admin.rows(
             "SET TimeZone = 'UTC';
@@ -59,14 +58,14 @@ impl State {
     }
 
     #[track_caller]
-    fn assert_in(&self, cluster: &Cluster) {
+    pub fn assert_in(&self, cluster: &Cluster) {
         assert_eq!(&Self::of(cluster), self);
         self.contents.keys().for_each(|database| cluster.amcheck(database));
     }
 }
 
 /// Changes some pages of a sample database, and adds others. Each call leaves different contents.
-fn change(cluster: &Cluster, database: &str) {
+pub fn change(cluster: &Cluster, database: &str) {
     cluster.connect(database).exec(
         "UPDATE t SET v = md5(random()::text) WHERE id % 500 = 0;
          INSERT INTO t SELECT (SELECT max(id) FROM t) + n, 'new' FROM generate_series(1, 300) n",
@@ -75,14 +74,14 @@ fn change(cluster: &Cluster, database: &str) {
 
 /// Looks inside a snapshot, through a clone of it.
 #[track_caller]
-fn assert_snapshot_holds(cluster: &Cluster, snapshot: &str, expected: &Fingerprint) {
+pub fn assert_snapshot_holds(cluster: &Cluster, snapshot: &str, expected: &Fingerprint) {
     cluster.admin().exec(format!("SELECT clone_database({}, 'inside')", literal(snapshot)));
     assert_eq!(&cluster.fingerprint("inside"), expected);
     cluster.amcheck("inside");
     cluster.admin().exec("SELECT drop_clone('inside')");
 }
 
-fn restart_with(cluster: &Cluster, libraries: &str) {
+pub fn restart_with(cluster: &Cluster, libraries: &str) {
     cluster.configure([("shared_preload_libraries", libraries)]);
     cluster.restart();
 }

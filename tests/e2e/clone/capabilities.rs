@@ -2,8 +2,8 @@
 //! `PG_CLONE_WITHOUT` takes them from a server.
 
 use super::*;
-use crate::in_use::catch_up::{is_patched_after, update, with_large_table};
-use crate::in_use::mixed::clone_under_load;
+use crate::capture::catch_up::{is_patched_after, update, with_large_table};
+use crate::capture::mixed::clone_under_load;
 
 const DEFRAGMENT: &str = "SELECT defragment_database('src')";
 const KEEP_READY: &str = "SELECT keep_ready('src', 1)";

@@ -1,18 +1,27 @@
-//! `clone_database`, on a server that nothing else disturbs.
+//! Clones, snapshots, restores and drops.
 
 mod arguments;
 pub mod capabilities;
 mod checks;
+mod commits;
 mod concurrency;
 mod contents;
+mod drops;
 mod filesystems;
 mod full_disk;
 mod inheritance;
+mod intercept;
+mod leaks;
+mod model;
 mod other_files;
 mod privileges;
 mod progress;
+mod restores;
+mod roles;
+mod snapshots;
 mod tablespaces;
 mod transactions;
+mod waits;
 
 use pg_clone_tests::*;
 

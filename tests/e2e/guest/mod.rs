@@ -5,8 +5,8 @@ mod zfs;
 
 use pg_clone_tests::*;
 
+use crate::capture::mixed::clone_under_load;
 use crate::clone::capabilities::clone_compare_and_restore;
-use crate::in_use::mixed::clone_under_load;
 
 /// As `filesystem|reflink|fiemap`.
 fn storage(cluster: &Cluster) -> String {

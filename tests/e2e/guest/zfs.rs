@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use super::*;
-use crate::in_use::catch_up::{update, with_large_table};
+use crate::capture::catch_up::{update, with_large_table};
 
 fn pool(record_size: &str) -> Volume {
     Volume::with(Fs::Zfs, 2 * GIB, &format!("-O recordsize={record_size}"))

@@ -7,6 +7,7 @@ mod extents;
 mod monitoring;
 mod page_cache;
 mod reclaimable;
+pub mod reshare;
 mod storage;
 mod usage;
 

@@ -138,10 +138,10 @@ fn crash_at_every_point(preloaded: bool) {
 fn lists_of_steps_name_every_fault_point_and_no_other() {
     let lists = Operation::ALL.into_iter().flat_map(|operation| [operation.points(false), operation.points(true)]);
     let steps = lists.flat_map(|(before, after)| [before, after].concat());
-    let steps = steps.chain(REPLAY_STEPS).chain(READY_STEPS).chain(crate::reshare::STEPS);
-    let steps = steps.chain(crate::commands::masking::STEPS);
-    let steps = steps.chain([crate::diffs::STARTED]);
-    let steps = steps.chain(crate::branches::STEPS);
+    let steps = steps.chain(REPLAY_STEPS).chain(READY_STEPS).chain(crate::inspect::reshare::STEPS);
+    let steps = steps.chain(crate::mask::STEPS);
+    let steps = steps.chain([crate::diff::STARTED]);
+    let steps = steps.chain(crate::branch::STEPS);
     let (listed, in_source) = (steps.map(str::to_owned).collect::<BTreeSet<_>>(), fault_points());
     assert_eq!(Vec::from_iter(in_source.difference(&listed)), [""; 0], "no test crashes at these points");
     assert_eq!(Vec::from_iter(listed.difference(&in_source)), [""; 0], "these steps are no fault points");

@@ -1,0 +1,68 @@
+//! A snapshot keeps the rows of its unlogged tables, or is refused.
+
+use crate::common::*;
+
+const CACHE: &str =
+    "SET enable_seqscan = off; SELECT count(*), (SELECT last_value FROM cache_n_seq) FROM cache WHERE n > 0";
+
+fn create_cache(cluster: &Cluster) -> Session {
+    create_small(cluster, "app");
+    run_in(cluster, "app", "CREATE UNLOGGED TABLE cache (n serial PRIMARY KEY, v text)");
+    let admin = cluster.admin();
+    admin.exec("SELECT snapshot_database('app', 'blank')");
+    run_in(cluster, "app", "INSERT INTO cache (v) SELECT repeat(md5(n::text), n) FROM generate_series(1, 500) n");
+    admin.exec("SELECT snapshot_database('app', 'snap')");
+    admin
+}
+
+#[test]
+fn the_rows_outlast_a_crash() {
+    at_both_levels(|cluster, _| {
+        cluster.create_tablespace("other", Fs::Xfs);
+        let admin = create_cache(cluster);
+        run_in(cluster, "app", "INSERT INTO cache DEFAULT VALUES; ALTER TABLE cache SET TABLESPACE other");
+        admin.exec("SELECT restore_database('app', 'snap', keep_as => 'kept')");
+        admin.exec("SELECT mask_database('app', 'safe', 'DELETE FROM cache WHERE n > 7')");
+        run_in(cluster, "app", "TRUNCATE cache");
+        admin.exec("SELECT snapshot_database('app', 'numbered')");
+        cluster.power_cut();
+        cluster.start();
+
+        let admin = cluster.admin();
+        for (snapshot, rows) in [("blank", "0|1"), ("snap", "500|500"), ("kept", "501|501"), ("numbered", "0|500")] {
+            assert_eq!(admin.exec(format!("SELECT restore_database('app', '{snapshot}')")).warnings(), []);
+            assert_eq!(run_in(cluster, "app", CACHE), [rows], "{snapshot}");
+            cluster.amcheck("app");
+        }
+        admin.exec("SELECT clone_database('safe', 'copy'), snapshot_database('snap', 'again')");
+        assert_eq!(run_in(cluster, "copy", CACHE), ["7|500"]);
+        // No folder that is reused may pass those rows on.
+        admin.exec("SELECT drop_clone('again'), drop_clone('copy')");
+        admin.exec("SELECT clone_database('safe', 'copy'), clone_database('snap', 'other')");
+        assert_eq!([run_in(cluster, "copy", CACHE), run_in(cluster, "other", CACHE)], [["7|500"], ["500|500"]]);
+        assert!(files_below(&cluster.dirs_of("other")[0]).iter().all(|file| !file.ends_with("horizons")));
+    });
+}
+
+#[test]
+fn a_snapshot_that_has_lost_them_is_refused() {
+    let primary = &quiet_cluster(Fs::Xfs, true).start();
+    let standby = &primary.standby();
+    create_cache(primary).exec("ALTER DATABASE snap ALLOW_CONNECTIONS true");
+    // What was kept is older than the table's oldest transaction ID from here on.
+    run_in(primary, "snap", "VACUUM FREEZE cache");
+    standby.catch_up(primary);
+    primary.kill();
+    standby.promote();
+    primary.start();
+    for server in [primary, standby] {
+        run_in(server, "app", "INSERT INTO cache DEFAULT VALUES");
+        let admin = server.admin();
+        for call in [RESTORE, "SELECT clone_database('snap', 'copy')"] {
+            admin.fails(call).has_code("55000").mentions("unlogged").mentions("TEMPLATE");
+        }
+        assert_eq!(run_in(server, "app", CACHE), ["1|1"]);
+        admin.exec("SELECT restore_database('app', 'blank')");
+        admin.exec("SET pg_clone.intercept = on").exec("CREATE DATABASE copy TEMPLATE snap");
+    }
+}

@@ -1,0 +1,4 @@
+//! What the manual and examples/ show.
+
+mod examples;
+mod recipes;

@@ -1,0 +1,4 @@
+//! Spare and ready folders.
+
+mod ready;
+mod reuse;

@@ -1,0 +1,3 @@
+//! What pg_clone stores about databases.
+
+mod lineage;

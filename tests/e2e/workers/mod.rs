@@ -1,0 +1,4 @@
+//! The launcher and the workers that it starts.
+
+mod expiry;
+mod progress;
