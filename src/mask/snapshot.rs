@@ -10,7 +10,6 @@ use clone_format::lineage::{Kind, Lineage};
 use serde::{Deserialize, Serialize};
 
 use super::job::Mask;
-use crate::capture::NewDatabase;
 use crate::capture::source::{CloneOptions, Report, Source};
 use crate::clone::snapshot;
 use crate::draft::{self, Draft};
