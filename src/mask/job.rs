@@ -8,6 +8,7 @@ use pgrx::{PgLogLevel, pg_sys};
 use serde::{Deserialize, Serialize};
 
 use super::tables::{Set, Tables, to_set};
+use super::triggers::{self, TurnedOff};
 use super::{empty, new_columns, scrub, targets, views};
 use crate::fault;
 use crate::job::script::Session;
@@ -17,7 +18,6 @@ use crate::pg::base::encoding::Encoding;
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::text::Text;
 use crate::pg::catalog::objects::{self, Address};
-use crate::pg::catalog::triggers::{self, TurnedOff};
 use crate::pg::catalog::{erase, foreign};
 use crate::pg::process::worker;
 

@@ -8,4 +8,5 @@ pub mod snapshot;
 pub mod sql;
 mod tables;
 mod targets;
+mod triggers;
 mod views;

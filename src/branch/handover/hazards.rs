@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use pgrx::pg_sys;
 
+use super::code::{self, Function};
 use super::shares::Shares;
 use crate::pg::base::error::{Code, Error, Result};
-use crate::pg::catalog::code::{self, Function};
 use crate::pg::catalog::objects::{Address, Dependency, STATISTICS_OBJECT};
 
 pub fn require_none(shares: &Shares, functions: &[Function]) -> Result<()> {

@@ -3,7 +3,10 @@
 //!
 //! A job does this as a superuser, in one transaction. It writes the catalogs itself, and runs no code of the database.
 
+mod code;
 mod hazards;
+mod owners;
+mod privileges;
 mod shares;
 
 use std::ffi::CStr;
@@ -12,6 +15,7 @@ use pgrx::PgLogLevel;
 use pgrx::pg_sys::{self, Oid};
 use serde::{Deserialize, Serialize};
 
+use self::owners::Object;
 use self::shares::Shares;
 use crate::fault;
 use crate::job::worker::export_job;
@@ -20,8 +24,7 @@ use crate::pg::base::error::{Error, Result, or_raise};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::objects::{self, Address};
-use crate::pg::catalog::owners::{self, Object};
-use crate::pg::catalog::{code, foreign, privileges, roles};
+use crate::pg::catalog::{foreign, roles};
 use crate::pg::process::lock::{Lock, Mode};
 use crate::pg::process::{transaction, worker};
 use crate::session::eviction;

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use pgrx::pg_sys;
 
+use super::owners;
 use crate::pg::catalog::objects::{self, Address, Dependency, Tie};
-use crate::pg::catalog::owners;
 
 pub struct Shares {
     pub dependencies: Vec<Dependency>,

@@ -9,25 +9,25 @@ use super::objects::Address;
 use super::{Row, lasting};
 
 /// The grantee that stands for PUBLIC.
-pub(super) const PUBLIC: Oid = Oid::INVALID;
+pub const PUBLIC: Oid = Oid::INVALID;
 
 /// A copy of an access control list.
 pub struct Privileges(*mut pg_sys::Acl);
 
 impl Privileges {
     /// `None` stands for the defaults of the object's type.
-    pub(super) fn of(row: &Row, column: &CStr) -> Option<Self> {
+    pub fn of(row: &Row, column: &CStr) -> Option<Self> {
         // SAFETY: callers name a column that holds an ACL, which is copied out of the row.
         row.datum(column)
             .map(|acl| Self(lasting(|| unsafe { pg_sys::pg_detoast_datum_copy(acl.cast_mut_ptr()) }).cast()))
     }
 
-    pub(super) fn none() -> Self {
+    pub fn none() -> Self {
         // SAFETY: only allocates.
         Self(lasting(|| unsafe { pg_sys::make_empty_acl() }))
     }
 
-    pub(super) fn default_for(kind: ObjectType::Type, owner: Oid) -> Self {
+    pub fn default_for(kind: ObjectType::Type, owner: Oid) -> Self {
         // SAFETY: raises an error for a type of object that has no privileges.
         Self(lasting(|| unsafe { pg_sys::acldefault(kind, owner) }))
     }
@@ -45,19 +45,19 @@ impl Privileges {
     }
 
     /// What the list gives to this grantee by name, or to PUBLIC, grant options included.
-    pub(super) fn given_to(&self, grantee: Oid) -> AclMode {
+    pub fn given_to(&self, grantee: Oid) -> AclMode {
         let applies = |item: &&AclItem| [grantee, PUBLIC].contains(&item.ai_grantee);
         self.items().iter().filter(applies).fold(0, |all, item| all | item.ai_privs)
     }
 
     /// The roles to which the list gives this privilege by name.
-    pub(super) fn holders_of(&self, privilege: AclMode) -> impl Iterator<Item = Oid> {
+    pub fn holders_of(&self, privilege: AclMode) -> impl Iterator<Item = Oid> {
         let holds = move |item: &&AclItem| item.ai_grantee != PUBLIC && item.ai_privs & privilege != 0;
         self.items().iter().filter(holds).map(|item| item.ai_grantee)
     }
 
     /// Revokes what any grantee but the owner has beyond `most`. `None` if there is nothing to revoke.
-    pub(super) fn within(&self, owner: Oid, most: impl Fn(Oid) -> AclMode) -> Option<Self> {
+    pub fn within(&self, owner: Oid, most: impl Fn(Oid) -> AclMode) -> Option<Self> {
         let excess = |item: &AclItem| AclItem { ai_privs: item.ai_privs & !most(item.ai_grantee), ..*item };
         let revoked = self.items().iter().filter(|item| item.ai_grantee != owner).map(excess);
         revoked.filter(|item| item.ai_privs != 0).fold(None, |less: Option<Self>, item| {
@@ -71,7 +71,7 @@ impl Privileges {
 
     /// Keeps pg_shdepend in step with an object's or a column's list. This locks each new grantee, and raises an error if
     /// one has gone.
-    pub(super) fn record_change(object: Address, column: i32, owner: Oid, old: Option<&Self>, new: Option<&Self>) {
+    pub fn record_change(object: Address, column: i32, owner: Oid, old: Option<&Self>, new: Option<&Self>) {
         // SAFETY: each list is valid, and PostgreSQL frees the arrays of members.
         unsafe {
             let [(old_count, old), (new_count, new)] = [old, new].map(|list| {
@@ -83,7 +83,7 @@ impl Privileges {
     }
 
     /// Valid for as long as this value lives.
-    pub(super) fn datum(&self) -> Datum {
+    pub fn datum(&self) -> Datum {
         self.0.into()
     }
 

@@ -2,7 +2,6 @@
 
 pub mod acl;
 pub mod attributes;
-pub mod code;
 pub mod columns;
 pub mod database;
 pub mod erase;
@@ -11,8 +10,6 @@ pub mod inventory;
 pub mod lifecycle;
 mod locale;
 pub mod objects;
-pub mod owners;
-pub mod privileges;
 pub mod query;
 pub mod relation;
 pub mod roles;
@@ -20,7 +17,6 @@ pub mod secrets;
 pub mod settings;
 pub mod statistics;
 pub mod tablespace;
-pub mod triggers;
 pub mod visibility;
 pub mod visit;
 

@@ -7,11 +7,11 @@ use pgrx::pg_sys::{self, Oid};
 use super::{Catalog, Key};
 use crate::pg::base::text::{Name, Text};
 
-pub(super) const DEPENDENCIES: Catalog = Catalog::new(2608, 2673);
-pub(super) const INDEXES_OF_TABLE: Catalog = Catalog::new(2610, 2678);
-pub(super) const SCHEMAS: Catalog = Catalog::new(2615, 2685);
+pub const DEPENDENCIES: Catalog = Catalog::new(2608, 2673);
+pub const INDEXES_OF_TABLE: Catalog = Catalog::new(2610, 2678);
+pub const SCHEMAS: Catalog = Catalog::new(2615, 2685);
 pub const RELATIONS: Catalog = Catalog::new(1259, 2662);
-pub(super) const COLUMNS: Catalog = Catalog::new(1249, 2659);
+pub const COLUMNS: Catalog = Catalog::new(1249, 2659);
 pub const FUNCTIONS: Catalog = Catalog::new(1255, 2690);
 
 /// Catalogs whose OIDs pgrx does not bind. pg_depend names a large object by pg_largeobject, not by its metadata.
@@ -30,12 +30,12 @@ impl Address {
         self.oid.to_u32() < pg_sys::FirstNormalObjectId
     }
 
-    pub(super) fn whole(self) -> pg_sys::ObjectAddress {
+    pub fn whole(self) -> pg_sys::ObjectAddress {
         pg_sys::ObjectAddress { classId: self.catalog, objectId: self.oid, objectSubId: 0 }
     }
 
     /// Drops it with all that depends on it. Unlike DDL, this fires no event trigger.
-    pub(super) fn drop(self) {
+    pub fn drop(self) {
         self.delete(0);
     }
 
@@ -103,4 +103,28 @@ pub fn drop_temporary() {
             Address { catalog: SCHEMAS.table, oid }.delete(pg_sys::PERFORM_DELETION_SKIP_ORIGINAL);
         }
     }
+}
+
+/// The type of a column, without its domains.
+pub fn base_type_of(table: Oid, column: i16) -> Oid {
+    // SAFETY: raises an error if there is no such column.
+    unsafe { pg_sys::getBaseType(pg_sys::get_atttype(table, column)) }
+}
+
+/// Its `relkind`, or 0 if there is no such relation.
+pub fn kind_of(relation: Oid) -> u8 {
+    // SAFETY: any OID is allowed.
+    unsafe { pg_sys::get_rel_relkind(relation) as u8 }
+}
+
+/// Has every session read the relation's definition again.
+pub fn invalidate(relation: Oid) {
+    // SAFETY: raises an error if there is no such relation.
+    unsafe { pg_sys::CacheInvalidateRelcacheByRelid(relation) }
+}
+
+/// Notes the object's new owner in pg_shdepend.
+pub fn record_owner(object: Address, owner: Oid) {
+    // SAFETY: this locks the role, and raises an error if it has gone.
+    unsafe { pg_sys::changeDependencyOnOwner(object.catalog, object.oid, owner) }
 }

@@ -4,8 +4,8 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, Oid};
 
-use super::objects::{Address, FUNCTIONS};
-use super::{Catalog, Key, Value};
+use crate::pg::catalog::objects::{self, Address, FUNCTIONS};
+use crate::pg::catalog::{Catalog, Key, Value};
 
 const LANGUAGES: Catalog = Catalog::new(2612, 2682);
 const EVENT_TRIGGERS: Catalog = Catalog::new(3466, 3468);
@@ -84,8 +84,7 @@ pub fn converting_foreign_keys(is_wanted: impl Fn(Address) -> bool) -> Vec<Addre
     let keys = CONSTRAINTS.map(AFTER_INITDB, |row| {
         let referenced = Address { catalog: pg_sys::RelationRelationId, oid: row.get(c"confrelid") };
         let types = |table, columns| {
-            // SAFETY: the constraint's columns exist.
-            let base_type = |column| unsafe { pg_sys::getBaseType(pg_sys::get_atttype(row.get(table), column)) };
+            let base_type = |column| objects::base_type_of(row.get(table), column);
             row.get::<Vec<i16>>(columns).into_iter().map(base_type).collect::<Vec<_>>()
         };
         let is_wanted = row.get::<i8>(c"contype") as u8 == b'f' && is_wanted(referenced);

@@ -7,9 +7,9 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, AclMode, ObjectType, Oid};
 
-use super::acl::{PUBLIC, Privileges};
-use super::objects::{self, Address, COLUMNS, FUNCTIONS, RELATIONS, SCHEMAS};
-use super::{Catalog, Row, Value};
+use crate::pg::catalog::acl::{PUBLIC, Privileges};
+use crate::pg::catalog::objects::{self, Address, COLUMNS, FUNCTIONS, RELATIONS, SCHEMAS};
+use crate::pg::catalog::{Catalog, Row, Value};
 
 const INITIAL_PRIVILEGES: Catalog = Catalog::new(3394, 3395);
 

@@ -9,7 +9,7 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, Oid};
 
-use super::{Catalog, Key, Row, Value};
+use crate::pg::catalog::{Catalog, Key, Row, Value, objects};
 
 const DISABLED: i8 = b'D' as i8;
 
@@ -47,8 +47,7 @@ impl Kind {
     fn set(&self, mut choose: impl FnMut(&Row) -> Option<i8>) {
         self.catalog.update_each(&[Key::AfterInitdb(c"oid")], |row| {
             let state = choose(row).filter(|&state| state != row.get::<i8>(self.state))?;
-            // SAFETY: the table exists, since its trigger or rule does.
-            self.table.inspect(|table| unsafe { pg_sys::CacheInvalidateRelcacheByRelid(row.get(table)) });
+            self.table.inspect(|table| objects::invalidate(row.get(table)));
             Some(row.with(&[Value::new(self.state, state)]))
         });
     }

@@ -8,10 +8,10 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, Oid};
 
-use super::acl::Privileges;
-use super::objects::{Address, COLUMNS, FUNCTIONS, LARGE_OBJECT, RELATIONS, SCHEMAS};
-use super::{Catalog, Key, Row, Value};
 use crate::pg::base::version;
+use crate::pg::catalog::acl::Privileges;
+use crate::pg::catalog::objects::{self, Address, COLUMNS, FUNCTIONS, LARGE_OBJECT, RELATIONS, SCHEMAS};
+use crate::pg::catalog::{Catalog, Key, Row, Value};
 
 const TYPES: Catalog = Catalog::new(1247, 2703);
 const LARGE_OBJECTS: Catalog = Catalog::new(2995, 2996);
@@ -79,8 +79,7 @@ impl Owned {
         let is_dependent = if table == RELATIONS.table {
             b"iItc".contains(&letter(c"relkind"))
         } else if table == TYPES.table {
-            // SAFETY: any OID is allowed.
-            let is_row_of_table = |relation| unsafe { !b"\0c".contains(&(pg_sys::get_rel_relkind(relation) as u8)) };
+            let is_row_of_table = |relation| !b"\0c".contains(&objects::kind_of(relation));
             let oid = |column| row.datum(column).map_or(0, |datum| datum.value() as u32);
             oid(c"typsubscript") == pg_sys::F_ARRAY_SUBSCRIPT_HANDLER && letter(c"typtype") == b'b'
                 || letter(c"typtype") == b'm' && version::MULTIRANGES_ARE_DEPENDENT
@@ -106,7 +105,7 @@ pub fn give(new: Oid, mut is_wanted: impl FnMut(&Object) -> bool) {
         owned.catalog.update_each(owned.keys(), |row| {
             let object = Some(owned.object(row)).filter(|object| object.owner != new && is_wanted(object))?;
             if !object.is_dependent {
-                change_dependency(object.address, new);
+                objects::record_owner(object.address, new);
             }
             if object.address.catalog == RELATIONS.table && !object.is_dependent {
                 old_owners.insert(object.address.oid, object.owner);
@@ -133,7 +132,7 @@ pub fn give_default_privileges(new: Oid, is_wanted: impl Fn(Oid) -> bool) {
             surplus.push(address);
             return None;
         }
-        change_dependency(address, new);
+        objects::record_owner(address, new);
         Some(with_owner(row, Some(c"defaclrole"), Some(c"defaclacl"), old, new))
     });
     surplus.into_iter().for_each(Address::drop);
@@ -143,9 +142,4 @@ fn with_owner(row: &Row, owner: Option<&'static CStr>, acl: Option<&'static CStr
     let privileges = acl.and_then(|column| Some((column, Privileges::of(row, column)?.with_new_owner(old, new))));
     let privileges = privileges.iter().map(|(column, list)| Value { column, datum: Some(list.datum()) });
     row.with(&privileges.chain(owner.map(|column| Value::new(column, new))).collect::<Vec<_>>())
-}
-
-fn change_dependency(object: Address, owner: Oid) {
-    // SAFETY: the object exists. This locks the role, and raises an error if it has gone.
-    unsafe { pg_sys::changeDependencyOnOwner(object.catalog, object.oid, owner) }
 }
