@@ -68,7 +68,7 @@ pub fn disable_event_triggers(may_go_on: impl Fn(Address) -> bool) -> Vec<Addres
 
 /// Each cast and each default operator class, with the types for which PostgreSQL chooses it.
 pub fn chosen_by_type() -> Vec<(Address, Vec<Address>)> {
-    let describe = |catalog: Catalog, row: &super::Row, columns: &[&CStr]| {
+    let describe = |catalog: Catalog, row: &crate::pg::catalog::Row, columns: &[&CStr]| {
         let types = columns.iter().map(|column| Address { catalog: pg_sys::TypeRelationId, oid: row.get(column) });
         (Address { catalog: catalog.table, oid: row.get(c"oid") }, types.collect())
     };
