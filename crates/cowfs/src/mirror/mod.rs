@@ -11,11 +11,12 @@ use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use listing::FileVersion;
 pub use listing::{Listed, Listing};
 use transfer::{Job, Outcome, Patch, Shared, Transfer};
+pub use transfer::{Options, Progress, Sharing};
 
 use crate::reflink::{self, Refusal};
 use crate::{Capability, Context, Result, pool, ranges, sys};
@@ -26,38 +27,6 @@ const SMALLEST_PATCHED: u64 = 1 << 20;
 /// this size whole. That takes about as long as waiting for a transaction group on a quiet pool.
 const MOST_DIRTY_BYTES: u64 = 64 << 20;
 const LARGEST_DIRTY_FILE: u64 = 4 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sharing {
-    Always,
-    /// Copy the files that cannot be reflinked.
-    WherePossible,
-    Never,
-}
-
-impl Sharing {
-    fn tries_reflinks(self) -> bool {
-        matches!(self, Self::Always | Self::WherePossible)
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Options {
-    /// Whether [`Mirror::sync`] will be called.
-    pub durable: bool,
-    /// Whether [`Mirror::manifest`] will be called.
-    pub reusable: bool,
-}
-
-/// Work done so far, for reading while threads add to it.
-#[derive(Default)]
-pub struct Progress {
-    pub files: AtomicU64,
-    pub bytes: AtomicU64,
-    /// Of all the refreshes that have begun.
-    pub files_due: AtomicU64,
-    pub bytes_due: AtomicU64,
-}
 
 /// The ranges in which a file has changed since those given to the last refresh, apart from growth, if the caller knows
 /// them. A file that is patched with them lacks any later change.

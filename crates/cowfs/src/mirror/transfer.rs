@@ -6,13 +6,14 @@ use std::io::{self, Seek};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::{AtFlags, Mode, OFlags, SeekFrom, Timespec, Timestamps};
 use rustix::io::Errno;
 
 use super::listing::{FileVersion, Listed, Listing, join};
-use super::{Options, Progress, Sharing, records};
+use super::records;
 use crate::extents::{Writeback, is_unsupported, unshared_within};
 use crate::fault::{FileFault, strikes};
 use crate::pool::Proceed;
@@ -27,6 +28,38 @@ const REFLINK_CHUNK: u64 = 64 << 20;
 /// Of any file system that has reflinks.
 const LARGEST_BLOCK: u64 = 128 << 10;
 const COPY_CHUNK: u64 = 8 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    Always,
+    /// Copy the files that cannot be reflinked.
+    WherePossible,
+    Never,
+}
+
+impl Sharing {
+    pub(super) fn tries_reflinks(self) -> bool {
+        matches!(self, Self::Always | Self::WherePossible)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    /// Whether `Mirror::sync` will be called.
+    pub durable: bool,
+    /// Whether `Mirror::manifest` will be called.
+    pub reusable: bool,
+}
+
+/// Work done so far, for reading while threads add to it.
+#[derive(Default)]
+pub struct Progress {
+    pub files: AtomicU64,
+    pub bytes: AtomicU64,
+    /// Of all the refreshes that have begun.
+    pub files_due: AtomicU64,
+    pub bytes_due: AtomicU64,
+}
 
 pub(super) struct Job<'a> {
     pub file: &'a Listed,
