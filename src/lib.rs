@@ -4,6 +4,7 @@
 
 mod branch;
 mod capture;
+mod cleanup;
 mod clone;
 mod diff;
 mod draft;
@@ -21,6 +22,7 @@ mod rehearse;
 mod schedule;
 mod session;
 mod store;
+mod survey;
 mod upgrade;
 mod workers;
 
@@ -42,11 +44,11 @@ fn initialize() {
     #[cfg(feature = "fault-points")]
     fault::define();
     pg::server::settings::define(store::lineage::stored_value);
-    pg::server::callbacks::register(folders::finish::on_event);
+    pg::server::callbacks::register(cleanup::finish::on_event);
     pg::server::hooks::install(pg::server::hooks::Handlers {
         intercept: clone::intercept::run,
         after_alter: clone::altered::after,
-        before_drop_tablespace: folders::cleanup::before_dropping,
+        before_drop_tablespace: cleanup::leftovers::before_dropping,
     });
     if pg::server::shared::is_being_preloaded() {
         pg::server::shared::install();

@@ -7,7 +7,7 @@ use super::obstacle::{Obstacle, Pausing};
 use super::point::{self, CapturePoint};
 use super::source::Source;
 use super::staged::StagedClone;
-use super::{changes, stock_record, survey, writers};
+use super::{stock_record, writers};
 use crate::fault;
 use crate::pg::base::clock;
 use crate::pg::base::error::Result;
@@ -17,6 +17,7 @@ use crate::pg::server::gate::Gate;
 use crate::pg::server::{backups, settings, shared};
 use crate::pg::wal;
 use crate::policy;
+use crate::survey::{self, changes};
 
 const SHORTEST_DRAIN: Duration = Duration::from_millis(50);
 const MOST_PASSES: usize = 16;

@@ -4,7 +4,6 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use super::changes;
 use super::point::CapturePoint;
 use super::source::Source;
 use super::staged::StagedClone;
@@ -13,6 +12,7 @@ use crate::pg::base::error::Result;
 use crate::pg::server::shared;
 use crate::pg::storage::lost_writes;
 use crate::pg::wal;
+use crate::survey::changes;
 
 /// Polling cannot tell a slow checkpoint from a failed one. After this long, request one and wait for it, which can.
 const LONGEST_WATCH: Duration = Duration::from_secs(30);

@@ -4,20 +4,17 @@
 //! |---|---|
 //! | 1. Check privileges, and lock the source. | `source` |
 //! | 2. Choose an OID, and mark its folders as pg_clone's. | `oid` |
-//! | 3. Mirror a source that is in use, while its writers run. | `attempts`, `changes`, `staged` |
+//! | 3. Mirror a source that is in use, while its writers run. | `attempts`, `staged` |
 //! | 4. Reach a point with no open writer. | `attempts`, `writers` |
 //! | 5. Mirror the rest, write the WAL record, and prove that nothing changed meanwhile. | `point`, `record` |
 //! | 6. Make the files durable, and checkpoint if that is needed. | `durability` |
 //! | 7. Insert the catalog rows. | [`UnpublishedClone::publish`] |
 //!
-//! `prepare` does steps 3 and 6 ahead of time, for a spare folder.
+//! `pool::prepare` does steps 3 and 6 ahead of time, for a spare folder.
 //!
-//! The caller's commit makes the clone visible, and an abort removes it: see `folders::finish`.
+//! The caller's commit makes the clone visible, and an abort removes it: see `cleanup::finish`.
 
 mod attempts;
-pub mod changes;
-mod classes;
-mod dropped;
 mod durability;
 pub mod method;
 mod obstacle;
@@ -29,9 +26,6 @@ pub mod room;
 pub mod source;
 mod staged;
 pub mod stock_record;
-pub mod survey;
-mod tablespaces;
-mod unlogged;
 pub mod unlogged_copy;
 mod warnings;
 mod writers;
@@ -54,6 +48,7 @@ use crate::pg::catalog::lifecycle::{self, Dependencies};
 use crate::pg::catalog::statistics;
 use crate::policy::contents::Contents;
 use crate::store::lineage;
+use crate::survey::classes;
 
 /// Steps 2 to 6. When this returns, the files are whole and durable. They are removed unless the transaction commits.
 pub fn clone_files(source: &Source) -> Result<UnpublishedClone> {

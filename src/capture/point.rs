@@ -11,12 +11,10 @@ use clone_format::file_name::{Fork, RelationFile};
 use cowfs::Context;
 use cowfs::mirror::Listed;
 
-use super::changes::{Changes, Watch};
 use super::obstacle::Obstacle;
 use super::source::Source;
 use super::staged::StagedClone;
-use super::survey::{self, SourceFolder, Survey};
-use super::{outside, record, stock_record, tablespaces, writers};
+use super::{outside, record, stock_record, writers};
 use crate::fault;
 use crate::folders::notes::SourceFacts;
 use crate::pg::base::clock;
@@ -28,6 +26,8 @@ use crate::pg::server::backups;
 use crate::pg::server::gate::Gate;
 use crate::pg::storage::buffers;
 use crate::pg::wal::{self, Lsn, Page};
+use crate::survey::changes::{Changes, Watch};
+use crate::survey::{self, SourceFolder, Survey, tablespaces};
 
 pub struct AttemptContext<'a> {
     /// Where the WAL ended just before the source was seen to have no writer.

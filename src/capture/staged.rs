@@ -11,10 +11,8 @@ use cowfs::pool::BackgroundTask;
 use cowfs::reflink::{self, Refusal};
 use cowfs::{Context, Volume, pool};
 
-use super::changes::{Changes, Follower};
 use super::method::{Method, Reflink, WhyCopy};
 use super::source::{Report, Source};
-use super::survey::{self, MOST_TABLESPACES, SourceFolder, Survey};
 use super::{oid, room};
 use crate::folders::notes::SourceFacts;
 use crate::folders::pending::{self, Work};
@@ -29,6 +27,8 @@ use crate::pg::server::{backups, settings, shared};
 use crate::pg::storage::{Descriptors, buffers};
 use crate::pg::wal;
 use crate::session::progress::size;
+use crate::survey::changes::{Changes, Follower};
+use crate::survey::{self, MOST_TABLESPACES, SourceFolder, Survey};
 
 struct Folder {
     mirror: Mirror,

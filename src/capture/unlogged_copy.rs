@@ -15,7 +15,6 @@ use cowfs::Context;
 use cowfs::mirror::{Listing, Mirror, Options, Progress, Sharing};
 use pgrx::pg_sys::{self, FormData_pg_class};
 
-use super::{classes, unlogged};
 use crate::folders::marker;
 use crate::pg::base::clock::check_for_interrupts;
 use crate::pg::base::error::{Error, Result};
@@ -23,6 +22,7 @@ use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, TablespaceOid};
 use crate::pg::catalog::database::Database;
 use crate::pg::storage::buffers;
 use crate::pg::wal;
+use crate::survey::{classes, unlogged};
 
 const SUBFOLDER: &str = "pgsql_tmp_unlogged";
 /// In the default tablespace's subfolder, and written last: the lines of [`horizons`].

@@ -13,7 +13,6 @@ use clone_format::page;
 use cowfs::Context;
 use pgrx::pg_sys::FormData_pg_class;
 
-use super::{classes, unlogged};
 use crate::pg::base::clock;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, TablespaceOid};
@@ -21,6 +20,7 @@ use crate::pg::catalog::database::Database;
 use crate::pg::storage::{buffers, pages, rows};
 use crate::pg::wal::reader::{self, Change};
 use crate::pg::wal::{self, Lsn};
+use crate::survey::{classes, unlogged};
 
 /// The OIDs of pg_statistic and pg_statistic_ext_data, and of their TOAST tables. ANALYZE writes these, and pg_class in place.
 const PLANNER_STATISTICS: [u32; 4] = [2619, 2840, 3429, 3430];

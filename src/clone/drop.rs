@@ -1,4 +1,4 @@
-//! Drops databases, inside the caller's transaction. `folders::finish` removes their files when it commits.
+//! Drops databases, inside the caller's transaction. `cleanup::finish` removes their files when it commits.
 
 use std::time::Duration;
 

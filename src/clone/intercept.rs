@@ -10,7 +10,7 @@ use pgrx::PgLogLevel;
 use super::drop;
 use crate::capture::source::{CloneOptions, Source};
 use crate::capture::{self, UnpublishedClone};
-use crate::folders::finish;
+use crate::cleanup::finish;
 use crate::pg::base::error::Result;
 use crate::pg::base::text::Name;
 use crate::pg::catalog::attributes::Attributes;

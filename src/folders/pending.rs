@@ -1,4 +1,4 @@
-//! Lists what the caller's transaction has begun on disk. `finish` completes or undoes it when the transaction ends.
+//! Lists what the caller's transaction has begun on disk. `cleanup::finish` completes or undoes it when the transaction ends.
 //!
 //! The list is not on the stack, because a FATAL error aborts the transaction without unwinding.
 
@@ -79,11 +79,11 @@ pub fn unless_in_progress<T>(database: DatabaseOid, look: impl FnOnce() -> T) ->
     })
 }
 
-pub(super) fn all() -> Vec<Work> {
+pub fn all() -> Vec<Work> {
     PENDING.with_borrow(|pending| pending.iter().map(|(_, work)| work.clone()).collect())
 }
 
-pub(super) fn take_since(first: Subtransaction) -> Vec<Work> {
+pub fn take_since(first: Subtransaction) -> Vec<Work> {
     PENDING
         .with_borrow_mut(|pending| pending.extract_if(.., |&mut (id, _)| id >= first).map(|(_, work)| work).collect())
 }

@@ -1,11 +1,15 @@
 //! What exists on disk for one database OID.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use cowfs::mirror::Listing;
 
 use super::marker::{self, FolderMarker};
+use crate::pg::base::clock;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
+use crate::pg::base::text::Text;
 
 pub struct FolderState {
     /// The folders that are being built, or taken apart, under a staging name.
@@ -50,4 +54,10 @@ impl FolderState {
             |folder: &PathBuf| fs::read_dir(folder).is_ok_and(|mut entries| !is_dropped || entries.next().is_some());
         self.placed().filter(|folder| marker.is_some() && is_left(folder)).chain(self.staged.iter().cloned()).collect()
     }
+}
+
+/// A folder's path and the size of its files, for a view. `None` if the folder has gone meanwhile.
+pub fn measure(folder: &Path) -> Result<Option<(Text, i64)>> {
+    let listing = Listing::of(folder, |_| true, &mut clock::check_for_interrupts)?.filter(|_| folder.exists());
+    Ok(listing.map(|listing| (Text::new(folder.as_os_str().as_encoded_bytes()), listing.bytes() as i64)))
 }

@@ -9,8 +9,6 @@ use clone_format::file_name::{belongs_in_clone, is_useful_in_clone};
 use cowfs::Volume;
 use cowfs::mirror::{Mirror, Options, Progress, Sharing};
 
-use crate::capture::changes::{Changes, Follower};
-use crate::capture::survey::{self, SourceFolder, Survey};
 use crate::fault;
 use crate::folders::notes::Notes;
 use crate::folders::spares::{Spare, State, Taken};
@@ -23,6 +21,8 @@ use crate::pg::process::{backends, worker};
 use crate::pg::server::shared::Shared;
 use crate::pg::storage::buffers;
 use crate::pg::wal::{self, Lsn};
+use crate::survey::changes::{Changes, Follower};
+use crate::survey::{self, SourceFolder, Survey};
 
 /// Refreshes a spare. One that cannot be refreshed is discarded.
 pub fn refresh(shared: &Shared, spare: Spare) -> Result<()> {

@@ -8,7 +8,7 @@ use pgrx::pg_sys::Oid;
 
 use super::keep_ready;
 use crate::folders::spares;
-use crate::folders::sql::measure;
+use crate::folders::state::measure;
 use crate::pg::base::clock;
 use crate::pg::base::error::{Error, Result, or_raise};
 use crate::pg::base::text::Text;

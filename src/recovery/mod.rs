@@ -14,9 +14,10 @@ use cowfs::mirror::{Listing, Mirror, Options, Progress, Sharing};
 use cowfs::{Context, pool};
 use pgrx::PgLogLevel;
 
+use crate::cleanup::leftovers;
 use crate::fault;
 use crate::folders::marker::{self, FolderMarker};
-use crate::folders::{cleanup, removal};
+use crate::folders::removal;
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::server::shared;
@@ -32,7 +33,7 @@ pub fn replay(record: Record, end: Lsn) -> Result<()> {
         Record::Clone(clone) => replay_clone(&clone, end),
         Record::Drop { database } => {
             removal::drop_in_replay(DatabaseOid(database), end)?;
-            cleanup::in_replay()
+            leftovers::in_replay()
         }
     }
 }

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use pgrx::PgLogLevel;
 
 use super::worker::WORKER;
+use crate::cleanup::leftovers;
 use crate::clone::overdue::SOON;
-use crate::folders::cleanup;
 use crate::pg::base::clock;
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::catalog::database::Database;
@@ -40,7 +40,7 @@ pub fn run() -> ! {
     loop {
         standby = standby.and_then(|standby| worker::in_transaction(|| standby.tend(shared)));
         if Instant::now() >= next_cleanup {
-            worker::in_transaction(|| cleanup::run().unwrap_or_else(|error| error.report(PgLogLevel::LOG)));
+            worker::in_transaction(|| leftovers::run().unwrap_or_else(|error| error.report(PgLogLevel::LOG)));
             next_cleanup = Instant::now() + BETWEEN_CLEANUPS;
         }
         if shared.has_removed_files.swap(false, SeqCst) {

@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use pgrx::PgLogLevel;
 
-use super::marker::FolderMarker;
-use super::pending::{self, Work};
-use super::removal;
 use crate::fault;
+use crate::folders::marker::FolderMarker;
+use crate::folders::pending::{self, Work};
+use crate::folders::removal;
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::server::callbacks::Event;
 use crate::pg::server::shared;

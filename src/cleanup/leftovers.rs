@@ -7,10 +7,10 @@ use std::io::ErrorKind;
 
 use pgrx::PgLogLevel;
 
-use super::marker::FolderMarker;
-use super::pending::unless_in_progress;
-use super::state::FolderState;
-use super::{recycling, removal};
+use crate::folders::marker::FolderMarker;
+use crate::folders::pending::unless_in_progress;
+use crate::folders::state::FolderState;
+use crate::folders::{recycling, removal};
 use crate::pg::base::error::{Error, Result};
 use crate::pg::base::ids::TablespaceOid;
 use crate::pg::server::backups;

@@ -1,4 +1,11 @@
-//! Lists the source's files, and refuses a source that is too large or damaged.
+//! Lists the source's files, and refuses a source that is too large or damaged. The other files here read its `pg_class`,
+//! and what the WAL says of it.
+
+pub mod changes;
+pub mod classes;
+mod dropped;
+pub mod tablespaces;
+pub mod unlogged;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -10,8 +17,7 @@ use cowfs::mirror::{Listed, Listing};
 use cowfs::reflink::{self, Refusal};
 use cowfs::{Capability, Context, Volume};
 
-use super::dropped::Dropped;
-use super::{tablespaces, unlogged};
+use self::dropped::Dropped;
 use crate::folders::notes::SourceFacts;
 use crate::pg::base::clock;
 use crate::pg::base::error::{Code, Error, Result};

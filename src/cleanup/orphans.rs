@@ -1,15 +1,13 @@
 //! Finds and removes orphans: pg_clone's folders that a crash has left without a database.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use cowfs::mirror::Listing;
-
-use super::marker::{self, FolderMarker};
-use super::pending::unless_in_progress;
-use super::state::FolderState;
-use super::{cleanup, removal};
-use crate::pg::base::clock;
+use super::leftovers;
+use crate::folders::marker::{self, FolderMarker};
+use crate::folders::pending::unless_in_progress;
+use crate::folders::removal;
+use crate::folders::state::FolderState;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::catalog::database::Database;
@@ -43,11 +41,6 @@ pub fn find() -> Result<Vec<Orphan>> {
         .collect())
 }
 
-pub fn bytes_in(folder: &Path) -> Result<Option<u64>> {
-    let listing = Listing::of(folder, |_| true, &mut clock::check_for_interrupts)?;
-    Ok(listing.filter(|_| folder.exists()).map(|listing| listing.bytes()))
-}
-
 /// Returns the folders removed. A rollback does not bring them back.
 pub fn remove() -> Result<Vec<PathBuf>> {
     let (mut marked, mut removed) = (Vec::new(), Vec::new());
@@ -62,6 +55,6 @@ pub fn remove() -> Result<Vec<PathBuf>> {
         removed.extend(orphan.folders);
     }
     removal::drop_orphans(&marked)?;
-    cleanup::run()?;
+    leftovers::run()?;
     Ok(removed)
 }

@@ -1,12 +1,11 @@
 //! The SQL functions for orphans.
 
-use std::path::Path;
-
 use pgrx::iter::{SetOfIterator, TableIterator};
 use pgrx::name;
 
 use super::orphans;
-use crate::pg::base::error::{Result, or_raise};
+use crate::folders::state::measure;
+use crate::pg::base::error::or_raise;
 use crate::pg::base::text::Text;
 use crate::pg::function::export;
 use crate::session::caller;
@@ -27,9 +26,4 @@ fn pg_clone_orphan_folders() -> TableIterator<'static, (name!(path, Text), name!
 fn remove_clone_orphans() -> SetOfIterator<'static, Text> {
     let paths = or_raise(|| caller::run(c"remove_clone_orphans()", |_| orphans::remove()));
     SetOfIterator::new(paths.into_iter().map(|path| Text::new(path.as_os_str().as_encoded_bytes())))
-}
-
-/// `None` if the folder has gone meanwhile.
-pub fn measure(folder: &Path) -> Result<Option<(Text, i64)>> {
-    Ok(orphans::bytes_in(folder)?.map(|bytes| (Text::new(folder.as_os_str().as_encoded_bytes()), bytes as i64)))
 }
