@@ -106,7 +106,7 @@ impl Reset {
                 Error::invalid_argument(format!("cannot reset \"{name}\" from itself")).hint("Pass another source.")
             );
         }
-        contents::require_may_replace(&source, &target)?;
+        contents::require_may_replace(&source, &target, true)?;
         Ok((target, source))
     }
 
@@ -143,7 +143,7 @@ impl Reset {
             format!("reset database \"{}\" from \"{source}\"", self.target),
         );
         let lineage = Lineage { identity: before.identity, inherited: before.inherited, expires, limits, ..fresh };
-        Replacement { old, origin, keep_as: self.keep_as.as_ref(), deed }.by(new, lineage)
+        Replacement { old, origin, keep_as: self.keep_as.as_ref(), changes: Default::default(), deed }.by(new, lineage)
     }
 
     fn changed_meanwhile(&self) -> Error {

@@ -16,12 +16,15 @@ use cowfs::mirror::{Listing, Mirror, Options, Progress, Sharing};
 use pgrx::pg_sys::{self, FormData_pg_class};
 
 use crate::folders::marker;
+use crate::folders::pending::{self, Work};
 use crate::pg::base::clock::check_for_interrupts;
 use crate::pg::base::error::{Error, Result};
 use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, TablespaceOid};
 use crate::pg::catalog::database::Database;
+use crate::pg::server::settings;
 use crate::pg::storage::buffers;
 use crate::pg::wal;
+use crate::store::lineage;
 use crate::survey::{classes, unlogged};
 
 const SUBFOLDER: &str = "pgsql_tmp_unlogged";
@@ -40,6 +43,7 @@ pub fn keep(snapshot: DatabaseOid, default: TablespaceOid) -> Result<Option<u64>
     }
     for (_, listing) in &folders {
         let relations = unlogged::relations_in(listing);
+        pending::add(Work::Folder(listing.path.join(SUBFOLDER)));
         copy(&listing.path, |file| relations.includes(file), &listing.path.join(SUBFOLDER))?;
     }
     let (path, lines) = (default.folder(snapshot).join(SUBFOLDER).join(HORIZONS), horizons(&default.folder(snapshot))?);
@@ -61,17 +65,27 @@ pub fn is_emptied(lineage: &Lineage) -> Result<bool> {
     Ok(has_no_rows && (lineage.unlogged_bytes > Some(1) || is_as_after_crash(DatabaseOid(lineage.oid))?))
 }
 
-/// Gives the clone of an emptied snapshot the rows that were kept, or refuses it.
-pub fn put_back(snapshot: &Database, clone: DatabaseOid) -> Result<()> {
+/// Whether the database is an emptied snapshot that cannot give its clones the rows.
+pub fn is_lost(snapshot: &Database) -> Result<bool> {
+    Ok(is_emptied(&lineage::of(snapshot.oid))? && !fits(snapshot, snapshot.oid)?)
+}
+
+/// Whether files were kept for the snapshot, which fit the catalog of this copy of it.
+fn fits(snapshot: &Database, copy: DatabaseOid) -> Result<bool> {
     let path = snapshot.tablespace.folder(snapshot.oid).join(SUBFOLDER).join(HORIZONS);
     let kept = fs::read_to_string(&path).if_found("read file", || path.clone())?.unwrap_or_default();
-    let is_whole =
-        horizons(&snapshot.tablespace.folder(clone))?.is_subset(&kept.split_inclusive('\n').map(Into::into).collect());
-    if !is_whole {
-        return Err(lost(snapshot));
+    Ok(horizons(&snapshot.tablespace.folder(copy))?.is_subset(&kept.split_inclusive('\n').map(Into::into).collect()))
+}
+
+/// Gives the clone of an emptied snapshot the rows that were kept, or refuses it. Before pg_upgrade, the clone is the snapshot
+/// itself. It must have no buffers of those relations.
+pub fn put_back(snapshot: &Database, clone: DatabaseOid) -> Result<()> {
+    if !fits(snapshot, clone)? {
+        return if settings::require_unlogged_rows() { Err(lost(snapshot)) } else { Ok(()) };
     }
     for (tablespace, listing) in unlogged::folders(clone)? {
-        let (relations, staging) = (unlogged::relations_in(&listing), listing.path.join(SUBFOLDER));
+        let (relations, staging) = (unlogged::relations_in(&listing), listing.path.join(format!("{SUBFOLDER}_back")));
+        cowfs::remove_folder(&staging)?;
         if relations.is_empty() {
             continue;
         }
@@ -89,8 +103,10 @@ pub fn put_back(snapshot: &Database, clone: DatabaseOid) -> Result<()> {
 
 fn lost(snapshot: &Database) -> Error {
     Error::wrong_state(format!("snapshot \"{}\" has lost the rows of its unlogged tables", snapshot.name))
-        .detail("Standbys and base backups never have such rows.")
-        .hint("Use a newer snapshot. CREATE DATABASE ... TEMPLATE copies this one without those rows.")
+        .detail("Standbys and base backups lack such rows, and a VACUUM of the snapshot outdates those that were kept.")
+        .hint(
+            "Use a newer snapshot. To use this one with those tables empty, SET pg_clone.require_unlogged_rows = off.",
+        )
 }
 
 /// False if there is no folder to copy from.

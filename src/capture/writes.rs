@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use clone_format::file_name::Fork;
+use clone_format::file_name::{Fork, RelationFile};
 use clone_format::lineage::Origin;
 use clone_format::page;
 use cowfs::Context;
@@ -92,9 +92,14 @@ pub fn outside_wal(database: DatabaseOid, clone: DatabaseOid, copied: &Origin) -
         for (file, listed) in unlogged::relation_files(listing).filter(|(file, _)| file.fork == Fork::Main) {
             let paths = [database, clone].map(|side| tablespace.folder(side).join(file.to_string()));
             if unlogged.includes(file) {
-                if may_be_written && any_pages(&paths, |ours, theirs| contents(ours) != contents(theirs))? {
+                // A table that the clone has rewritten has other files there.
+                let init =
+                    tablespace.folder(clone).join(RelationFile { fork: Fork::Init, segment: 0, ..file }.to_string());
+                if may_be_written
+                    && (!init.exists() || any_pages(&paths, |ours, theirs| contents(ours) != contents(theirs))?)
+                {
                     return Ok(Some(Writes::Unknown(
-                        "Its unlogged tables, whose changes leave no trace in the WAL, differ from the clone's.",
+                        "Its unlogged tables, whose changes leave no trace in the WAL, may differ from the clone's.",
                     )));
                 }
             } else if listed.size() == BLOCK_BYTES && any_pages(&paths, |ours, theirs| has_moved(ours, theirs, copied))?
@@ -106,10 +111,14 @@ pub fn outside_wal(database: DatabaseOid, clone: DatabaseOid, copied: &Origin) -
     Ok(None)
 }
 
-/// `nextval` logs 32 values at once. So until the clone's checkpoint has begun, a sequence can move without a record.
+/// `nextval` logs 32 values at once. So until the clone's checkpoint has begun, a sequence can move without a record. Where
+/// the clone has used it too, all that counts is whether it would give out a value again.
 fn has_moved(ours: &[u8], clones: &[u8], copied: &Origin) -> bool {
     let states = page::sequence_state(ours).zip(page::sequence_state(clones));
-    states.is_some_and(|(ours, clones)| ours != clones) && page::lsn(clones) <= Some(copied.lsn)
+    let is_untouched = page::lsn(clones) <= Some(copied.lsn);
+    states.is_some_and(
+        |(ours, clones)| if is_untouched { ours != clones } else { ours.0.unsigned_abs() > clones.0.unsigned_abs() },
+    )
 }
 
 /// What reading and VACUUM leave as it is. An index has nothing that its table lacks.

@@ -81,6 +81,7 @@ fn after_commit(work: Work) -> Result<()> {
 
 fn undo(work: Work) -> Result<()> {
     match work {
+        Work::Folder(path) => Ok(cowfs::remove_folder(&path)?),
         Work::Building(database) => removal::remove_folders(database),
         Work::Logged(database, wal_mode) => removal::withdraw(database, wal_mode, || Ok(())),
         _ => Ok(()),

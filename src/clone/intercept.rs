@@ -4,13 +4,14 @@
 
 use std::time::{Duration, Instant};
 
-use clone_format::lineage::Kind;
+use clone_format::lineage::{Kind, Lineage};
 use pgrx::PgLogLevel;
 
 use super::drop;
 use crate::capture::source::{CloneOptions, Source};
 use crate::capture::{self, UnpublishedClone};
 use crate::cleanup::finish;
+use crate::inherit::migrated;
 use crate::pg::base::error::Result;
 use crate::pg::base::text::Name;
 use crate::pg::catalog::attributes::Attributes;
@@ -47,11 +48,10 @@ fn create_database(caller: &Caller, create: CreateDatabase) -> bool {
         return false;
     };
     let CreateDatabase { name, allows_connections, is_template, connection_limit, .. } = create;
-    let lineage = clone.lineage(Kind::Clone, None);
-    clone.publish(
-        Attributes { allows_connections, is_template, connection_limit, ..Attributes::plain(name, owner) },
-        &lineage,
-    );
+    let attributes = Attributes { allows_connections, is_template, connection_limit, ..Attributes::plain(name, owner) };
+    let lineage =
+        Lineage { inherited: migrated::baseline(&clone.source, &attributes), ..clone.lineage(Kind::Clone, None) };
+    clone.publish(attributes, &lineage);
     true
 }
 

@@ -1,6 +1,7 @@
 //! Makes a clone an ordinary database, under its own name or in the place of another.
 
 use clone_format::lineage::{Kind, Lineage, Origin};
+use pgrx::PgLogLevel;
 
 use super::replace::{self, Replacement};
 use crate::capture::method::Method;
@@ -9,6 +10,7 @@ use crate::capture::writes::{self, Writes};
 use crate::capture::{NewDatabase, stock_record};
 use crate::fault;
 use crate::folders::pending;
+use crate::inherit::foreign_tables;
 use crate::inherit::migrated::Changes;
 use crate::pg::base::clock;
 use crate::pg::base::error::{Error, Result};
@@ -17,6 +19,7 @@ use crate::pg::base::text::Name;
 use crate::pg::catalog::attributes::Attributes;
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::lifecycle;
+use crate::pg::catalog::settings::Settings;
 use crate::pg::process::lock::Mode;
 use crate::pg::wal;
 use crate::policy::contents::{self, Contents};
@@ -30,6 +33,11 @@ pub fn promote(name: &Name) -> Result<()> {
     check(&Database::named(name)?)?;
     lineage::store(&ordinary(lineage::of(clone.oid)));
     pending::log(format!("promoted database \"{name}\""));
+    if Settings::of(clone.oid, None).get(foreign_tables::SETTING).is_some() {
+        Error::news(format!("database \"{name}\" still refuses to use foreign tables"))
+            .hint(format!("To allow them, reset its setting {}.", foreign_tables::SETTING))
+            .report(PgLogLevel::NOTICE);
+    }
     Ok(())
 }
 
@@ -45,7 +53,7 @@ pub fn promote_over(name: &Name, replaced: &Name, force: bool, discards: bool, k
     let look_up = || {
         let (clone, old) = (Database::named(name)?, Database::named(replaced)?);
         check_clone(&clone).and_then(|()| check_replaced(&old))?;
-        contents::require_may_replace(&clone, &old)?;
+        contents::require_may_replace(&clone, &old, false)?;
         keep_as.map(names::require_free).transpose().map(|_| [clone, old])
     };
     look_up()?.iter().try_for_each(|database| replace::make_way(database, &reserved, force))?;
@@ -53,14 +61,14 @@ pub fn promote_over(name: &Name, replaced: &Name, force: bool, discards: bool, k
 
     // Most of the looking is done while both still serve their clients.
     let [clone, old] = look_up()?;
-    let copied = sources::copied_at(&lineage::of(clone.oid), old.oid);
+    let copied = sources::path_to(&lineage::of(clone.oid), old.oid).and_then(|mut path| path.pop()?.origin);
     let found = match &copied {
         Some(copied) => writes::in_wal(&old, copied.lsn)?,
         None => Writes::Unknown("The clone is no copy of it as it is now, or was made from a copy that has gone."),
     };
     if !discards {
         refusal(&found, name, replaced).map_or(Ok(()), Err)?;
-        Changes::find(&clone, &old, discards)?;
+        Changes::in_clone(&clone, &old, discards)?;
     }
     let unchanged = |before: DatabaseOid, now: Database| {
         let changed = || Error::in_use(format!("database \"{}\" was replaced meanwhile", now.name)).hint("Try again.");
@@ -68,7 +76,7 @@ pub fn promote_over(name: &Name, replaced: &Name, force: bool, discards: bool, k
     };
     let clone = unchanged(clone.oid, replace::close(name, "promote", force, check_clone)?)?;
     let old = unchanged(old.oid, replace::close(replaced, "replace", force, check_replaced)?)?;
-    contents::require_may_replace(&clone, &old)?;
+    contents::require_may_replace(&clone, &old, false)?;
     let found = match (found, &copied) {
         (Writes::NoneUntil(end), Some(copied)) => match writes::in_wal(&old, end)? {
             none @ Writes::NoneUntil(_) => writes::outside_wal(old.oid, clone.oid, copied)?.unwrap_or(none),
@@ -82,11 +90,11 @@ pub fn promote_over(name: &Name, replaced: &Name, force: bool, discards: bool, k
         None => {}
     }
 
-    let (before, changes) = (lineage::of(clone.oid), Changes::find(&clone, &old, discards)?);
+    let (before, changes) = (lineage::of(clone.oid), Changes::in_clone(&clone, &old, discards)?);
     let origin = Origin { created: clock::now(), lsn: wal::end(), ..before.origin.clone().expect("a clone has one") };
     let lineage = Lineage { identity: lineage::of(old.oid).identity, ..ordinary(before) };
     let deed = format!("promoted database \"{name}\" to \"{replaced}\"");
-    Replacement { old, origin, keep_as, deed }.by(Promoted(clone, changes), lineage).map(drop)
+    Replacement { old, origin, keep_as, changes, deed }.by(Promoted(clone), lineage).map(drop)
 }
 
 fn check(clone: &Database) -> Result<()> {
@@ -128,7 +136,7 @@ fn fate_of_writes(keep_as: Option<&Name>) -> String {
 }
 
 /// A clone that has no sessions, and whose row is locked.
-struct Promoted(Database, Changes);
+struct Promoted(Database);
 
 impl NewDatabase for Promoted {
     fn oid(&self) -> DatabaseOid {
@@ -140,8 +148,7 @@ impl NewDatabase for Promoted {
         Report { method: Method::Copy, files: 0, logical_bytes: 0, copied_bytes: 0, paused: Default::default() }
     }
 
-    fn publish_as(self, mut attributes: Attributes, lineage: &Lineage) -> Result<Report> {
-        self.1.apply(&mut attributes);
+    fn publish_as(self, attributes: Attributes, lineage: &Lineage) -> Result<Report> {
         lifecycle::change(&self.0, attributes);
         lineage::store(lineage);
         fault::point("published");

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use clone_format::lineage::{Kind, Lineage, Origin};
+use clone_format::lineage::{Checksums, Kind, Lineage, Origin};
 
 use super::drop;
 use crate::capture::method::Method;
@@ -12,7 +12,8 @@ use crate::fault;
 use crate::folders::pending::{self, Work};
 use crate::folders::recycling;
 use crate::folders::wal_mode::WalMode;
-use crate::inherit::{self, migrated};
+use crate::inherit;
+use crate::inherit::migrated::{self, Changes};
 use crate::pg::base::error::{Error, Result};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Name;
@@ -60,6 +61,8 @@ pub struct Replacement<'a> {
     /// Where the new contents come from, and when.
     pub origin: Origin,
     pub keep_as: Option<&'a Name>,
+    /// The settings that come with the new contents.
+    pub changes: Changes,
     /// For the server's log, as in `reset database "a" from "b"`.
     pub deed: String,
 }
@@ -67,7 +70,8 @@ pub struct Replacement<'a> {
 impl Replacement<'_> {
     /// The new database gets the old one's name, owner, privileges, settings and grants, and this lineage.
     pub fn by(self, new: impl NewDatabase, lineage: Lineage) -> Result<Report> {
-        let (old, attributes) = (&self.old, inherit::unchanged(&self.old));
+        let (old, mut attributes) = (&self.old, inherit::unchanged(&self.old));
+        self.changes.apply(&mut attributes);
         store::hand_over(old.oid, new.oid());
         match self.keep_as {
             None => {
@@ -76,7 +80,7 @@ impl Replacement<'_> {
                 }
                 drop::retire(old);
             }
-            Some(name) => self.keep(name, new.oid())?,
+            Some(name) => self.keep(name, new.oid(), migrated::baseline(old, &attributes))?,
         }
         let fate = self.keep_as.map_or("discarded".into(), |name| format!("kept as \"{name}\""));
         pending::log(format!("{}; its earlier contents, OID {}, are {fate}", self.deed, old.oid));
@@ -85,10 +89,9 @@ impl Replacement<'_> {
     }
 
     /// Turns the old database into a snapshot of the new one. If a grant has limited it, it stays limited.
-    fn keep(&self, name: &Name, new: DatabaseOid) -> Result<()> {
+    fn keep(&self, name: &Name, new: DatabaseOid, inherited: Checksums) -> Result<()> {
         let (old, before) = (&self.old, lineage::of(self.old.oid));
         let unlogged_bytes = unlogged_copy::keep(old.oid, old.tablespace)?;
-        let inherited = migrated::baseline(old, &inherit::unchanged(old));
         lifecycle::rename_and_close(old, name.clone(), false);
         pending::add(Work::Retired(old.oid));
         let (source_name, source_oid) = (old.name.text().as_bytes().into(), new.0);

@@ -7,6 +7,7 @@ use clone_format::lineage::Lineage;
 use super::replace::{self, Replacement};
 use crate::capture;
 use crate::capture::source::{CloneOptions, Report, Source};
+use crate::inherit::migrated::Changes;
 use crate::inherit::{self, foreign_tables};
 use crate::pg::base::error::{Error, Result};
 use crate::pg::base::text::{Name, Text};
@@ -24,7 +25,7 @@ pub fn restore(caller: &Caller, target: &Name, snapshot: &Name, force: bool, kee
     let check = |target: &Database| {
         policy::check_replace(target, "restore")?;
         policy::require_snapshot_of(&snapshot.database, target)?;
-        contents::require_may_replace(&snapshot.database, target)
+        contents::require_may_replace(&snapshot.database, target, false)
     };
     check(&Database::named(target)?)?;
     keep_as.map(names::require_free).transpose()?;
@@ -40,7 +41,10 @@ pub fn restore(caller: &Caller, target: &Name, snapshot: &Name, force: bool, kee
     let taken = own.map_or(0, |origin| origin.lsn);
     lineage.origin.iter_mut().filter(|origin| taken <= origin.lsn).for_each(|origin| origin.source_oid = 0);
     let deed = format!("restored database \"{target}\" from snapshot \"{}\"", snapshot.database.name);
-    Replacement { old, origin: clone.origin.clone(), keep_as, deed }.by(clone, lineage)
+    // No other snapshot has an identity apart from its OID.
+    let is_kept = taken > 0 && lineage::of(snapshot.database.oid).identity != snapshot.database.oid.0;
+    let changes = if is_kept { Changes::undone(&snapshot.database, &old) } else { Changes::default() };
+    Replacement { old, origin: clone.origin.clone(), keep_as, changes, deed }.by(clone, lineage)
 }
 
 /// A session in the target can hold any of the locks that this takes. It is ended only for a call that can succeed.
@@ -57,7 +61,7 @@ fn open_snapshot(
         let snapshot = Database::named(snapshot)?;
         policy::check_source(&snapshot)?;
         policy::require_snapshot_of(&snapshot, &target)?;
-        contents::require_may_replace(&snapshot, &target)?;
+        contents::require_may_replace(&snapshot, &target, false)?;
         eviction::evict_holders(&target, lock(&snapshot), force)
     };
     let reserved: Vec<_> = keep_as.into_iter().chain([target]).map(|name| (name, Mode::AccessExclusive)).collect();

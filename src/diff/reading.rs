@@ -60,7 +60,8 @@ impl ReadTables {
     fn serve(&self, caller: &Link<Reply>) {
         let listed = listing::lock(self.only.as_ref());
         caller.reply(&Reply::Locked(Encoding::of_database()));
-        let described = Reply::Tables(listed.into_iter().map(Description::of).collect());
+        let described =
+            Reply::Tables(listed.into_iter().map(|table| Description::of(table, self.visit.is_emptied)).collect());
         caller.reply(&described);
         let Reply::Tables(tables) = described else { unreachable!() };
         while let Some((table, request)) = caller.receive::<Option<(usize, Request)>>() {
@@ -116,7 +117,8 @@ impl Reading {
                     reading.encoding = encoding;
                 }
                 Reader::Caller(view, _) => {
-                    *tables = view.run(|| listing::lock(only).into_iter().map(Description::of).collect());
+                    *tables = view
+                        .run(|| listing::lock(only).into_iter().map(|table| Description::of(table, false)).collect());
                 }
             }
         }

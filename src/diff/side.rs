@@ -3,6 +3,7 @@
 use clone_format::lineage::Kind;
 use serde::{Deserialize, Serialize};
 
+use crate::capture::unlogged_copy;
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::scoped;
@@ -45,8 +46,9 @@ impl Side {
         }
         let mut settings = scoped::custom_of_session();
         settings.push((Text::new("lc_monetary"), scoped::value_of(c"lc_monetary")));
-        let is_snapshot = lineage::of(database.oid).kind == Kind::Snapshot;
-        let visit = Visit { is_snapshot, hides_options: right == Right::Grant, settings };
+        let lineage = lineage::of(database.oid);
+        let (is_snapshot, is_emptied) = (lineage.kind == Kind::Snapshot, unlogged_copy::is_emptied(&lineage)?);
+        let visit = Visit { is_snapshot, is_emptied, hides_options: right == Right::Grant, settings };
         Ok(Self { oid: database.oid, is_recent: database.may_be_newer_than_snapshot(), name: database.name, visit })
     }
 }
@@ -55,6 +57,8 @@ impl Side {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Visit {
     is_snapshot: bool,
+    /// Whether it is a snapshot whose unlogged tables no longer have their rows.
+    pub is_emptied: bool,
     /// Those of foreign servers, wrappers and user mappings, which a branch does not get.
     pub hides_options: bool,
     /// The caller's `lc_monetary`, and the custom settings that policies may read.

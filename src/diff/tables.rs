@@ -24,7 +24,9 @@ impl<'a> Version<'a> {
             Refusal::UsersCode => unsupported()
                 .detail("A policy or a virtual column could run that database's code as you, or uses SESSION_USER.")
                 .hint("The table's owner is not subject to its policies. For a virtual column, query a clone instead."),
-            Refusal::UnloggedOnStandby => unsupported().detail("It is unlogged.").hint("Ask the primary."),
+            Refusal::Unlogged => unsupported()
+                .detail("It is unlogged, and its rows are not in its files.")
+                .hint("On a standby, ask the primary. After a crash, read a clone of the snapshot."),
         })
     }
 }

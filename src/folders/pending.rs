@@ -24,6 +24,8 @@ pub enum Work {
     Retired(DatabaseOid),
     /// This database is the source of a clone that is not committed yet.
     ClonedFrom(DatabaseOid),
+    /// This folder is being made, and is removed if the transaction fails.
+    Folder(std::path::PathBuf),
     /// A lineage has been stored.
     Lineage { expires: Option<i64> },
     /// A request of `keep_ready` or a schedule has changed, so the worker must read them again.
@@ -37,7 +39,7 @@ impl Work {
         match *self {
             Self::Building(database) | Self::Retired(database) | Self::Logged(database, _) => Some(database),
             Self::Dropped(database, _) => Some(database.oid()),
-            Self::ClonedFrom(_) | Self::Lineage { .. } | Self::Requests | Self::Log(_) => None,
+            Self::ClonedFrom(_) | Self::Folder(_) | Self::Lineage { .. } | Self::Requests | Self::Log(_) => None,
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Finds the settings that a clone has been given since it was made, so that a promotion keeps them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use clone_format::lineage::{Checksums, Kind};
+use clone_format::lineage::Checksums;
 use pgrx::PgLogLevel;
 use pgrx::pg_sys::Oid;
 
@@ -12,10 +12,13 @@ use crate::pg::base::text::Text;
 use crate::pg::catalog::attributes::Attributes;
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::{roles, settings};
-use crate::store::{self, lineage};
+use crate::store::{self, lineage, sources};
 
 /// A role, which is 0 for every role, and a setting's name in lower case.
 type Key = (u32, Vec<u8>);
+
+/// `None` for a setting that is reset.
+type Values = BTreeMap<Key, Option<Vec<u8>>>;
 
 fn values(attributes: &Attributes) -> BTreeMap<Key, &[u8]> {
     let mut values = BTreeMap::new();
@@ -30,38 +33,46 @@ fn values(attributes: &Attributes) -> BTreeMap<Key, &[u8]> {
     values
 }
 
-/// A new clone's `inherited`. What it was not `given` is left out, or it would count as reset in the clone.
+/// Stands for the checksum of a setting that a database was not given, so that it does not count as reset there.
+const WITHHELD: u32 = 0;
+
+/// The `inherited` of a database that is `given` these attributes in the place of those of `source`.
 pub fn baseline(source: &Database, given: &Attributes) -> Checksums {
-    let (lineage, offered) = (lineage::of(source.oid), Attributes::of(source));
-    let (offered, given) = (values(&offered), values(given));
-    let mut baseline = lineage.inherited;
-    if lineage.kind == Kind::Database {
-        baseline = offered.iter().map(|(key, value)| (key.clone(), crc32fast::hash(value))).collect();
-    }
-    baseline.retain(|key, _| given.contains_key(key) || !offered.contains_key(key));
-    baseline
+    let withheld = values(&Attributes::of(source)).into_keys().map(|key| (key, WITHHELD)).collect::<Vec<_>>();
+    withheld.into_iter().chain(values(given).into_iter().map(|(key, value)| (key, checksum(value)))).collect()
 }
 
-/// The settings in which a clone differs from the database that it replaces, because of what was set or reset in the clone.
-pub struct Changes(BTreeMap<Key, Option<Vec<u8>>>);
+/// Settings that a database takes from the one whose contents it gets.
+#[derive(Default)]
+pub struct Changes(Values);
 
 impl Changes {
-    /// Refuses if both have changed one setting, unless the caller `discards` the replaced database's changes.
-    pub fn find(clone: &Database, replaced: &Database, discards: bool) -> Result<Self> {
-        let (inherited, sides) = (lineage::of(clone.oid).inherited, [clone, replaced].map(inherit::unchanged));
-        let [new, old] = sides.each_ref().map(values);
-        let has_changed = |side: &BTreeMap<Key, &[u8]>, key: &Key| {
-            side.get(key).map(|value| crc32fast::hash(value)) != inherited.get(key).copied()
-        };
-        let mut keys: BTreeSet<_> = new.keys().chain(inherited.keys()).collect();
-        keys.retain(|&key| has_changed(&new, key) && new.get(key) != old.get(key));
-        let conflicts = describe(keys.iter().copied().filter(|key| has_changed(&old, key)));
+    /// What has been set or reset in a clone, and in the clones and snapshots between it and the `replaced` database. Refuses
+    /// if both sides have changed one setting, unless the caller `discards` the replaced database's changes.
+    pub fn in_clone(clone: &Database, replaced: &Database, discards: bool) -> Result<Self> {
+        let own = lineage::of(clone.oid);
+        let path = sources::path_to(&own, replaced.oid).unwrap_or_else(|| vec![own]);
+        let inherited = &path.last().expect("it begins with the clone").inherited;
+        let is_withheld = |key: &Key| path.iter().any(|step| step.inherited.get(key) == Some(&WITHHELD));
+        let (mut changes, mut conflicts) = compare(clone, replaced, inherited);
+        [&mut changes, &mut conflicts]
+            .into_iter()
+            .for_each(|set| set.retain(|key, value| value.is_some() || !is_withheld(key)));
         if !conflicts.is_empty() && !discards {
-            let (clone, replaced) = (&clone.name, &replaced.name);
-            return Err(Error::wrong_state(format!("both \"{clone}\" and \"{replaced}\" have changed: {conflicts}"))
+            let (clone, replaced, names) = (&clone.name, &replaced.name, describe(conflicts.keys()));
+            return Err(Error::wrong_state(format!("both \"{clone}\" and \"{replaced}\" have changed: {names}"))
                 .hint("Give them the same value, or pass discard_writes => true to take the clone's."));
         }
-        Ok(Self(keys.into_iter().map(|key| (key.clone(), new.get(key).map(|value| value.to_vec()))).collect()))
+        changes.extend(conflicts);
+        Ok(Self(changes))
+    }
+
+    /// Undoes what a promotion has carried over, when what it has `kept` is restored. Later changes stay.
+    pub fn undone(kept: &Database, target: &Database) -> Self {
+        let inherited = lineage::of(kept.oid).inherited;
+        let (mut changes, _) = compare(kept, target, &inherited);
+        changes.retain(|key, _| inherited.contains_key(key));
+        Self(changes)
     }
 
     pub fn apply(&self, attributes: &mut Attributes) {
@@ -71,10 +82,25 @@ impl Changes {
         }
         if !self.0.is_empty() {
             let (name, settings) = (&attributes.name, describe(self.0.keys()));
-            Error::news(format!("database \"{name}\" takes these settings from the clone: {settings}"))
+            Error::news(format!("database \"{name}\" takes these settings with its new contents: {settings}"))
                 .report(PgLogLevel::NOTICE);
         }
     }
+}
+
+/// The values in which `new` differs both from `base` and from `old`: first where `old` is as `base`, and then the others.
+fn compare(new: &Database, old: &Database, base: &Checksums) -> (Values, Values) {
+    let sides = [new, old].map(inherit::unchanged);
+    let [new, old] = sides.each_ref().map(values);
+    let is_as_base = |side: &BTreeMap<Key, &[u8]>, key: &Key| {
+        side.get(key).map_or(WITHHELD, |value| checksum(value)) == base.get(key).copied().unwrap_or(WITHHELD)
+    };
+    let keys = new.keys().chain(base.keys()).filter(|key| !is_as_base(&new, key) && new.get(key) != old.get(key));
+    keys.map(|key| (key.clone(), new.get(key).map(|value| value.to_vec()))).partition(|(key, _)| is_as_base(&old, key))
+}
+
+fn checksum(value: &[u8]) -> u32 {
+    crc32fast::hash(value).max(WITHHELD + 1)
 }
 
 /// Values can be secrets, and an error reaches the server's log.

@@ -19,7 +19,7 @@ use crate::pg::process::backends;
 use crate::pg::process::worker::Worker;
 
 /// A job has the caller's values of these.
-const SETTINGS: [&str; 12] = [
+const SETTINGS: [&str; 13] = [
     "TimeZone",
     "application_name",
     "client_min_messages",
@@ -32,6 +32,7 @@ const SETTINGS: [&str; 12] = [
     "pg_clone.max_pause",
     "pg_clone.max_spare_folders",
     "pg_clone.min_free_space",
+    "pg_clone.require_unlogged_rows",
 ];
 
 const BETWEEN_DEADLOCK_CHECKS: Duration = Duration::from_secs(1);

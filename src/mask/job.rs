@@ -75,6 +75,7 @@ impl Job for Mask {
         let before_script = Tables::read();
         fault::point("mask_emptied");
         run_script(&session, &statements, &triggers)?;
+        name_skipped(&triggers, &before_script, published.is_some())?;
         empty::again(&session, &emptied, to_set(targets::so_far().filled_indirectly));
         published.iter().try_for_each(|published| new_columns::refuse(published, &emptied))?;
         fault::point("mask_script_run");
@@ -101,6 +102,21 @@ fn run_script(session: &Session, statements: &[Text], triggers: &TurnedOff) -> R
     Err(Error::wrong_state(format!("the script writes to {view}, whose INSTEAD OF triggers do not run"))
         .detail("The rows would stay as they are.")
         .hint("Write to the view's tables."))
+}
+
+/// A trigger can be what keeps a copy of a column like the column. Rules from release 0.2.0 could rely on that.
+fn name_skipped(triggers: &TurnedOff, before_script: &Tables, are_old_rules: bool) -> Result<()> {
+    let written = &Tables::read().changed_since(before_script) | &to_set(targets::so_far().all);
+    let names = worker::in_transaction(|| triggers.skipped_on(&written)).join(", ");
+    let report = Error::wrong_state(format!("these did not run for the script's writes: {names}"))
+        .detail("A column that one of them derives from a masked column has its real values.");
+    let advice = "Mask such columns in the script too, or have it run ALTER TABLE ... ENABLE TRIGGER";
+    match (names.is_empty(), are_old_rules) {
+        (true, _) => {}
+        (false, true) => return Err(report.hint(format!("{advice}. Then call schedule_snapshots again."))),
+        (false, false) => report.hint(format!("{advice}.")).warn(),
+    }
+    Ok(())
 }
 
 /// Removes what is left of the old rows: in materialized views, large objects, statistics and the tables' own files.

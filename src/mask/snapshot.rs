@@ -7,6 +7,7 @@ use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
 use clone_format::lineage::{Kind, Lineage};
+use pgrx::PgLogLevel;
 use serde::{Deserialize, Serialize};
 
 use super::job::Mask;
@@ -17,10 +18,10 @@ use crate::folders::pending;
 use crate::inherit;
 use crate::job::worker::export_job;
 use crate::job::{Job, Link, Rights};
-use crate::pg::base::error::Result;
+use crate::pg::base::error::{Error, Result};
 use crate::pg::base::text::Name;
 use crate::pg::catalog::database::Database;
-use crate::pg::catalog::statistics;
+use crate::pg::catalog::{roles, statistics};
 use crate::pg::process::lock::{Lock, Mode};
 use crate::session::caller::Caller;
 use crate::session::progress::Reporter;
@@ -61,7 +62,13 @@ impl Snapshot {
     /// `finish` runs with both names reserved, and calls [`Self::publish`].
     pub fn take<T>(&self, finish: impl FnOnce(Draft) -> Result<T>) -> T {
         let work = |draft: &mut Draft| {
-            self.mask.iter().for_each(|mask| _ = draft.run(mask));
+            let (Some(mask), owner) = (&self.mask, draft.row().owner) else { return Ok(()) };
+            if owner != roles::current() {
+                let (owner, source) = (roles::describe(owner), &self.source);
+                Error::news(format!("masking runs as role \"{owner}\", which owns \"{source}\""))
+                    .report(PgLogLevel::NOTICE);
+            }
+            draft.run(mask);
             Ok(())
         };
         let finish = |draft: Draft| {

@@ -9,6 +9,8 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, Oid};
 
+use super::tables::Set;
+use crate::pg::catalog::objects::Address;
 use crate::pg::catalog::{Catalog, Key, Row, Value, objects};
 
 const DISABLED: i8 = b'D' as i8;
@@ -60,6 +62,8 @@ pub struct TurnedOff {
     states: HashMap<(Oid, Oid), i8>,
     /// A write to one of these views now succeeds and does nothing.
     pub views: Vec<Oid>,
+    /// The triggers and rules that would have run, each after its table.
+    skipped: Vec<(Oid, Address)>,
 }
 
 pub fn turn_off() -> TurnedOff {
@@ -70,13 +74,28 @@ pub fn turn_off() -> TurnedOff {
             if row.has(c"tgtype") && row.get::<i16>(c"tgtype") & INSTEAD != 0 {
                 off.views.push(row.get(c"tgrelid"));
             }
-            (kind.is_users)(row).then_some(DISABLED)
+            let is_users = (kind.is_users)(row);
+            if let Some(table) = kind.table.filter(|_| is_users && b"OA".contains(&(row.get::<i8>(kind.state) as u8))) {
+                off.skipped.push((row.get(table), Address { catalog: kind.catalog.table, oid: row.get(c"oid") }));
+            }
+            is_users.then_some(DISABLED)
         });
     }
     off
 }
 
 impl TurnedOff {
+    /// The names of the triggers and rules on these tables that are still off.
+    pub fn skipped_on(&self, tables: &Set) -> Vec<String> {
+        let is_off = |Address { catalog, oid }: Address| {
+            let kind = if catalog == RULES.catalog.table { RULES } else { TRIGGERS };
+            kind.catalog.map(&[Key::Oid(c"oid", oid)], |row| row.get::<i8>(kind.state)) == [DISABLED]
+        };
+        let skipped =
+            self.skipped.iter().filter(|&&(table, object)| tables.contains(&table.to_u32()) && is_off(object));
+        skipped.map(|(_, object)| object.to_string()).collect()
+    }
+
     /// A partition that was made meanwhile has copied its parent's triggers while they were off.
     pub fn put_back(mut self) {
         for kind in [TRIGGERS, RULES, EVENT_TRIGGERS] {

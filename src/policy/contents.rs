@@ -26,8 +26,8 @@ impl Contents {
 }
 
 /// Whether the contents of `source` may take the place of those of `target`.
-pub fn require_may_replace(source: &Database, target: &Database) -> Result<()> {
-    masked::require_may_replace(source, target)?;
+pub fn require_may_replace(source: &Database, target: &Database, is_reset: bool) -> Result<()> {
+    masked::require_may_replace(source, target, is_reset)?;
     let [new, old] = [source, target].map(|database| Contents::of(&lineage::of(database.oid)));
     // Masked contents have lost their foreign servers too, and have a rule of their own.
     if !new.is_cut_off || old.is_cut_off || old.masked_from.is_some() {

@@ -1,7 +1,5 @@
 //! Keeps masked data from taking the place of real data, and real data from taking the name of masked data.
 
-use clone_format::lineage::Kind;
-
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::catalog::database::Database;
 use crate::store::{grants, lineage};
@@ -9,15 +7,17 @@ use crate::store::{grants, lineage};
 /// Refuses to put the contents of `source` in the place of `target`, if they are masked and the target's may be real, or
 /// if they are real and the target's grants were given for masked data.
 ///
-/// The database that they were masked from can itself be a clone of the real one, or have been created again. So every
-/// ordinary database counts as real, unless it holds masked data.
-pub(super) fn require_may_replace(source: &Database, target: &Database) -> Result<()> {
+/// Any database can be the real one, since a clone can have been renamed into its place. Only a reset, which is meant to
+/// discard a clone's contents, may put masked ones there, and not into the database that they were masked from.
+pub(super) fn require_may_replace(source: &Database, target: &Database, is_reset: bool) -> Result<()> {
     let replaced = lineage::of(target.oid);
     let Some(original) = lineage::of(source.oid).masked_from else {
         let is_granted = grants::of(target.oid).is_some_and(|grants| !grants.list.is_empty());
         return require_stays_masked(target, !is_granted).map_err(|refusal| refusal.hint("Call revoke_branch first."));
     };
-    if replaced.identity != original && (replaced.kind != Kind::Database || replaced.masked_from.is_some()) {
+    let has_its_name =
+        lineage::of(source.oid).origin.is_some_and(|origin| origin.source_name == target.name.text().as_bytes());
+    if replaced.identity != original && (replaced.masked_from.is_some() || is_reset && !has_its_name) {
         return Ok(());
     }
     Err(Error::new(

@@ -66,9 +66,10 @@ fn mask_for(source: &Name, schedule: &Schedule) -> Result<Option<Mask>> {
         None => return Ok(None),
         Some(Masking::Open(rules)) => rules.clone(),
         Some(Masking::Sealed(_)) => {
-            return Err(Error::wrong_state("the schedule's rules cannot be decrypted")
-                .detail("The role pgclone_key has been dropped, or has another password.")
-                .hint("Call schedule_snapshots again."));
+            return Err(Error::wrong_state(
+                "the schedule's rules cannot be decrypted: role pgclone_key is gone or has another password",
+            )
+            .hint("Call schedule_snapshots again."));
         }
     };
     // Release 0.2.0 noted no columns. What its last snapshot has is public already, and nothing else may become so.

@@ -6,9 +6,11 @@ use clone_format::schedule::Schedule;
 use pgrx::PgLogLevel;
 
 use super::rotation;
+use crate::capture::unlogged_copy;
 use crate::pg::base::clock;
 use crate::pg::base::error::{Code, Error, Result, or_raise};
 use crate::pg::base::text::Name;
+use crate::pg::catalog::database::Database;
 use crate::pg::catalog::roles;
 use crate::pg::process::lock::{self, Lock};
 use crate::pg::process::worker::{self, Worker};
@@ -34,7 +36,7 @@ pub fn announce(shared: &Shared) {
 
 fn announce_not_before(shared: &Shared, least_if_due: i64) {
     let now = clock::now();
-    let times = active().into_iter().map(|schedule| schedule.status.next_run);
+    let times = active().into_iter().map(|schedule| next_run(&schedule));
     if let Some(next) = times.map(|time| if time > now { time } else { least_if_due }).min() {
         shared.next_schedule.fetch_min(next, SeqCst);
         shared.ready.launcher.wake();
@@ -45,6 +47,17 @@ fn announce_not_before(shared: &Shared, least_if_due: i64) {
 fn active() -> Vec<Schedule> {
     let all = schedules::all().into_iter().filter(|(source, _)| !carried::is_packed(*source));
     all.map(|(_, schedule)| schedule).collect()
+}
+
+/// After a failover, a snapshot that had unlogged rows is of no use, so the next one is due at once.
+fn next_run(schedule: &Schedule) -> i64 {
+    let is_at_rest = schedule.status.failures.is_none() && schedule.status.begun.is_none();
+    let newest = Database::find(&rotation::name_of(schedule)).filter(|_| is_at_rest);
+    if newest.is_some_and(|newest| unlogged_copy::is_lost(&newest).unwrap_or(false)) {
+        0
+    } else {
+        schedule.status.next_run
+    }
 }
 
 pub fn run() {
@@ -71,13 +84,12 @@ pub fn run() {
 /// Takes on the schedule that has waited longest, of those that nobody is running or changing. Returns its source too.
 fn begin() -> Option<(Name, Schedule)> {
     let (now, mut due) = (clock::now(), active());
-    due.retain(|schedule| schedule.status.next_run <= now);
+    due.retain(|schedule| next_run(schedule) <= now);
     due.sort_by_key(|schedule| schedule.status.next_run);
     let place = (0..RUNS_AT_ONCE).map(Lock::scheduler).find(|place| place.try_acquire())?;
     due.iter().find_map(|schedule| {
         let running = Some(Lock::running(&schedule.name)).filter(|lock| lock.try_acquire())?;
-        let (locked, mut schedule) =
-            Locked::try_find(&schedule.name).filter(|(_, found)| found.status.next_run <= now)?;
+        let (locked, mut schedule) = Locked::try_find(&schedule.name).filter(|(_, found)| next_run(found) <= now)?;
         [place, running].into_iter().for_each(Lock::keep_for_session);
         schedule.begin(now);
         locked.store(&schedule);

@@ -24,15 +24,17 @@ pub fn of(lineage: &Lineage) -> Option<Database> {
     successor.or(same.map(|(source, _)| source)).or_else(|| grants::source_of(lineage.limits?.grants))
 }
 
-/// When `ancestor` was copied for this clone, or for the snapshot or clone that this one was made from.
-/// `None` if it was not, or if one of those databases has been dropped, restored or reset since.
-pub fn copied_at(clone: &Lineage, ancestor: DatabaseOid) -> Option<Origin> {
-    let mut origin = clone.origin.clone()?;
+/// The lineages of this clone and of its sources, back to the one that was copied from `ancestor`. `None` if none was, or if
+/// one of those databases has been dropped, restored or reset since.
+pub fn path_to(clone: &Lineage, ancestor: DatabaseOid) -> Option<Vec<Lineage>> {
+    let (mut path, mut origin) = (vec![clone.clone()], clone.origin.clone()?);
     while origin.source_oid != ancestor.0 {
+        let source = lineage::of(DatabaseOid(origin.source_oid));
         // Each source is older than its clone, which also ends the loop.
-        origin = copied_from(lineage::of(DatabaseOid(origin.source_oid))).filter(|older| older.lsn < origin.lsn)?;
+        origin = copied_from(source.clone()).filter(|older| older.lsn < origin.lsn)?;
+        path.push(source);
     }
-    Some(origin)
+    Some(path)
 }
 
 /// What `keep_as` has kept names its successor as its source, but is no copy of it. No other snapshot has an identity

@@ -48,7 +48,8 @@ pub struct Lineage {
     pub masked_from: Option<u32>,
     /// The name of the schedule that has made it, and may drop it.
     pub schedule: Option<Vec<u8>>,
-    /// The settings that it has from the ordinary database that it descends from, as they were then.
+    /// The settings that it was given, and with the checksum 0 those of its source that it was not given. What `keep_as` has
+    /// kept has its successor's.
     pub inherited: Checksums,
 }
 

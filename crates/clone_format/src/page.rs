@@ -44,11 +44,11 @@ pub fn is_heap(page: &[u8]) -> bool {
 }
 
 /// The last value of a sequence, and whether that has been given out. `None` for the page of any other relation.
-pub fn sequence_state(page: &[u8]) -> Option<(&[u8], u8)> {
+pub fn sequence_state(page: &[u8]) -> Option<(i64, u8)> {
     const MAGIC: u32 = 0x1717;
     let special = special_space(page);
     let row = heap_rows(page).next().filter(|_| special.len() <= 8 && number_at(special, 0) == Some(MAGIC))?;
-    Some((row.get(..8)?, *row.get(16)?))
+    Some((i64::from_ne_bytes(*row.first_chunk()?), *row.get(16)?))
 }
 
 /// Looks a catalog up in the contents of `pg_filenode.map`: a magic number, a count, and pairs of OID and relfilenode.

@@ -53,11 +53,11 @@ pub struct Part {
 }
 
 impl Description {
-    pub fn of(Listed { members, is_readable, key }: Listed) -> Self {
+    pub fn of(Listed { members, is_readable, key }: Listed, is_emptied: bool) -> Self {
         let mut described = Self { members, access: Err(Refusal::NoPrivilege), key: Vec::new(), parts: Vec::new() };
         if is_readable {
             // SAFETY: the description holds none of PostgreSQL's memory.
-            described.access = unsafe { Scratch::new().run(|| described.fill(&key)) };
+            described.access = unsafe { Scratch::new().run(|| described.fill(&key, is_emptied)) };
         }
         described
     }
@@ -66,7 +66,7 @@ impl Description {
         &self.members[0].name
     }
 
-    fn fill(&mut self, key: &[i16]) -> Result<Access, Refusal> {
+    fn fill(&mut self, key: &[i16], is_emptied: bool) -> Result<Access, Refusal> {
         let root = Open::new(self.members[0].oid);
         let (mut access, columns) = (Access::to(&root)?, root.columns());
         // The listing has checked the privileges on each large object instead.
@@ -79,7 +79,7 @@ impl Description {
         // Policies can depend on the time, and on settings.
         let meaning = meaning_of_columns(&root).filter(|_| access.policy.is_none());
         let stored = self.members.iter().filter(|member| member.relfilenode != Oid::INVALID);
-        self.parts = stored.map(|member| Part::of(member, meaning.as_deref())).collect::<Result<_, _>>()?;
+        self.parts = stored.map(|member| Part::of(member, meaning.as_deref(), is_emptied)).collect::<Result<_, _>>()?;
         Ok(access)
     }
 }
@@ -116,13 +116,15 @@ fn meaning_of_columns(table: &Open) -> Option<Vec<u8>> {
 }
 
 impl Part {
-    fn of(member: &Member, columns: Option<&[u8]>) -> Result<Self, Refusal> {
+    fn of(member: &Member, columns: Option<&[u8]>, is_emptied: bool) -> Result<Self, Refusal> {
         let table = Open::new(member.oid);
         let class = table.class();
         // SAFETY: the table is open, and has files.
         let (blocks, default) = unsafe {
-            if class.relpersistence as u8 == pg_sys::RELPERSISTENCE_UNLOGGED && pg_sys::RecoveryInProgress() {
-                return Err(Refusal::UnloggedOnStandby);
+            if class.relpersistence as u8 == pg_sys::RELPERSISTENCE_UNLOGGED
+                && (is_emptied || pg_sys::RecoveryInProgress())
+            {
+                return Err(Refusal::Unlogged);
             }
             let blocks = pg_sys::RelationGetNumberOfBlocksInFork(table.raw(), pg_sys::ForkNumber::MAIN_FORKNUM);
             (blocks, pg_sys::MyDatabaseTableSpace)

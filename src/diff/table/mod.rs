@@ -28,7 +28,8 @@ pub enum Refusal {
     NoPrivilege,
     /// A policy or a virtual column could run users' code.
     UsersCode,
-    UnloggedOnStandby,
+    /// Its rows are not there, on a standby or in a snapshot after a crash.
+    Unlogged,
 }
 
 /// The columns that have not been dropped.

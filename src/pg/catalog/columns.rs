@@ -1,17 +1,11 @@
 //! Lists the current database's tables and columns, without a query.
 
 use clone_format::columns::Columns;
-use pgrx::PgList;
 use pgrx::pg_sys::{self, Oid};
 
-use super::objects::{COLUMNS, RELATIONS};
+use super::objects::{COLUMNS, RELATIONS, SCHEMAS};
 use super::{Key, Row};
-use crate::pg::base::ffi::guarded;
-use crate::pg::base::text::{Name, Text};
-
-guarded! {
-    fn get_partition_ancestors(partition: Oid) -> *mut pg_sys::List;
-}
+use crate::pg::base::text::Name;
 
 /// The rows of pg_attribute for the columns that the table has now, in their order.
 pub(super) fn of(table: Oid) -> Vec<Row> {
@@ -20,31 +14,36 @@ pub(super) fn of(table: Oid) -> Vec<Row> {
     columns
 }
 
-/// Of the wanted tables and materialized views that hold rows. A partition's columns count as its root's.
+/// Of the wanted tables and materialized views. An inherited column counts as its parent's, so that it is new once a table
+/// has left the parent that covered it.
 pub fn names(is_wanted: impl Fn(Oid) -> bool) -> Columns {
     let mut names = Columns::default();
-    let mut add = |table, columns: &[Vec<u8>]| {
-        for row in RELATIONS.rows(&[Key::Oid(c"oid", table)]) {
-            // SAFETY: the function returns a C string, or null for a schema that has just been dropped.
-            let schema = unsafe {
-                std::ptr::NonNull::new(pg_sys::get_namespace_name(row.get(c"relnamespace")))
-                    .map(|name| Text::from_ptr(name.as_ptr()))
-            };
-            schema.inspect(|schema| names.add(schema.as_bytes(), &name(&row, c"relname"), columns));
-        }
-    };
     for table in RELATIONS.rows(&[Key::AfterInitdb(c"oid")]) {
         let (oid, kind) = (table.get(c"oid"), table.get::<i8>(c"relkind") as u8);
         let is_temporary = table.get::<i8>(c"relpersistence") as u8 == pg_sys::RELPERSISTENCE_TEMP;
-        if [pg_sys::RELKIND_RELATION, pg_sys::RELKIND_MATVIEW].contains(&kind) && !is_temporary && is_wanted(oid) {
-            // SAFETY: the function returns a list of OIDs, which ends with the root.
-            let root = || unsafe { PgList::<()>::from_pg(get_partition_ancestors(oid)).iter_oid().last() };
-            let root = table.get::<bool>(c"relispartition").then(root).flatten();
-            add(oid, &[]);
-            add(root.unwrap_or(oid), &Vec::from_iter(of(oid).iter().map(|column| name(column, c"attname"))));
+        if b"rmp".contains(&kind) && !is_temporary && is_wanted(oid) {
+            let own = of(oid).into_iter().filter(|column| column.get(c"attislocal"));
+            let columns = Vec::from_iter(own.flat_map(|column| paths(&column)));
+            let schemas = SCHEMAS.rows(&[Key::Oid(c"oid", table.get(c"relnamespace"))]);
+            schemas.iter().for_each(|schema| names.add(&name(schema, c"nspname"), &name(&table, c"relname"), &columns));
         }
     }
     names
+}
+
+/// The column's name, and that name with a dot and each field that its values have, at any depth.
+fn paths(column: &Row) -> Vec<Vec<u8>> {
+    let mut type_oid = column.get(c"atttypid");
+    // SAFETY: any type is allowed. These give the invalid OID for a type that is no array, or is not composite.
+    let fields = unsafe {
+        while pg_sys::get_base_element_type(type_oid) != Oid::INVALID {
+            type_oid = pg_sys::get_base_element_type(type_oid);
+        }
+        of(pg_sys::get_typ_typrelid(pg_sys::getBaseType(type_oid)))
+    };
+    let own = name(column, c"attname");
+    let inner = Vec::from_iter(fields.iter().flat_map(paths).map(|path| [&own[..], &path].join(&b'.')));
+    [vec![own], inner].concat()
 }
 
 fn name(row: &Row, column: &std::ffi::CStr) -> Vec<u8> {

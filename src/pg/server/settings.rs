@@ -18,6 +18,7 @@ static MIN_FREE_SPACE: GucSetting<i32> = GucSetting::<i32>::new(0);
 static EXPIRY_GRACE: GucSetting<i32> = GucSetting::<i32>::new(3600);
 static CARRIED: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(None);
 static INTERCEPT: GucSetting<bool> = GucSetting::<bool>::new(false);
+static REQUIRE_UNLOGGED_ROWS: GucSetting<bool> = GucSetting::<bool>::new(true);
 static ORIGIN: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(None);
 static STORED_ORIGIN: OnceLock<fn(DatabaseOid) -> Option<Text>> = OnceLock::new();
 
@@ -82,6 +83,14 @@ pub fn define(stored_origin: fn(DatabaseOid) -> Option<Text>) {
         c"prepare_clone_upgrade sets this, and finish_clone_upgrade removes it.",
         &CARRIED,
         GucContext::Suset,
+        GucFlags::default(),
+    );
+    GucRegistry::define_bool_guc(
+        c"pg_clone.require_unlogged_rows",
+        c"Refuses a snapshot that has lost the rows of its unlogged tables.",
+        c"A failover or the restore of a base backup loses them.",
+        &REQUIRE_UNLOGGED_ROWS,
+        GucContext::Userset,
         GucFlags::default(),
     );
     GucRegistry::define_bool_guc(
@@ -150,6 +159,10 @@ pub fn min_free_space() -> u64 {
 /// In microseconds.
 pub fn expiry_grace() -> i64 {
     i64::from(EXPIRY_GRACE.get()) * 1_000_000
+}
+
+pub fn require_unlogged_rows() -> bool {
+    REQUIRE_UNLOGGED_ROWS.get()
 }
 
 pub fn intercept() -> bool {

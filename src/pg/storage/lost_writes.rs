@@ -31,17 +31,31 @@ pub fn stop_at_any(folder: &Path) -> Result<()> {
         else {
             continue;
         };
-        // SAFETY: the lock lies in the array, and nothing before its release returns or unwinds.
-        unsafe {
-            // No checkpoint may complete once we have been told in its place, and each needs this lock to.
-            let lock = &raw mut (*pg_sys::MainLWLockArray.add(CONTROL_FILE_LOCK)).lock;
-            pg_sys::LWLockAcquire(lock, pg_sys::LWLockMode::LW_SHARED);
+        without_checkpoints(|| {
             if let Err(cause) = cowfs::lost_write::find(&file, volume) {
                 let message = format!("could not write file \"{}\" to disk: {cause}", path.display());
                 pgrx::ereport!(PANIC, Code::ERRCODE_IO_ERROR, message);
             }
+        });
+    }
+    Ok(())
+}
+
+/// No checkpoint may complete once we have been told of a loss in its place. `work` must not raise an error.
+fn without_checkpoints(work: impl FnOnce()) {
+    // SAFETY: the process has an entry, the lock lies in the array, and nothing before the end returns or unwinds.
+    unsafe {
+        if pg_sys::IsTransactionState() {
+            (*pg_sys::MyProc).delayChkptFlags |= pg_sys::DELAY_CHKPT_COMPLETE as i32;
+            std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+            work();
+            (*pg_sys::MyProc).delayChkptFlags &= !(pg_sys::DELAY_CHKPT_COMPLETE as i32);
+        } else {
+            // A restartpoint does not look at that flag. On a primary this lock would hold up commits at each new segment.
+            let lock = &raw mut (*pg_sys::MainLWLockArray.add(CONTROL_FILE_LOCK)).lock;
+            pg_sys::LWLockAcquire(lock, pg_sys::LWLockMode::LW_SHARED);
+            work();
             pg_sys::LWLockRelease(lock);
         }
     }
-    Ok(())
 }

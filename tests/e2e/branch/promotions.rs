@@ -84,6 +84,8 @@ fn writes_to_the_replaced_database_stop_it_but_reading_and_vacuum_do_not() {
     hold.release();
     call.join();
     keeper.fails(PROMOTE).mentions("has been written to");
+    run_in(cluster, "next", "SELECT setval('numbers', last_value) FROM numbers");
+    keeper.fails(PROMOTE).mentions("has been written to");
     keeper.exec("SELECT drop_clone('next')");
 
     // A write that comes between the first look and the end of the sessions.
@@ -172,6 +174,11 @@ fn an_unlogged_table_stops_it_only_if_it_was_written_to() {
         keeper.fails(PROMOTE).has_code("55000").mentions("unlogged");
         keeper.exec("SELECT drop_clone('next')");
     }
+    run("app", &["INSERT INTO cache VALUES (1)"]);
+    keeper.exec(CLONE);
+    run("next", &["VACUUM FULL cache"]);
+    run("app", &["DELETE FROM cache"]);
+    keeper.fails(PROMOTE).mentions("unlogged");
 }
 
 #[test]
@@ -191,8 +198,21 @@ fn it_keeps_the_settings_that_either_side_has_changed() {
     alter("app", &["SET app.c = 3", "RESET app.d", "SET app.e = 3"]);
     admin.fails(PROMOTE).has_code("55000").mentions("have changed: app.e");
     alter("next", &["SET app.e = 3"]);
-    admin.exec(PROMOTE);
-    assert_eq!(admin.rows(settings), ["- app.a=2", "- app.c=3", "- app.e=3", "bob app.f=2", "- search_path=shop"]);
+    admin.exec("SELECT promote_clone('next', 'app', keep_as => 'old')");
+    let promoted = ["- app.a=2", "- app.c=3", "- app.e=3", "bob app.f=2", "- search_path=shop"];
+    assert_eq!(admin.rows(settings), promoted);
+    admin.exec("SELECT restore_database('app', 'old', keep_as => 'new')");
+    assert_eq!(admin.rows(settings), ["- app.a=1", "- app.b=1", "- app.c=3", "- app.e=3"]);
+    assert_eq!(admin.exec("SELECT restore_database('app', 'new')").rows(settings), promoted);
+
+    // A clone that has been renamed into place is as real as any database.
+    admin.exec(CLONE).exec("SELECT mask_database('app', 'safe', 'DELETE FROM t')");
+    alter("next", &["SET app.g = 1"]);
+    admin.exec("DROP DATABASE app").exec("ALTER DATABASE next RENAME TO app").exec(CLONE);
+    admin.fails("SELECT restore_database('app', 'safe')").mentions("masked");
+    admin.fails("SELECT reset_clone('app', 'safe')").mentions("masked");
+    alter("app", &["RESET app.g"]);
+    assert_eq!(admin.exec(PROMOTE).rows(settings), promoted);
 
     // What a clone has never had is not something that its migration has reset.
     admin.exec(

@@ -29,6 +29,7 @@ fn the_rows_outlast_a_crash() {
         cluster.start();
 
         let admin = cluster.admin();
+        admin.fails("SELECT row_diff('snap', 'app', 'cache')").mentions("unlogged").mentions("clone of the snapshot");
         for (snapshot, rows) in [("blank", "0|1"), ("snap", "500|500"), ("kept", "501|501"), ("numbered", "0|500")] {
             assert_eq!(admin.exec(format!("SELECT restore_database('app', '{snapshot}')")).warnings(), []);
             assert_eq!(run_in(cluster, "app", CACHE), [rows], "{snapshot}");
@@ -59,10 +60,25 @@ fn a_snapshot_that_has_lost_them_is_refused() {
         run_in(server, "app", "INSERT INTO cache DEFAULT VALUES");
         let admin = server.admin();
         for call in [RESTORE, "SELECT clone_database('snap', 'copy')"] {
-            admin.fails(call).has_code("55000").mentions("unlogged").mentions("TEMPLATE");
+            admin.fails(call).has_code("55000").mentions("unlogged").mentions("require_unlogged_rows");
         }
         assert_eq!(run_in(server, "app", CACHE), ["1|1"]);
         admin.exec("SELECT restore_database('app', 'blank')");
-        admin.exec("SET pg_clone.intercept = on").exec("CREATE DATABASE copy TEMPLATE snap");
+        admin.exec("SET pg_clone.require_unlogged_rows = off").exec("SELECT branch_database('snap', 'copy')");
     }
+}
+
+#[test]
+fn a_schedule_takes_a_new_snapshot_after_a_failover() {
+    let primary = &quiet_cluster(Fs::Xfs, true).start();
+    let standby = &primary.standby();
+    let admin = create_cache(primary);
+    admin.exec("SELECT schedule_snapshots('app', 'nightly', '1 day', 2)");
+    admin.exec("BEGIN; SELECT restore_database('app', 'snap', keep_as => 'kept'); ROLLBACK");
+    assert!(!primary.dirs_of("app")[0].join("pgsql_tmp_unlogged").exists());
+    let first = primary.database_oid("nightly");
+    standby.catch_up(primary);
+    standby.promote();
+    eventually("the schedule runs", || standby.database_oid("nightly") != first);
+    standby.admin().exec("SELECT clone_database('nightly', 'copy')");
 }
