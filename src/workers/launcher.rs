@@ -11,6 +11,7 @@ use pgrx::PgLogLevel;
 use super::worker::WORKER;
 use crate::cleanup::leftovers;
 use crate::clone::overdue::SOON;
+use crate::fault;
 use crate::pg::base::clock;
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::catalog::database::Database;
@@ -63,6 +64,7 @@ pub fn run() -> ! {
             PREPARER.run_once_in(DatabaseOid(0));
             next_preparer = Instant::now() + BETWEEN_PREPARERS;
         }
+        fault::point("launcher_round");
         let until_schedule = shared.next_schedule.load(SeqCst).saturating_sub(clock::now());
         clock::nap(Duration::from_micros(until_schedule.clamp(10_000, 1_000_000) as u64));
     }

@@ -209,9 +209,13 @@ fn an_upgrade_that_is_called_off_is_undone() {
     admin.exec("SELECT prepare_clone_upgrade()").exec("SELECT revoke_branch('safe', 'dev')");
     let first = cluster.database_oid("safe");
     admin.exec("SELECT schedule_snapshots(source, name, '1s', keep, script, empty) FROM pg_clone_schedules");
-    admin.wait_until(format!(
-        "SELECT now() > next_run + interval '1.5s' OR oid <> {first} FROM pg_clone_schedules, pg_database WHERE datname = name"
-    ));
+    // The schedule that has waited longest runs first, so a newer one's run shows that this one was passed over.
+    let turn = "SELECT next_run FROM pg_clone_schedules WHERE name = 'safe'";
+    let due = admin.value(turn);
+    admin.exec("CREATE DATABASE newer").exec("SELECT schedule_snapshots('newer', 'later', '1s', 1)");
+    admin.wait_until(format!("SELECT last_success > '{due}'::timestamptz + '1s' FROM pg_clone_schedules WHERE name = 'later'"));
+    admin.exec("SELECT unschedule_snapshots('later')");
+    assert_eq!(admin.value(turn), due);
     assert_eq!(cluster.database_oid("safe"), first);
     admin.exec("SELECT finish_clone_upgrade()");
     eventually("the schedule runs", || cluster.database_oid("safe") != first);

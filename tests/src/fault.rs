@@ -23,6 +23,15 @@ impl Cluster {
         fs::write(&hold.hold, "").unwrap();
         hold
     }
+
+    /// Waits until the launcher has begun a round and ended it, and then one more, in which what it started can show.
+    /// The server needs `pg_clone.fault = 'launcher_round:hold'`.
+    #[track_caller]
+    pub fn wait_for_launcher(&self) {
+        let reached = self.data_dir().join("reached_launcher_round");
+        let _ = fs::remove_file(&reached);
+        (0..3).for_each(|_| eventually("the launcher ends a round", || fs::remove_file(&reached).is_ok()));
+    }
 }
 
 impl Hold {

@@ -44,7 +44,7 @@ pub use host::{
 };
 pub use log::Log;
 pub use oracle::{Digest, Fingerprint};
-pub use process::{Running, free_address, open_files};
+pub use process::{Running, free_address, is_blocked, open_files};
 pub use random::Random;
 pub use reply::{Report, Row, ident, literal};
 pub use session::{Background, Session};

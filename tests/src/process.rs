@@ -39,3 +39,9 @@ pub fn open_files(pid: i32) -> Vec<PathBuf> {
     let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten();
     descriptors.filter_map(|descriptor| fs::read_link(descriptor.ok()?.path()).ok()).collect()
 }
+
+/// Whether one of the process's threads waits in the kernel, for a disk or for a file's lock.
+pub fn is_blocked(pid: i32) -> bool {
+    let mut threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    threads.any(|thread| fs::read_to_string(thread.path().join("stat")).is_ok_and(|stat| stat.contains(") D ")))
+}

@@ -116,9 +116,11 @@ fn a_write_that_is_under_way_reaches_a_reused_folder() {
         writer.stdout.as_mut().unwrap().read_exact(&mut [0]).expect("the write stalls");
         // The clock has to tick, so that the version is settled.
         admin.exec("SELECT pg_sleep(0.05)");
+        let pid = held.session.pid();
         let clone = std::thread::spawn(|| held.finish());
-        // No view shows that the clone has got as far as this file.
-        admin.exec("SELECT pg_sleep(0.5)");
+        eventually("the clone waits for the write, or has missed it", || {
+            clone.is_finished() || (open_files(pid).iter().any(|file| file.ends_with("1000000")) && is_blocked(pid))
+        });
         assert!(writer.wait().unwrap().success());
         clone.join().unwrap();
         std::fs::read_to_string(cluster.dirs_of("dst")[0].join("1000000")).unwrap()[..3].to_owned()

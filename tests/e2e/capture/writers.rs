@@ -70,13 +70,16 @@ fn a_long_writer_holds_up_only_the_clone_and_only_for_its_wait() {
     bystander.wait_until("SELECT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type LIKE 'pg_clone%')");
     bystander.exec("DROP DATABASE third");
     other.exec(format!("{DEBIT}; {CREDIT}"));
-    // Longer than the default wait.
-    thread::sleep(Duration::from_secs(7));
-    assert!(!call.is_finished());
+    // The notices are two seconds apart, so the third comes after the default wait.
+    let mut notices = 0;
+    eventually("the call has waited for six seconds", || {
+        assert!(!call.is_finished());
+        notices += admin.notices().iter().filter(|notice| notice.contains("waiting for its writers")).count();
+        notices >= 3
+    });
     writer.exec(CREDIT).exec("COMMIT");
     call.join();
     assert_eq!(halves(&cluster, "dst"), "2|2");
-    assert!(admin.notices().iter().any(|notice| notice.contains("waiting for its writers")));
 }
 
 #[test]

@@ -209,7 +209,8 @@ fn create_database_succeeds_wherever_postgresql_would() {
         session.spawn("CREATE DATABASE locked TEMPLATE app"),
         second.spawn("CREATE DATABASE named TEMPLATE template0"),
     ];
-    other.exec("SELECT pg_sleep(5.5); ROLLBACK");
+    cluster.admin().wait_until("SELECT count(*) = 2 FROM pg_locks WHERE waitstart < now() - interval '5.1s'");
+    other.exec("ROLLBACK");
     waiting.into_iter().for_each(|statement| _ = statement.join());
 
     assert_eq!(["during", "overtaken", "locked", "named"].map(kind), ["database", "database", "clone", "database"]);

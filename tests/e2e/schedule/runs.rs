@@ -113,7 +113,8 @@ fn a_run_that_waits_for_an_open_transaction_holds_up_no_other_clone() {
     ann.exec("SELECT schedule_snapshots('app', 'snap', '1s', 5)");
     cluster.admin().wait_until(
         "SELECT count(*) = 1 FROM pg_stat_activity
-         WHERE backend_type = 'pg_clone scheduler' AND xact_start < now() - interval '0.5s'",
+         WHERE backend_type = 'pg_clone scheduler' AND wait_event_type IN ('Lock', 'Extension')
+           AND xact_start < now() - interval '0.5s'",
     );
     ann.exec("SELECT clone_database('snap', 'quick', wait => '0.2s')");
     slow.exec("COMMIT");
@@ -197,11 +198,14 @@ fn a_masking_run_that_is_cancelled_or_terminated_leaves_the_old_snapshot() {
 #[test]
 fn only_a_primary_runs_it_and_once_for_all_the_runs_that_were_missed() {
     let (cluster, ann) = &start();
-    let standby = cluster.standby_with(cluster.volume(), |same| same.set("pg_clone.fault", "rotated:hold"));
+    let standby = cluster.standby_with(cluster.volume(), |same| same.set("pg_clone.fault", "rotated:hold,launcher_round:hold"));
     ann.exec("SELECT schedule_snapshots('app', 'snap', '2s', 100)");
     standby.catch_up(cluster);
     cluster.stop();
     let admin = standby.admin();
+    wait_for(&admin, "now() > next_run");
+    standby.wait_for_launcher();
+    // Two more turns are missed.
     wait_for(&admin, "now() > next_run + interval '4s'");
     let before = snapshots(&admin).len();
     assert!(!standby.log().text().contains("pg_clone scheduler"));

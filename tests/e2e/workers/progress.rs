@@ -92,11 +92,11 @@ fn an_open_transaction_that_has_cloned_or_dropped_does_not_tie_up_autovacuum() {
 fn a_slow_drop_draws_no_second_expiry_worker() {
     let cluster = &quiet_cluster(Fs::Xfs, true).start();
     let (admin, hold) = (cluster.admin(), cluster.hold("drop_logged"));
-    cluster.alter_system("pg_clone.fault", "'drop_logged:hold'");
+    cluster.alter_system("pg_clone.fault", "'drop_logged:hold,launcher_round:hold'");
     admin.exec("SELECT clone_database('template0', 'first', expires_in => '0')");
     hold.wait_until_reached();
-    // The launcher looks once a second.
-    admin.exec("SELECT clone_database('template0', 'second', expires_in => '0')").exec("SELECT pg_sleep(2)");
+    admin.exec("SELECT clone_database('template0', 'second', expires_in => '0')");
+    cluster.wait_for_launcher();
     assert_eq!(admin.int("SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'pg_clone worker'"), 1);
     hold.release();
     cluster.log().wait_for(0, "pg_clone dropped expired database \"second\"");
