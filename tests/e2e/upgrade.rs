@@ -213,7 +213,9 @@ fn an_upgrade_that_is_called_off_is_undone() {
     let turn = "SELECT next_run FROM pg_clone_schedules WHERE name = 'safe'";
     let due = admin.value(turn);
     admin.exec("CREATE DATABASE newer").exec("SELECT schedule_snapshots('newer', 'later', '1s', 1)");
-    admin.wait_until(format!("SELECT last_success > '{due}'::timestamptz + '1s' FROM pg_clone_schedules WHERE name = 'later'"));
+    admin.wait_until(format!(
+        "SELECT last_success > '{due}'::timestamptz + '1s' FROM pg_clone_schedules WHERE name = 'later'"
+    ));
     admin.exec("SELECT unschedule_snapshots('later')");
     assert_eq!(admin.value(turn), due);
     assert_eq!(cluster.database_oid("safe"), first);

@@ -1,5 +1,6 @@
 //! Random choices that can be repeated.
 
+use std::fmt::Debug;
 use std::ops::{Deref, DerefMut};
 
 /// A [`fastrand::Rng`] seeded from `PG_CLONE_SEED`, or else at random. It prints its seed if the test fails.
@@ -14,6 +15,15 @@ impl Random {
         let given = std::env::var("PG_CLONE_SEED").ok();
         let seed = given.map_or_else(|| fastrand::u64(..), |seed| seed.parse().expect("PG_CLONE_SEED is a number"));
         Self { seed, generator: fastrand::Rng::with_seed(seed) }
+    }
+
+    /// Makes other choices for each case of a test, so that a fixed seed does not have them all do the same.
+    pub fn seeded_for(case: impl Debug) -> Self {
+        let mut random = Self::seeded();
+        for byte in format!("{case:?}").bytes() {
+            random.generator = fastrand::Rng::with_seed(random.u64(..) ^ u64::from(byte));
+        }
+        random
     }
 
     pub fn seed(&self) -> u64 {

@@ -21,7 +21,7 @@ fn crash_at_each_step(preloaded: bool) {
     let standby = preloaded.then(|| primary.standby());
     let servers = || standby.iter().chain([primary]);
     primary.admin().exec("SELECT grant_branch('app', 'ann', max_branches => 1)");
-    let mut random = Random::seeded();
+    let mut random = Random::seeded_for(preloaded);
     let is_full = std::env::var("PG_CLONE_CRASH_MATRIX").is_ok_and(|matrix| matrix == "full");
     let early: Vec<_> = CLONE_STEPS.into_iter().chain(["published", "before_commit"]).collect();
     let early = if is_full { early } else { vec![random.choice(early).unwrap()] };

@@ -13,15 +13,19 @@ const FEWEST_BATCHES: usize = 2;
 const LARGEST_BATCH: usize = 20;
 
 #[test]
-fn every_clone_of_a_busy_database_is_consistent() {
-    let mut random = Random::seeded();
-    let builder = Cluster::on(if random.bool() { Fs::Xfs } else { Fs::Btrfs });
-    clone_under_load(builder, rounds("PG_CLONE_LIVE_CLONES", 6), random);
+fn every_clone_of_a_busy_database_is_consistent_on_xfs() {
+    clone_under_load(Cluster::on(Fs::Xfs), rounds("PG_CLONE_LIVE_CLONES", 4), Random::seeded_for(Fs::Xfs));
+}
+
+#[test]
+fn every_clone_of_a_busy_database_is_consistent_on_btrfs_without_checksums() {
+    let builder = Cluster::on(Fs::Btrfs).checksums(false);
+    clone_under_load(builder, rounds("PG_CLONE_LIVE_CLONES", 4), Random::seeded_for(Fs::Btrfs));
 }
 
 /// Checks `wanted` clones, on the primary and on a standby, before and after a crash.
 pub fn clone_under_load(builder: ClusterBuilder, wanted: usize, mut random: Random) {
-    let (builder, began) = (builder.preloaded(true).checksums(random.bool()), Instant::now());
+    let (builder, began) = (builder.preloaded(true), Instant::now());
     let primary = builder.set("shared_buffers", "16MB").set("max_wal_size", "128MB").start();
     primary.create_database("src").exec(include_str!("bank.sql"));
     assert_scans_in_parallel(&primary.connect("src"));

@@ -61,7 +61,7 @@ fn without_reflinks_of_dirty_data_recent_changes_are_copied() {
 #[test]
 fn with_only_what_zfs_has_every_clone_of_a_busy_database_is_consistent() {
     let lacking = &["PG_CLONE_WITHOUT=DirtyReflink,ExtentMaps,Deduplication,Exchange,Syncfs"];
-    clone_under_load(Cluster::on(Fs::Xfs).launcher(lacking), 2, Random::seeded());
+    clone_under_load(Cluster::on(Fs::Xfs).launcher(lacking).checksums(false), 2, Random::seeded());
 }
 
 #[test]

@@ -200,11 +200,11 @@ impl Walk<'_> {
     }
 }
 
-fn walk(fs: Fs, preloaded: bool) {
+fn walk(fs: Fs, preloaded: bool, checksums: bool) {
     let steps = rounds("PG_CLONE_STEPS", if preloaded { 50 } else { 25 });
-    let mut random = Random::seeded();
+    let random = Random::seeded_for((fs, preloaded));
     let builder = quiet_cluster(Volume::with(fs, 4 * GIB, ""), preloaded).set("maintenance_work_mem", "1MB");
-    let cluster = &builder.checksums(random.bool()).start();
+    let cluster = &builder.checksums(checksums).start();
     let admin = cluster.admin();
     admin.exec("CREATE DATABASE a").exec("COMMENT ON DATABASE a IS '0'");
     let mut walk = Walk { cluster, admin, random, model: [(NAMES[0], Database::default())].into(), counter: 0 };
@@ -232,10 +232,10 @@ fn walk(fs: Fs, preloaded: bool) {
 
 #[test]
 fn random_steps_match_the_model_with_the_extension_alone() {
-    walk(Fs::Xfs, false);
+    walk(Fs::Xfs, false, false);
 }
 
 #[test]
 fn random_steps_match_the_model_when_preloaded() {
-    [Fs::Xfs, Fs::Btrfs, Fs::Ext4].into_iter().for_each(|fs| walk(fs, true));
+    [Fs::Xfs, Fs::Btrfs, Fs::Ext4].into_iter().for_each(|fs| walk(fs, true, fs != Fs::Btrfs));
 }

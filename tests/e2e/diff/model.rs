@@ -92,7 +92,7 @@ fn assert_one_instant(session: &Session, old: &str) {
 }
 
 fn run(fs: Fs) {
-    let (mut random, cluster) = (Random::seeded(), quiet_cluster(fs, true).set("fsync", "off").start());
+    let (mut random, cluster) = (Random::seeded_for(fs), quiet_cluster(fs, true).set("fsync", "off").start());
     let admin = cluster.admin();
     let origin = cluster.create_database("origin");
     let at_first = Contents::of(origin.exec(include_str!("model.sql")).exec("VACUUM (FREEZE)"));
@@ -103,14 +103,14 @@ fn run(fs: Fs) {
         (0..2).for_each(|_| change(&mut random, &early));
         admin.exec("SELECT clone_database('a', 'b')");
         let sessions = ["a", "b"].map(|name| cluster.connect(name));
-        for _ in 0..3 {
+        for turn in 0..3 {
             (0..3).for_each(|_| change(&mut random, &sessions));
             if random.bool() {
                 admin.exec("CHECKPOINT");
             }
-            sessions[1].exec(format!("SET work_mem = '{}'", random.choice(["64kB", "4MB"]).unwrap()));
+            sessions[1].exec(format!("SET work_mem = '{}'", ["64kB", "4MB"][turn % 2]));
             let ([a, b], stop) = (sessions.each_ref().map(Contents::of), AtomicBool::new(false));
-            let (old, contents) = if random.u8(..4) == 0 { ("snap", &at_first) } else { ("a", &a) };
+            let (old, contents) = if turn == 2 { ("snap", &at_first) } else { ("a", &a) };
             let dumps_differ = dump(&cluster, if old == "a" { "a" } else { "origin" }) != dump(&cluster, "b");
             thread::scope(|scope| {
                 for name in ["a", "b"] {

@@ -58,9 +58,12 @@ impl Variant {
     /// Each file system and each level once.
     const OPPOSITES: [Self; 2] = [Self::PAIRWISE[0], Self::PAIRWISE[3]];
 
-    /// Each file system and each level once, as the seed decides, or for the full matrix all of [`Self::PAIRWISE`].
+    /// Each file system and each level once, as the seed and the test's place decide, or for the full matrix all of
+    /// [`Self::PAIRWISE`].
+    #[track_caller]
     fn some() -> Vec<Self> {
-        let mut random = Random::seeded();
+        let place = std::panic::Location::caller();
+        let mut random = Random::seeded_for((place.file(), place.line()));
         println!("PG_CLONE_SEED={}", random.seed());
         match (is_full_matrix(), random.bool()) {
             (true, _) => Self::PAIRWISE.into(),
@@ -69,6 +72,7 @@ impl Variant {
         }
     }
 
+    #[track_caller]
     fn at_level(preloaded: bool) -> impl Iterator<Item = Self> {
         Self::some().into_iter().filter(move |variant| variant.preloaded == preloaded)
     }

@@ -91,7 +91,7 @@ pub fn round(world: &mut World, random: &mut Random, tally: &mut Tally) {
 
 fn crash_at_random(fs: Fs) {
     let rounds = rounds("PG_CLONE_CRASH_ROUNDS", 8) as u32;
-    let (mut random, mut tally) = (Random::seeded(), Tally::default());
+    let (mut random, mut tally) = (Random::seeded_for(fs), Tally::default());
     for (quarter, (preloaded, checksums)) in (1..).zip([(true, true), (true, false), (false, true), (false, false)]) {
         let mut world = World::new(Variant { fs, preloaded, checksums }.cluster());
         world.run([Step::keep_ready("src", 1)]);

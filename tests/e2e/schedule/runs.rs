@@ -198,7 +198,8 @@ fn a_masking_run_that_is_cancelled_or_terminated_leaves_the_old_snapshot() {
 #[test]
 fn only_a_primary_runs_it_and_once_for_all_the_runs_that_were_missed() {
     let (cluster, ann) = &start();
-    let standby = cluster.standby_with(cluster.volume(), |same| same.set("pg_clone.fault", "rotated:hold,launcher_round:hold"));
+    let standby =
+        cluster.standby_with(cluster.volume(), |same| same.set("pg_clone.fault", "rotated:hold,launcher_round:hold"));
     ann.exec("SELECT schedule_snapshots('app', 'snap', '2s', 100)");
     standby.catch_up(cluster);
     cluster.stop();
