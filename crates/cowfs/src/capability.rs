@@ -1,5 +1,7 @@
 //! What each kind of file system can do. The rest of pg_clone asks [`crate::Volume::has`], and not for the kind.
 
+use std::sync::LazyLock;
+
 use Capability::*;
 
 /// Whether the first five work also depends on how a file system was made and mounted. Having one of those means that it
@@ -58,6 +60,12 @@ impl Capability {
             // NFS, SMB and FUSE hide the file system below them, which can be a ZFS whose reflinks are not safe.
             _ => &[ExtentMaps, PageCache],
         };
-        all.contains(&self) && !crate::fault::lacks(self)
+        all.contains(&self) && !lacks(self)
     }
+}
+
+/// Whether the process's environment takes a capability from every file system, as `PG_CLONE_WITHOUT=Exchange,Syncfs` does.
+pub(crate) fn lacks(capability: Capability) -> bool {
+    static LIST: LazyLock<String> = LazyLock::new(|| std::env::var("PG_CLONE_WITHOUT").unwrap_or_default());
+    cfg!(feature = "fault-points") && !LIST.is_empty() && LIST.split(',').any(|name| name == format!("{capability:?}"))
 }

@@ -17,12 +17,6 @@ impl Error {
     pub fn is_not_found(&self) -> bool {
         self.cause.kind() == io::ErrorKind::NotFound
     }
-
-    /// Whether the file system does not do this with these files, as opposed to having failed at it.
-    pub fn is_refusal(&self) -> bool {
-        let errno = rustix::io::Errno::from_io_error(&self.cause);
-        errno.is_some_and(|errno| crate::reflink::Refusal::from_errno(errno, &self.path).is_some())
-    }
 }
 
 /// Says what was being done to which path when a system call failed.

@@ -1,9 +1,6 @@
 //! Misbehaviour that no file system at hand shows on demand. Without the `fault-points` feature there is none.
 
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-
-use crate::Capability;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FileFault {
@@ -25,10 +22,4 @@ pub(crate) fn strikes(fault: FileFault, name: &std::ffi::CStr) -> bool {
     cfg!(feature = "fault-points")
         && ARMED.load(Relaxed) == fault as u8
         && (fault == FileFault::Slow || name.to_bytes().ends_with(b"7"))
-}
-
-/// Whether the process's environment takes a capability from every file system, as `PG_CLONE_WITHOUT=Exchange,Syncfs` does.
-pub(crate) fn lacks(capability: Capability) -> bool {
-    static LIST: LazyLock<String> = LazyLock::new(|| std::env::var("PG_CLONE_WITHOUT").unwrap_or_default());
-    cfg!(feature = "fault-points") && !LIST.is_empty() && LIST.split(',').any(|name| name == format!("{capability:?}"))
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use rustix::io::Errno;
 
-use crate::{Volume, sys};
+use crate::{Error, Volume, sys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
@@ -62,6 +62,14 @@ impl Refusal {
             Self::Unsupported(Some("zfs")) => Some("use OpenZFS 2.3 or later with zfs_bclone_enabled=1".into()),
             _ => None,
         }
+    }
+}
+
+impl Error {
+    /// Whether the file system does not do this with these files, as opposed to having failed at it.
+    pub fn is_refusal(&self) -> bool {
+        let errno = Errno::from_io_error(&self.cause);
+        errno.is_some_and(|errno| Refusal::from_errno(errno, &self.path).is_some())
     }
 }
 

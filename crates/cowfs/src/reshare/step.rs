@@ -1,11 +1,10 @@
 //! Moves one range of a file onto a scratch file's blocks, and its relatives after it.
 
 use std::collections::HashSet;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::io::Errno;
 
-use super::Progress;
 use super::dedupe::Move;
 use super::family::{Family, Member, prefetch};
 use super::layout::{Layout, Placement};
@@ -14,6 +13,24 @@ use super::scratch::Scratch;
 use crate::extents::ByteRange;
 use crate::pool::Proceed;
 use crate::{Context, Result};
+
+/// A step holds this much new space. The kernel keeps a file's readers and writers waiting while it moves one range.
+pub(super) const STEP_BYTES: u64 = 16 << 20;
+
+/// Steps that run at once, so that one compares while another waits for the disk.
+pub(super) const THREADS: usize = 3;
+
+/// The most that a call keeps open: four for each step, and the files that it was given.
+pub const OPEN_FILES: usize = 4 * THREADS + 2;
+
+/// What has been done so far. It counts only the file that was asked for, and so tells nothing about its relatives.
+#[derive(Debug, Default)]
+pub struct Progress {
+    /// Read, to be copied or compared.
+    pub read_bytes: AtomicU64,
+    /// Now on other blocks.
+    pub moved_bytes: AtomicU64,
+}
 
 pub(super) struct Step<'a> {
     pub family: &'a Family,

@@ -16,5 +16,5 @@ use crate::Capability;
 
 /// Fails as the kernel would if a test has taken the capability away.
 fn require(capability: Capability) -> Result<()> {
-    if crate::fault::lacks(capability) { Err(Errno::OPNOTSUPP) } else { Ok(()) }
+    if crate::capability::lacks(capability) { Err(Errno::OPNOTSUPP) } else { Ok(()) }
 }
