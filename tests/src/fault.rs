@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use crate::cluster::Cluster;
 use crate::disk::files_below;
 use crate::host::repo;
+use crate::session::{Background, Session};
 use crate::wait::eventually;
 
 /// While this exists, a backend that has `pg_clone.fault = 'POINT:hold'` waits at that point.
@@ -22,6 +23,16 @@ impl Cluster {
         let _ = fs::remove_file(&hold.reached);
         fs::write(&hold.hold, "").unwrap();
         hold
+    }
+
+    /// Starts `sql`, and returns once it or one of its jobs waits at the fault point.
+    #[track_caller]
+    pub fn run_until(&self, session: &Session, point: &str, sql: impl Into<String>) -> (Hold, Background) {
+        let hold = self.hold(point);
+        let call = session.exec(format!("SET pg_clone.fault = '{point}:hold'")).spawn(sql);
+        eventually(&format!("the call reaches {point}"), || hold.is_reached() || call.is_finished());
+        assert!(hold.is_reached(), "the call ended before {point}: {:?}", call.try_join());
+        (hold, call)
     }
 
     /// Waits until the launcher has begun a round and ended it, and then one more, in which what it started can show.

@@ -96,9 +96,7 @@ fn clone_waits_for(start: Start, setup: Setup) {
 
     // Before and after the clone's record.
     for point in ["mirrored", "logged"] {
-        let hold = cluster.hold(point);
-        let clone = cloner.exec(format!("SET pg_clone.fault = '{point}:hold'")).spawn(impatient);
-        hold.wait_until_reached();
+        let (hold, clone) = cluster.run_until(&cloner, point, impatient);
         let (mut backup, pid) = start(&cluster);
         hold.release();
         assert_refused(clone.fails(), pid);

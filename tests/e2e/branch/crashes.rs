@@ -27,7 +27,7 @@ fn crash_at_each_step(preloaded: bool) {
     let early = if is_full { early } else { vec![random.choice(early).unwrap()] };
     let mut crash = |role: &str, point: &str, sql: &str| {
         println!("{sql} at {point}");
-        let (hold, call) = held_at(primary, &login(primary, role), point, sql);
+        let (hold, call) = primary.run_until(&login(primary, role), point, sql);
         if random.bool() {
             primary.power_cut()
         } else {
@@ -89,7 +89,7 @@ fn no_half_made_branch_is_open_or_stays_preloaded() {
 fn a_half_made_branch_that_is_being_dropped_does_not_use_up_the_grant() {
     let cluster = &team(true);
     cluster.admin().exec("SELECT grant_branch('app', 'ann', max_branches => 1)");
-    let (_first, call) = held_at(cluster, &login(cluster, "ann"), "handed_over", BRANCH);
+    let (_first, call) = cluster.run_until(&login(cluster, "ann"), "handed_over", BRANCH);
     cluster.kill();
     assert!(call.try_join().is_err());
     let dropping = cluster.hold("before_commit");

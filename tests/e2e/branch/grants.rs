@@ -52,7 +52,7 @@ fn a_grant_allows_branching_one_source_and_nothing_else() {
 fn a_grant_that_is_revoked_while_the_call_waits_gives_no_data() {
     let cluster = &team(true);
     cluster.admin().exec("SELECT grant_branch('app', 'ann')");
-    let (hold, call) = held_at(cluster, &login(cluster, "ann"), "quiet", BRANCH);
+    let (hold, call) = cluster.run_until(&login(cluster, "ann"), "quiet", BRANCH);
     cluster.admin().exec("SELECT revoke_branch('app', 'ann')");
     hold.release();
     call.fails().has_code("42501");
@@ -67,7 +67,7 @@ fn no_call_gets_a_role_past_its_number_of_branches() {
     // All four have found room before any has made a database.
     let sessions = [(); 4].map(|()| login(cluster, "ann"));
     let call = |(number, session)| {
-        held_at(cluster, session, "checkpointed", &format!("SELECT branch_database('app', 'b{number}')"))
+        cluster.run_until(session, "checkpointed", format!("SELECT branch_database('app', 'b{number}')"))
     };
     let (holds, calls): (Vec<_>, Vec<_>) = sessions.iter().enumerate().map(call).unzip();
     drop(holds);

@@ -132,7 +132,7 @@ fn if_not_exists_accepts_only_the_same_branch() {
     let (admin, ann, bob) = (cluster.admin(), login(cluster, "ann"), login(cluster, "bob"));
     admin.exec("SELECT snapshot_database('app', 'nightly'), grant_branch('nightly', 'developers', max_branches => 1)");
     let again = "SELECT database, method, files FROM branch_database('nightly', 'mine', if_not_exists => true)";
-    let (hold, first) = held_at(cluster, &ann, "handed_over", again);
+    let (hold, first) = cluster.run_until(&ann, "handed_over", again);
     let second = login(cluster, "ann").spawn(again);
     admin.wait_until("SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted)");
     hold.release();

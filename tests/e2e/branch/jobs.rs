@@ -22,12 +22,12 @@ fn a_job_ends_with_its_callers_statement_or_session_and_leaves_nothing() {
             ann.exec(format!("SET pg_clone.fault = '{point}:error'")).fails(BRANCH).has_code("XX000").mentions(point);
             assert_eq!(copies(cluster), [""; 0]);
 
-            let (_hold, call) = held_at(cluster, &ann, point, BRANCH);
+            let (_hold, call) = cluster.run_until(&ann, point, BRANCH);
             call.cancel();
             call.fails().has_code("57014");
             assert_eq!(copies(cluster), [""; 0], "the cancelled call has returned before the clean-up");
 
-            let (_hold, call) = held_at(cluster, &ann, point, BRANCH);
+            let (_hold, call) = cluster.run_until(&ann, point, BRANCH);
             admin.exec(format!("SELECT pg_terminate_backend({pid})"));
             call.fails();
             assert_nothing_is_left(cluster);
@@ -45,7 +45,7 @@ fn a_terminated_job_is_an_error_and_its_caller_goes_on() {
     let cluster = &team(false);
     let (admin, keeper) = (cluster.admin(), login(cluster, "keeper"));
     for database in ["LIKE 'pg_clone_unfinished%'", "= 'postgres'"] {
-        let (_hold, call) = held_at(cluster, &keeper, "handed_over", BRANCH);
+        let (_hold, call) = cluster.run_until(&keeper, "handed_over", BRANCH);
         admin.exec(format!("SELECT pg_terminate_backend(pid) {JOBS} AND datname {database}"));
         assert_eq!(call.fails().has_code("57P01").severity, "ERROR");
     }

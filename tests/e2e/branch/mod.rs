@@ -56,14 +56,3 @@ fn copies(cluster: &Cluster) -> Vec<String> {
         .admin()
         .rows("SELECT database FROM pg_clone_databases WHERE kind NOT IN ('database', 'replaced') ORDER BY 1")
 }
-
-/// Starts `sql`, and returns once it or one of its jobs waits at the fault point.
-fn held_at(cluster: &Cluster, session: &Session, point: &str, sql: &str) -> (Hold, Background) {
-    let hold = cluster.hold(point);
-    let call = session.exec(format!("SET pg_clone.fault = '{point}:hold'")).spawn(sql);
-    eventually("the point is reached", || hold.is_reached() || call.is_finished());
-    if !hold.is_reached() {
-        panic!("{point} was not reached: {:?}", call.try_join());
-    }
-    (hold, call)
-}

@@ -79,7 +79,7 @@ fn writes_to_the_replaced_database_stop_it_but_reading_and_vacuum_do_not() {
 
     // Before the clone's checkpoint, nextval can give out a value that an earlier record covers.
     in_app("SELECT nextval('numbers')");
-    let (hold, call) = held_at(cluster, &keeper, "validated", CLONE);
+    let (hold, call) = cluster.run_until(&keeper, "validated", CLONE);
     in_app("SELECT nextval('numbers')");
     hold.release();
     call.join();
@@ -90,7 +90,7 @@ fn writes_to_the_replaced_database_stop_it_but_reading_and_vacuum_do_not() {
 
     // A write that comes between the first look and the end of the sessions.
     keeper.exec(CLONE);
-    let (hold, call) = held_at(cluster, &keeper, "evicted", PROMOTE);
+    let (hold, call) = cluster.run_until(&keeper, "evicted", PROMOTE);
     in_app("INSERT INTO t VALUES (3)");
     hold.release();
     call.fails().mentions("has been written to");

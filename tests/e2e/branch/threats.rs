@@ -198,7 +198,7 @@ fn a_grantee_cannot_pause_the_source_or_get_into_an_unfinished_branch() {
     ann.fails("SELECT branch_database('app', 'mine', wait => '50 ms')").has_code("55006").mentions("owner");
     writer.exec("COMMIT");
 
-    let (hold, call) = held_at(cluster, &ann, "handed_over", BRANCH);
+    let (hold, call) = cluster.run_until(&ann, "handed_over", BRANCH);
     let (name, other) = (copies(cluster).remove(0), login(cluster, "ann"));
     other.fails(format!("ALTER DATABASE {name} ALLOW_CONNECTIONS true")).has_code("42501");
     for call in [format!("clone_database('{name}', 'x')"), format!("branch_database('{name}', 'x')")] {

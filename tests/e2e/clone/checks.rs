@@ -41,7 +41,7 @@ fn a_membership_that_ends_at_the_last_moment_counts() {
             admin.exec(grant);
             let ann = cluster.connect_as("ann", "postgres");
             ann.exec("BEGIN; SELECT FROM pg_database, pg_roles, pg_db_role_setting, pg_auth_members LIMIT 0");
-            let (hold, call) = run_until(&cluster, &ann, point, call);
+            let (hold, call) = cluster.run_until(&ann, point, call);
             admin.exec(revoke);
             hold.release();
             call.fails().has_code("42501");

@@ -88,7 +88,7 @@ fn clone_waits_for_a_writer_without_holding_up_drop_database() {
 fn source_cannot_be_dropped_under_a_running_clone() {
     let cluster = on_xfs();
     let (admin, dropper, original) = (cluster.admin(), cluster.admin(), cluster.fingerprint("src"));
-    let (hold, clone) = run_until(&cluster, &admin, FILES_IN_PLACE, CLONE);
+    let (hold, clone) = cluster.run_until(&admin, FILES_IN_PLACE, CLONE);
     let pid = dropper.pid();
     let drop = dropper.spawn("DROP DATABASE src");
     wait_until_waiting(&cluster, pid);

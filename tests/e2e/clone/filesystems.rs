@@ -174,7 +174,7 @@ fn without_reliable_file_times_only_an_idle_source_is_cloned() {
     admin.fails(impatient).has_code("55006").mentions("has to be idle").mentions(format!("pid {}", user.pid()));
     cluster.disconnect(user);
 
-    let (hold, clone) = run_until(&cluster, &admin, "mirrored", CLONE);
+    let (hold, clone) = cluster.run_until(&admin, "mirrored", CLONE);
     std::thread::scope(|scope| {
         scope.spawn(|| _ = cluster.connect("src").exec("UPDATE cache SET n = 2"));
         cluster.admin().wait_until("SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted)");

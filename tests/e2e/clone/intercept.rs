@@ -194,9 +194,7 @@ fn create_database_succeeds_wherever_postgresql_would() {
     other.exec("SELECT pg_backup_stop(wait_for_archive => false)");
 
     // This backup begins when the clone has been logged.
-    let hold = cluster.hold("logged");
-    let create = session.exec("SET pg_clone.fault = 'logged:hold'").spawn("CREATE DATABASE overtaken TEMPLATE app");
-    hold.wait_until_reached();
+    let (hold, create) = cluster.run_until(&session, "logged", "CREATE DATABASE overtaken TEMPLATE app");
     other.exec("SELECT pg_backup_start('test', fast => true)");
     hold.release();
     create.join();

@@ -49,15 +49,6 @@ fn at_both_levels(test: impl Fn(&Cluster)) {
     }
 }
 
-/// Starts `sql` in `session`, and returns once it stands at the fault point.
-fn run_until(cluster: &Cluster, session: &Session, point: &str, sql: &str) -> (Hold, Background) {
-    let hold = cluster.hold(point);
-    let running = session.exec(format!("SET pg_clone.fault = '{point}:hold'")).spawn(sql);
-    eventually(&format!("the clone reaches {point}"), || hold.is_reached() || running.is_finished());
-    assert!(hold.is_reached(), "the statement ended before {point}: {:?}", running.try_join());
-    (hold, running)
-}
-
 fn wait_until_waiting(cluster: &Cluster, pid: i32) {
     cluster.admin().wait_until(format!(
         "SELECT state = 'active' AND wait_event_type IN ('Lock', 'Extension', 'Timeout')

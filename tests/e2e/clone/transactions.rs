@@ -90,7 +90,7 @@ fn cancel_at_any_step_leaves_nothing() {
     at_both_levels(|cluster| {
         let admin = cluster.admin();
         for point in CLONE_STEPS.into_iter().chain(["published"]) {
-            let (_hold, clone) = run_until(cluster, &admin, point, CLONE);
+            let (_hold, clone) = cluster.run_until(&admin, point, CLONE);
             clone.cancel();
             clone.fails().has_code("57014");
             cluster.assert_no_trace_of("dst");
@@ -105,7 +105,7 @@ fn backend_terminated_at_any_step_leaves_nothing() {
         for point in CLONE_STEPS.into_iter().chain(["published"]) {
             let victim = cluster.admin();
             let pid = victim.pid();
-            let (_hold, clone) = run_until(cluster, &victim, point, CLONE);
+            let (_hold, clone) = cluster.run_until(&victim, point, CLONE);
             cluster.admin().exec(format!("SELECT pg_terminate_backend({pid})"));
             assert_eq!(clone.fails().severity, "FATAL");
             cluster.wait_for_exit(pid);

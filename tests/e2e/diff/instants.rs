@@ -15,9 +15,7 @@ fn what_commits_after_the_start_is_not_seen() {
     let ([a, b], admin, open) = (twins(&cluster, TABLES), cluster.admin(), cluster.connect("b"));
     b.exec("DELETE FROM t WHERE id = 1");
     open.exec("BEGIN; DELETE FROM u WHERE id = 2; INSERT INTO u VALUES (0)");
-    let hold = cluster.hold(STARTED);
-    let diff = admin.exec(format!("SET pg_clone.fault = '{STARTED}:hold'")).spawn(TABLE_DIFF);
-    hold.wait_until_reached();
+    let (hold, diff) = cluster.run_until(&admin, STARTED, TABLE_DIFF);
     open.exec("COMMIT");
     a.exec("UPDATE t SET id = -id").exec("VACUUM t");
     b.exec("INSERT INTO t VALUES (1)").exec("SELECT count(*) FROM u").exec("CHECKPOINT");

@@ -73,9 +73,7 @@ fn a_full_disk_keeps_the_old_snapshot() {
     ann.exec(format!("SELECT mask_database('app', 'safe', {SCRIPT})"));
     let old = cluster.database_oid("safe");
     for point in ["marked", STEPS[0], STEPS[1], STEPS[2]] {
-        let hold = cluster.hold(point);
-        let call = ann.exec(format!("SET pg_clone.fault = '{point}:hold'")).spawn(AGAIN);
-        hold.wait_until_reached();
+        let (hold, call) = cluster.run_until(&ann, point, AGAIN);
         let ballast = volume.fill(0);
         hold.release();
         call.fails().has_code("53100");

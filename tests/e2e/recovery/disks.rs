@@ -68,10 +68,11 @@ fn disk_that_fills_during_a_clone_leaves_it_whole_or_absent() {
     for variant in Variant::some() {
         let (cluster, disk, contents) = source_on_small_disk(variant);
         for (point, reflink) in [("flushed", "never"), ("marked", "auto"), ("flushed", "auto"), ("logged", "auto")] {
-            let (hold, session) = (cluster.hold(point), cluster.admin());
-            session.exec(format!("SET pg_clone.fault = '{point}:hold'"));
-            let clone = session.spawn(format!("SELECT clone_database('src', 'dst', reflink => '{reflink}')"));
-            hold.wait_until_reached();
+            let (hold, clone) = cluster.run_until(
+                &cluster.admin(),
+                point,
+                format!("SELECT clone_database('src', 'dst', reflink => '{reflink}')"),
+            );
             let ballast = disk.fill(0);
             hold.release();
             let outcome = clone.try_join();

@@ -95,9 +95,7 @@ fn standby_that_never_gets_the_drop_record_gives_up_its_sessions_and_slots() {
         creating.join();
     }
 
-    let hold = primary.hold("after_commit");
-    let _dropping = admin.exec("SET pg_clone.fault = 'after_commit:hold'").spawn("SELECT drop_clone('dst')");
-    hold.wait_until_reached();
+    let (_hold, _dropping) = primary.run_until(&admin, "after_commit", "SELECT drop_clone('dst')");
     standby.catch_up(&primary);
     primary.kill();
     standby.wait_for_exit(pid);

@@ -50,9 +50,7 @@ fn orphans_oid_is_never_given_out_again() {
     cluster.create_sample("src").exec("VACUUM (FREEZE)");
     // The first OID after a start is the one that logs the counter.
     cluster.restart();
-    let (hold, admin) = (cluster.hold("mirrored"), cluster.admin());
-    let interrupted = admin.exec("SET pg_clone.fault = 'mirrored:hold'").spawn("SELECT clone_database('src', 'dst')");
-    hold.wait_until_reached();
+    let (hold, interrupted) = cluster.run_until(&cluster.admin(), "mirrored", "SELECT clone_database('src', 'dst')");
     cluster.kill();
     assert!(interrupted.try_join().is_err());
     hold.release();

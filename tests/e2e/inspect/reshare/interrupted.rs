@@ -14,9 +14,7 @@ fn call_that_ends_early_changes_nothing_and_leaves_nothing() {
         let pid = session.pid();
 
         session.exec("SET pg_clone.fault = 'reshare_read:error'").fails(DEFRAGMENT).has_code("XX000");
-        let hold = cluster.hold("reshare_read");
-        let call = session.exec("SET pg_clone.fault = 'reshare_read:hold'").spawn(DEFRAGMENT);
-        hold.wait_until_reached();
+        let (hold, call) = cluster.run_until(&session, "reshare_read", DEFRAGMENT);
         let scratch_files = || open_files(pid).iter().filter(|file| file.to_string_lossy().contains("base/#")).count();
         assert_eq!(scratch_files(), 1);
         // A cancel request can signal the backend twice, and so cancel its next statement too.

@@ -13,6 +13,8 @@ use std::path::PathBuf;
 
 use pg_clone_tests::*;
 
+use super::quiet;
+
 /// The fault points, in order. They are reached exactly there if the only file with work to do is under 16 MB.
 pub const STEPS: [&str; 2] = ["reshare_read", "reshare_moved"];
 
@@ -20,10 +22,6 @@ const BLOCK: i64 = 8192;
 const DEFRAGMENT: &str = "SELECT * FROM defragment_database('src')";
 
 /// A cluster in which nothing but the test changes or writes a page.
-fn quiet(volume: impl Into<Volume>) -> ClusterBuilder {
-    Cluster::on(volume).quiet().set("bgwriter_lru_maxpages", 0)
-}
-
 /// Creates `src`, which belongs to `alice`, with the table `pages`. Its row `id` lies alone in block `id`.
 fn create_pages(cluster: &Cluster, pages: u32) {
     cluster
@@ -108,8 +106,5 @@ impl Contents {
 
 /// Starts `sql` as `alice`, and returns when it waits at a fault point.
 fn held_at(cluster: &Cluster, point: &str, sql: &str) -> (Hold, Background) {
-    let (hold, session) = (cluster.hold(point), alice(cluster));
-    let call = session.exec(format!("SET pg_clone.fault = '{point}:hold'")).spawn(sql);
-    hold.wait_until_reached();
-    (hold, call)
+    cluster.run_until(&alice(cluster), point, sql)
 }
