@@ -2,7 +2,7 @@
 #
 #   docker build --build-arg PG_MAJOR=18 --tag pg_clone .
 #
-# Clones share blocks only if the data directory's volume can; see docs/file-systems.md.
+# Clones share blocks only if the data directory's volume can; see docs/operations.md.
 ARG PG_MAJOR=18
 
 FROM rust:1.95-slim-bookworm AS rust

@@ -1,4 +1,4 @@
-//! Hands an unfinished clone over to the owner of a branch, who must gain nothing outside it. docs/branch-security.md has
+//! Hands an unfinished clone over to the owner of a branch, who must gain nothing outside it. docs/how-it-works.md has
 //! the threats, and what is done about each.
 //!
 //! A job does this as a superuser, in one transaction. It writes the catalogs itself, and runs no code of the database.

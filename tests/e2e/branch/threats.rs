@@ -1,4 +1,4 @@
-//! A branch's owner gains nothing outside the branch. Each line of docs/branch-security.md is tried here, as `ann`.
+//! A branch's owner gains nothing outside the branch. Each threat in docs/how-it-works.md is tried here, as `ann`.
 
 use super::*;
 

@@ -125,7 +125,7 @@ fn diff_tells_what_a_migration_rewrote() {
 
 #[test]
 fn the_manuals_example_accounts_for_every_diverged_block() {
-    let manual = fs::read_to_string(repo().join("docs/disk-usage.md")).unwrap();
+    let manual = fs::read_to_string(repo().join("docs/guide.md")).unwrap();
     let examples: Vec<_> = manual.split("```sql\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     let example = |marker: &str| examples.iter().find(|sql| sql.contains(marker)).unwrap();
     for fs in Fs::REFLINKING {
@@ -147,7 +147,7 @@ fn the_manuals_example_accounts_for_every_diverged_block() {
             ))
         };
         let summary = clone.rows(example("GROUP BY relation, fork"));
-        assert_eq!(summary, ["accounts|main|changed|21", "accounts|vm|changed|1", "accounts_pkey|main|changed|20"]);
+        assert_eq!(summary, ["accounts|main|21", "accounts|vm|1", "accounts_pkey|main|20"]);
         assert_eq!(clone.int("SELECT exclusive_bytes('accounts', total => true)"), 42 * BLOCK, "{fs:?}");
         let picture = clone.value("SELECT sharing_map('accounts', 40)");
         assert!(manual.contains(&format!("```\n{picture}\n```")), "{picture}");

@@ -44,9 +44,9 @@ fn djangos_parallel_tests_run_in_clones_through_the_intercept() {
 /// Runs the manual's shell commands that contain `text`, then `more`, in a copy of examples/branches and as a grantee.
 fn as_developer(text: &str, more: &str) -> (Cluster, String) {
     let cluster = quiet_cluster(Fs::Xfs, true).start();
-    psql(&cluster, &code_with("docs/cloning.md", "sql", "CREATE DATABASE shop"));
-    psql(&cluster, &code_with("docs/branches.md", "sql", "CREATE ROLE developers"));
-    let (copy, script) = (Scratch::new("example"), code_with("docs/branches.md", "sh", text) + more);
+    psql(&cluster, &code_with("docs/guide.md", "sql", "CREATE DATABASE shop"));
+    psql(&cluster, &code_with("docs/guide.md", "sql", "CREATE ROLE developers"));
+    let (copy, script) = (Scratch::new("example"), code_with("docs/guide.md", "sh", text) + more);
     Command::new("cp").arg("-r").arg(repo().join("examples/branches/.")).arg(&*copy).run();
     let python = std::path::PathBuf::from(std::env::var("PG_CLONE_PYTHON").expect("scripts/test sets PG_CLONE_PYTHON"));
     let path = format!("{}:{}:/usr/bin:/bin", python.parent().unwrap().display(), bindir().display());
@@ -58,7 +58,7 @@ fn as_developer(text: &str, more: &str) -> (Cluster, String) {
 
 #[test]
 fn a_pull_request_gets_a_database_in_which_alembic_migrates() {
-    let again = code_with("docs/branches.md", "sh", "alembic upgrade");
+    let again = code_with("docs/guide.md", "sh", "alembic upgrade");
     let more = format!("{again}psql -XAtc 'SELECT count(note), user FROM orders'; GIT_BRANCH+=2\n{again}");
     let (cluster, printed) = as_developer("alembic upgrade", &more);
     assert!(printed.lines().any(|line| line == "0|ann"), "{printed}");
