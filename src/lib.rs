@@ -26,21 +26,13 @@ mod survey;
 mod upgrade;
 mod workers;
 
+use pgrx::pg_guard;
 use pgrx::pg_sys::Datum;
-
-use crate::pg::base::guard::entry_points;
 
 pgrx::pg_module_magic!();
 
-entry_points! {
-    _PG_init() => initialize,
-    pg_clone_launcher(argument: Datum) => launcher,
-    pg_clone_worker(argument: Datum) => worker,
-    pg_clone_preparer(argument: Datum) => preparer,
-    pg_clone_scheduler(argument: Datum) => scheduler,
-}
-
-fn initialize() {
+#[pg_guard]
+extern "C-unwind" fn _PG_init() {
     #[cfg(feature = "fault-points")]
     fault::define();
     pg::server::settings::define(store::lineage::stored_value);
@@ -57,22 +49,34 @@ fn initialize() {
     }
 }
 
-fn launcher(argument: Datum) {
+#[pg_guard]
+#[allow(unsafe_code)]
+#[unsafe(no_mangle)]
+extern "C-unwind" fn pg_clone_launcher(argument: Datum) {
     pg::process::worker::start(argument);
     workers::launcher::run();
 }
 
-fn worker(argument: Datum) {
+#[pg_guard]
+#[allow(unsafe_code)]
+#[unsafe(no_mangle)]
+extern "C-unwind" fn pg_clone_worker(argument: Datum) {
     pg::process::worker::start(argument);
     workers::worker::run();
 }
 
-fn preparer(argument: Datum) {
+#[pg_guard]
+#[allow(unsafe_code)]
+#[unsafe(no_mangle)]
+extern "C-unwind" fn pg_clone_preparer(argument: Datum) {
     pg::process::worker::start(argument);
     pool::preparer::run();
 }
 
-fn scheduler(argument: Datum) {
+#[pg_guard]
+#[allow(unsafe_code)]
+#[unsafe(no_mangle)]
+extern "C-unwind" fn pg_clone_scheduler(argument: Datum) {
     pg::process::worker::start(argument);
     schedule::scheduler::run();
 }

@@ -86,4 +86,4 @@ extension_cargo() {
 
 # forget_own_crates PROFILE-FOLDER: for a target folder that two checkouts share. Cargo compares only times, so it would
 # take one's build of our crates for the other's.
-forget_own_crates() { rm -rf "$1"/.fingerprint/{pg_clone,cowfs,clone_format,diffing}-*; }
+forget_own_crates() { rm -rf "$1"/.fingerprint/{pg_clone,cowfs,clone_format,diffing,checked}-*; }

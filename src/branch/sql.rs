@@ -2,10 +2,11 @@
 
 use std::time::Instant;
 
+use checked::checked;
 use pgrx::datum::Interval;
 use pgrx::iter::TableIterator;
-use pgrx::name;
 use pgrx::pg_sys::Oid;
+use pgrx::{name, pg_extern};
 
 use super::grant;
 use super::make::Branch;
@@ -15,15 +16,13 @@ use crate::pg::base::error::{Error, or_raise};
 use crate::pg::base::text::Text;
 use crate::pg::catalog::roles;
 use crate::pg::function::call::{Call, ResultRow};
-use crate::pg::function::export;
 use crate::policy::branches;
 use crate::session::arguments::{self, name, optional_name, required};
 use crate::session::caller;
 use crate::store::{grants, lineage};
 
-export!(grant_branch, revoke_branch, branch_database, reset_clone);
-export!(pg_clone_branch_grants, pg_clone_is_branch);
-
+#[checked]
+#[pg_extern(sql = false)]
 fn grant_branch(source: Option<Text>, role: Option<Text>, max_branches: Option<i32>, max_age: Option<Interval>) {
     or_raise(|| {
         let (source, role) = (name("source", source)?, name("role", role)?);
@@ -39,10 +38,14 @@ fn grant_branch(source: Option<Text>, role: Option<Text>, max_branches: Option<i
     });
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn revoke_branch(source: Option<Text>, role: Option<Text>) {
     or_raise(|| caller::run(c"revoke_branch()", |_| grant::revoke(&name("source", source)?, &name("role", role)?)));
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn branch_database(
     source: Option<Text>,
     target: Option<Text>,
@@ -67,6 +70,8 @@ fn branch_database(
     })
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn reset_clone(
     target: Option<Text>,
     source: Option<Text>,
@@ -87,7 +92,8 @@ fn reset_clone(
     })
 }
 
-#[allow(clippy::type_complexity)]
+#[checked]
+#[pg_extern(sql = false)]
 fn pg_clone_branch_grants() -> TableIterator<
     'static,
     (
@@ -114,6 +120,8 @@ fn pg_clone_branch_grants() -> TableIterator<
     TableIterator::new(rows.collect::<Vec<_>>())
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn pg_clone_is_branch(database: Option<Oid>) -> Option<bool> {
     database.map(|database| lineage::of(database.into()).is_branch)
 }

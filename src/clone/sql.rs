@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
+use checked::checked;
 use pgrx::datum::{Interval, TimestampWithTimeZone as Time};
 use pgrx::iter::{SetOfIterator, TableIterator};
-use pgrx::name;
 use pgrx::pg_sys::Oid;
+use pgrx::{name, pg_extern};
 
 use super::{drop, expiry, make, promote, restore, snapshot};
 use crate::capture::method::{Method, Reflink};
@@ -16,15 +17,12 @@ use crate::pg::base::clock;
 use crate::pg::base::error::{Error, Result, or_raise};
 use crate::pg::base::text::{Name, Text};
 use crate::pg::function::call::{Call, ResultRow};
-use crate::pg::function::export;
 use crate::session::arguments::{self, name, optional_name, required};
 use crate::session::caller::{self, Caller};
 use crate::store::lineage;
 
-export!(clone_database, snapshot_database, restore_database, promote_clone, pg_clone_lineages);
-export!(drop_clone, set_clone_expiry, drop_expired_clones);
-
-#[allow(clippy::too_many_arguments)]
+#[checked]
+#[pg_extern(sql = false)]
 fn clone_database(
     source: Option<Text>,
     target: Option<Text>,
@@ -44,6 +42,8 @@ fn clone_database(
     })
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn snapshot_database(
     source: Option<Text>,
     snapshot: Option<Text>,
@@ -61,6 +61,8 @@ fn snapshot_database(
     })
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn restore_database(
     target: Option<Text>,
     snapshot: Option<Text>,
@@ -102,6 +104,8 @@ pub fn result_row(call: &Call, database: &Name, report: Option<Report>, began: I
     ))
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn promote_clone(
     target: Option<Text>,
     replacing: Option<Text>,
@@ -125,6 +129,8 @@ fn promote_clone(
     })
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn drop_clone(target: Option<Text>, force: Option<bool>, if_exists: Option<bool>) -> bool {
     or_raise(|| {
         caller::run(c"drop_clone()", |_| {
@@ -133,18 +139,23 @@ fn drop_clone(target: Option<Text>, force: Option<bool>, if_exists: Option<bool>
     })
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn set_clone_expiry(target: Option<Text>, expires_in: Option<Interval>) {
     or_raise(|| {
         caller::run(c"set_clone_expiry()", |_| expiry::set(&name("target", target)?, arguments::expiry(expires_in)?))
     });
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn drop_expired_clones() -> SetOfIterator<'static, Text> {
     let names = or_raise(|| caller::run(c"drop_expired_clones()", |_| Ok(expiry::drop_expired())));
     SetOfIterator::new(names.into_iter().map(|name| name.text().clone()))
 }
 
-#[allow(clippy::type_complexity)]
+#[checked]
+#[pg_extern(sql = false)]
 fn pg_clone_lineages() -> TableIterator<
     'static,
     (

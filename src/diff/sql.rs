@@ -1,16 +1,16 @@
 //! The functions that show what has changed between two databases.
 
+use checked::checked;
+use pgrx::pg_extern;
+
 use super::rows::{self, RowChange, TableChange};
 use super::schema::{self, ObjectChange};
 use super::side::Side;
 use super::table::input::{self, ResultTable};
 use crate::pg::base::error::{Result, or_raise};
 use crate::pg::base::text::Text;
-use crate::pg::function::export;
 use crate::pg::function::set::{AnyValue, Set, SetCall};
 use crate::session::arguments::{name, required};
-
-export!(schema_diff, table_diff, row_diff, rows_in);
 
 fn sides(a: Option<Text>, b: Option<Text>) -> Result<[Side; 2]> {
     Ok([Side::named(&name("a", a)?)?, Side::named(&name("b", b)?)?])
@@ -24,6 +24,8 @@ fn change<T>(versions: &[Option<T>; 2]) -> &'static str {
     }
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn schema_diff(a: Option<Text>, b: Option<Text>, call: SetCall<'_>) -> Set {
     let result = call.rows();
     for ObjectChange { object_type, object, definitions } in or_raise(|| schema::schema_diff(sides(a, b)?.each_ref())) {
@@ -33,6 +35,8 @@ fn schema_diff(a: Option<Text>, b: Option<Text>, call: SetCall<'_>) -> Set {
     result.finish()
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn table_diff(a: Option<Text>, b: Option<Text>, call: SetCall<'_>) -> Set {
     let result = call.rows();
     or_raise(|| {
@@ -44,6 +48,8 @@ fn table_diff(a: Option<Text>, b: Option<Text>, call: SetCall<'_>) -> Set {
     result.finish()
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn row_diff(a: Option<Text>, b: Option<Text>, relation: Option<Text>, call: SetCall<'_>) -> Set {
     let result = call.rows();
     or_raise(|| {
@@ -55,7 +61,9 @@ fn row_diff(a: Option<Text>, b: Option<Text>, relation: Option<Text>, call: SetC
     result.finish()
 }
 
-fn rows_in(_: Option<AnyValue>, database: Option<Text>, changed_only: Option<bool>, call: SetCall<'_>) -> Set {
+#[checked]
+#[pg_extern(sql = false)]
+fn rows_in(_relation: Option<AnyValue>, database: Option<Text>, changed_only: Option<bool>, call: SetCall<'_>) -> Set {
     or_raise(|| {
         let (other, changed_only) =
             (Side::named(&name("database", database)?)?, required("changed_only", changed_only)?);

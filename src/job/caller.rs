@@ -4,6 +4,7 @@ use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::time::{Duration, Instant};
 
+use pgrx::pg_guard;
 use pgrx::pg_sys::{self, BackgroundWorkerHandle, BgwHandleStatus, Datum};
 use serde::Serialize;
 
@@ -227,24 +228,22 @@ unsafe fn cancel(worker: *mut BackgroundWorkerHandle) {
 }
 
 /// This does not wait: cleaning up can need a signal barrier, which a backend does not answer while it detaches.
-unsafe extern "C-unwind" fn cancel_on_detach(_: *mut pg_sys::dsm_segment, worker: Datum) {
-    // SAFETY: the argument is the handle, and this frame has nothing to drop.
+#[pg_guard]
+unsafe extern "C-unwind" fn cancel_on_detach(_segment: *mut pg_sys::dsm_segment, worker: Datum) {
+    // SAFETY: the argument is the handle.
     unsafe {
-        guard::guard(|| {
-            cancel(worker.cast_mut_ptr());
-            pg_sys::pfree(worker.cast_mut_ptr());
-        });
+        cancel(worker.cast_mut_ptr());
+        pg_sys::pfree(worker.cast_mut_ptr());
     }
 }
 
 /// Users' SQL can catch a cancel, but not this. Interrupts are held while a backend detaches, so the wait runs to its end.
-unsafe extern "C-unwind" fn terminate_on_detach(_: *mut pg_sys::dsm_segment, worker: Datum) {
-    // SAFETY: the argument is the handle, and this frame has nothing to drop.
+#[pg_guard]
+unsafe extern "C-unwind" fn terminate_on_detach(_segment: *mut pg_sys::dsm_segment, worker: Datum) {
+    // SAFETY: the argument is the handle.
     unsafe {
-        guard::guard(|| {
-            pg_sys::TerminateBackgroundWorker(worker.cast_mut_ptr());
-            pg_sys::WaitForBackgroundWorkerShutdown(worker.cast_mut_ptr());
-            pg_sys::pfree(worker.cast_mut_ptr());
-        });
+        pg_sys::TerminateBackgroundWorker(worker.cast_mut_ptr());
+        pg_sys::WaitForBackgroundWorkerShutdown(worker.cast_mut_ptr());
+        pg_sys::pfree(worker.cast_mut_ptr());
     }
 }

@@ -75,7 +75,7 @@ unsafe extern "C-unwind" fn on_utility(
     unsafe {
         let node = (*plan).utilityStmt;
         if acts_outside(node) {
-            guard::<()>(|| refuse(Text::from_ptr(pg_sys::GetCommandTagName(pg_sys::CreateCommandTag(node)))));
+            guard::<_, ()>(|| refuse(Text::from_ptr(pg_sys::GetCommandTagName(pg_sys::CreateCommandTag(node)))));
         }
         NEXT_UTILITY.unwrap_unchecked()(plan, text, is_read_only, context, values, tables, rows, outcome);
     }

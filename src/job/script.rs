@@ -9,7 +9,6 @@ use pgrx::{PgList, PgMemoryContexts};
 use super::Link;
 use crate::pg::base::error::{Code, Error};
 use crate::pg::base::ffi::guarded;
-use crate::pg::base::guard::Caught;
 use crate::pg::base::text::Text;
 use crate::pg::base::version;
 use crate::pg::catalog::roles;
@@ -49,11 +48,11 @@ impl Session {
     pub fn split_until_error(&self, script: &Text) -> Vec<Text> {
         let error = match worker::try_transactions(|| self.split(script)) {
             Ok(statements) => return statements,
-            Err(Caught::Postgres(error)) => error,
-            Err(other) => other.raise(),
+            Err(error) => error,
         };
+        let Some(position) = error.position() else { error.raise() };
         let bytes = script.as_bytes();
-        let at = match error.position() {
+        let at = match position {
             0 => bytes.len(),
             // SAFETY: the script has this length.
             position => unsafe { pg_sys::pg_mbcharcliplen(script.as_ptr(), bytes.len() as i32, position - 1) as usize },
@@ -67,8 +66,8 @@ impl Session {
         let end = (at..bytes.len()).find(|&place| bytes[place] == b';').map_or(bytes.len(), |end| end + 1);
         let (mut statements, shortened) =
             (self.split(&Text::new(&bytes[..start])), Text::new(bytes[start..end].trim_ascii()));
-        let fails_alike = worker::try_transactions(|| places(&shortened))
-            .is_err_and(|other| matches!(other, Caught::Postgres(other) if other.message() == error.message()));
+        let fails_alike =
+            worker::try_transactions(|| places(&shortened)).is_err_and(|other| other.text() == error.text());
         statements.push(if fails_alike { shortened } else { Text::new(bytes[start..].trim_ascii()) });
         statements
     }
@@ -78,10 +77,7 @@ impl Session {
         worker::try_transactions(|| self.run(statement, || ())).map_err(|error| {
             // SAFETY: the timer has been registered. It need not be running.
             unsafe { disable_timeout(STATEMENT_TIMEOUT, false) };
-            match error {
-                Caught::Postgres(error) => error.message().unwrap_or(Text::new("")),
-                other => Text::new(other.message()),
-            }
+            error.text()
         })
     }
 

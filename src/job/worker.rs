@@ -29,8 +29,11 @@ macro_rules! export_job {
                     Err(_) => unreachable!(),
                 };
         }
-        $crate::pg::base::guard::entry_points! {
-            $symbol(segment: ::pgrx::pg_sys::Datum) => $crate::job::worker::main::<$job>,
+        #[::pgrx::pg_guard]
+        #[allow(unsafe_code)]
+        #[unsafe(no_mangle)]
+        extern "C-unwind" fn $symbol(segment: ::pgrx::pg_sys::Datum) {
+            $crate::job::worker::main::<$job>(segment);
         }
     };
 }

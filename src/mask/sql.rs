@@ -2,8 +2,10 @@
 
 use std::time::Instant;
 
+use checked::checked;
 use clone_format::schedule::Rules;
 use pgrx::datum::Interval;
+use pgrx::pg_extern;
 use pgrx::pg_sys::Oid;
 
 use super::job;
@@ -13,12 +15,9 @@ use crate::draft;
 use crate::pg::base::error::{Result, or_raise};
 use crate::pg::base::text::Text;
 use crate::pg::function::call::{Call, ResultRow};
-use crate::pg::function::export;
 use crate::pg::function::texts::Texts;
 use crate::session::arguments::{self, name, required};
 use crate::store::lineage;
-
-export!(mask_database, pg_clone_is_masked);
 
 pub fn rules(script: Option<Text>, empty: Option<Texts>) -> Result<Option<Rules>> {
     let patterns =
@@ -26,7 +25,8 @@ pub fn rules(script: Option<Text>, empty: Option<Texts>) -> Result<Option<Rules>
     job::rules(script, patterns.collect::<Result<_>>()?)
 }
 
-#[allow(clippy::too_many_arguments)]
+#[checked]
+#[pg_extern(sql = false)]
 fn mask_database(
     source: Option<Text>,
     snapshot: Option<Text>,
@@ -52,6 +52,8 @@ fn mask_database(
     })
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn pg_clone_is_masked(database: Option<Oid>) -> Option<bool> {
     database.map(|database| lineage::of(database.into()).masked_from.is_some())
 }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use checked::checked;
 use pgrx::iter::TableIterator;
-use pgrx::name;
 use pgrx::pg_sys::Oid;
+use pgrx::{name, pg_extern};
 
 use super::keep_ready;
 use crate::folders::spares;
@@ -12,12 +13,11 @@ use crate::folders::state::measure;
 use crate::pg::base::clock;
 use crate::pg::base::error::{Error, Result, or_raise};
 use crate::pg::base::text::Text;
-use crate::pg::function::export;
 use crate::session::arguments::{name, required};
 use crate::session::caller;
 
-export!(keep_ready, pg_clone_spare_folders, pg_clone_spare_states);
-
+#[checked]
+#[pg_extern(sql = false)]
 fn keep_ready(source: Option<Text>, clones: Option<i32>) {
     or_raise(|| {
         let (source, clones) = (name("source", source)?, required("clones", clones)?);
@@ -27,7 +27,8 @@ fn keep_ready(source: Option<Text>, clones: Option<i32>) {
     });
 }
 
-#[allow(clippy::type_complexity)]
+#[checked]
+#[pg_extern(sql = false)]
 fn pg_clone_spare_states() -> TableIterator<
     'static,
     (name!(path, Text), name!(source_oid, Oid), name!(method, Text), name!(logical_bytes, i64), name!(ready, bool)),
@@ -36,6 +37,8 @@ fn pg_clone_spare_states() -> TableIterator<
 }
 
 /// The declaration of release 0.1.0, which lacks `ready`.
+#[checked]
+#[pg_extern(sql = false)]
 fn pg_clone_spare_folders()
 -> TableIterator<'static, (name!(path, Text), name!(source_oid, Oid), name!(method, Text), name!(logical_bytes, i64))> {
     TableIterator::new(spare_rows().into_iter().map(|(path, source, method, bytes, _)| (path, source, method, bytes)))

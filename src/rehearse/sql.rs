@@ -2,19 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use checked::checked;
 use diffing::json;
 use pgrx::datum::Interval;
+use pgrx::pg_extern;
 
 use super::run::{Rehearsal, Step};
 use crate::pg::base::error::or_raise;
 use crate::pg::base::jsonb::Jsonb;
 use crate::pg::base::text::Text;
-use crate::pg::function::export;
 use crate::pg::function::set::{Set, SetCall};
 use crate::session::arguments::{name, optional_name, required};
 
-export!(rehearse);
-
+#[checked]
+#[pg_extern(sql = false)]
 fn rehearse(source: Option<Text>, script: Option<Text>, keep_as: Option<Text>, call: SetCall<'_>) -> Set {
     let result = call.rows();
     let steps = or_raise(|| {

@@ -1,10 +1,11 @@
 //! The SQL functions for schedules.
 
+use checked::checked;
 use clone_format::schedule::{Masking, Schedule, Status};
 use pgrx::datum::{Interval, TimestampWithTimeZone as Time};
 use pgrx::iter::TableIterator;
-use pgrx::name;
 use pgrx::pg_sys::Oid;
+use pgrx::{name, pg_extern};
 
 use super::setup;
 use crate::mask::sql::rules;
@@ -14,15 +15,13 @@ use crate::pg::base::error::{Error, or_raise};
 use crate::pg::base::text::Text;
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::roles;
-use crate::pg::function::export;
 use crate::pg::function::texts::Texts;
 use crate::session::arguments::{self, name, required};
 use crate::session::caller;
 use crate::store::schedules;
 
-export!(schedule_snapshots, unschedule_snapshots, snapshot_at, pg_clone_schedule_states);
-
-#[allow(clippy::too_many_arguments)]
+#[checked]
+#[pg_extern(sql = false)]
 fn schedule_snapshots(
     source: Option<Text>,
     snapshot: Option<Text>,
@@ -65,16 +64,21 @@ fn schedule_snapshots(
     });
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn unschedule_snapshots(snapshot: Option<Text>) {
     or_raise(|| caller::run(c"unschedule_snapshots()", |_| setup::remove(&name("name", snapshot)?)));
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn snapshot_at(source: Option<Text>, moment: Option<Time>) -> Option<Text> {
     let found = or_raise(|| setup::snapshot_at(&name("source", source)?, clock::from_sql(required("moment", moment)?)));
     found.map(|name| name.text().clone())
 }
 
-#[allow(clippy::type_complexity)]
+#[checked]
+#[pg_extern(sql = false)]
 fn pg_clone_schedule_states() -> TableIterator<
     'static,
     (

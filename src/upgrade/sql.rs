@@ -1,22 +1,28 @@
 //! The SQL functions for upgrades.
 
+use checked::checked;
+use pgrx::pg_extern;
+
 use super::steps;
 use crate::pg::base::error::{Error, or_raise};
 use crate::pg::catalog::roles;
-use crate::pg::function::export;
 use crate::session::caller;
 use crate::store::{lineage, schedules};
 
-export!(prepare_clone_upgrade, finish_clone_upgrade, repair_clone_lineage);
-
+#[checked]
+#[pg_extern(sql = false)]
 fn prepare_clone_upgrade() {
     or_raise(|| caller::run(c"prepare_clone_upgrade()", |_| steps::prepare()));
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn finish_clone_upgrade() {
     or_raise(|| caller::run(c"finish_clone_upgrade()", |_| steps::finish().map(|()| schedules::seal_all())));
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn repair_clone_lineage() {
     or_raise(|| {
         caller::run(c"repair_clone_lineage()", |_| {

@@ -4,10 +4,10 @@ use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 
 use pgrx::PgList;
+use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Datum, FormData_pg_attribute, Node, NodeTag, Oid};
 
 use super::{Open, Refusal};
-use crate::pg::base::guard::guard;
 use crate::pg::base::text::Text;
 use crate::pg::base::version;
 
@@ -101,11 +101,12 @@ unsafe fn first<T>(list: *mut pg_sys::List) -> *mut T {
 }
 
 /// A kind of node that is not named here is refused: subqueries, and casts to domains, among others.
+#[pg_guard]
 unsafe extern "C-unwind" fn may_run_users_code(node: *mut Node, context: *mut c_void) -> bool {
     use NodeTag::*;
-    // SAFETY: this frame has nothing to drop, and the cast follows the node's tag.
+    // SAFETY: the cast follows the node's tag.
     unsafe {
-        guard(|| match node.as_ref().map(|node| node.type_) {
+        match node.as_ref().map(|node| node.type_) {
             None | Some(T_Const | T_CaseTestExpr) => false,
             // A job logs in as the caller's current role, so its `SESSION_USER` can be another.
             Some(T_SQLValueFunction) => {
@@ -121,20 +122,19 @@ unsafe extern "C-unwind" fn may_run_users_code(node: *mut Node, context: *mut c_
                     || pg_sys::expression_tree_walker(node, Some(may_run_users_code), context)
             }
             Some(_) => true,
-        })
+        }
     }
 }
 
-unsafe extern "C-unwind" fn is_users_code(function: Oid, _: *mut c_void) -> bool {
+#[pg_guard]
+unsafe extern "C-unwind" fn is_users_code(function: Oid, _context: *mut c_void) -> bool {
     // `satisfies_hash_partition` is immutable, but loads a partition key, and so evaluates parts of it.
     if function.to_u32() >= pg_sys::FirstGenbkiObjectId || function.to_u32() == pg_sys::F_SATISFIES_HASH_PARTITION {
         return true;
     }
-    // SAFETY: this frame has nothing to drop, and a built-in function exists.
+    // SAFETY: a built-in function exists.
     unsafe {
-        guard(|| {
-            pg_sys::func_volatile(function) as u8 != pg_sys::PROVOLATILE_IMMUTABLE
-                && !HARMLESS.contains(&CStr::from_ptr(pg_sys::get_func_name(function)))
-        })
+        pg_sys::func_volatile(function) as u8 != pg_sys::PROVOLATILE_IMMUTABLE
+            && !HARMLESS.contains(&CStr::from_ptr(pg_sys::get_func_name(function)))
     }
 }

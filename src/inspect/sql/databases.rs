@@ -1,8 +1,9 @@
 //! database_diff and the sizes of one database.
 
+use checked::checked;
 use cowfs::extents::Usage;
 use pgrx::pg_sys::Oid;
-use pgrx::prelude::{TableIterator, name};
+use pgrx::prelude::{TableIterator, name, pg_extern};
 
 use super::{bigint, figure, sizes};
 use crate::inspect::databases::{self, Visible};
@@ -15,13 +16,9 @@ use crate::pg::catalog::database::Database;
 use crate::pg::catalog::tablespace::Tablespace;
 use crate::pg::catalog::visibility;
 use crate::pg::function::call::{Call, ResultRow};
-use crate::pg::function::export;
 use crate::pg::function::texts::Texts;
 use crate::policy::reading;
 use crate::session::arguments::{self, required};
-
-export!(database_shared_bytes, database_exclusive_bytes, database_usage, database_sizes, database_diff);
-export!(database_cached_bytes, reclaimable_bytes);
 
 fn visible(parameter: &str, name: Option<Text>) -> Result<Visible> {
     Visible::named(&arguments::name(parameter, name)?)
@@ -40,26 +37,38 @@ fn current_usage() -> Usage {
     or_raise(|| databases::sharing(&Visible::current()?))
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn database_shared_bytes() -> Option<i64> {
     figure(&current_usage(), |sharing| sharing.shared)
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn database_exclusive_bytes() -> Option<i64> {
     figure(&current_usage(), |sharing| sharing.exclusive)
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn database_cached_bytes() -> Option<i64> {
     or_raise(|| databases::usage(&Visible::current()?, false)).cached.map(bigint)
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn database_usage(database: Option<Text>, flush: Option<bool>, call: Call<'_>) -> ResultRow {
     sizes(&call, &or_raise(|| databases::usage(&visible("database", database)?, required("flush", flush)?)))
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn database_sizes(database: Oid, call: Call<'_, DirtyBytes<DatabaseOid>>) -> Option<ResultRow> {
     or_raise(|| databases::peek(database.into(), call.state(databases::dirty_bytes))).map(|usage| sizes(&call, &usage))
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn reclaimable_bytes(databases: Option<Texts>) -> Option<i64> {
     or_raise(|| {
         let names = required("databases", databases)?.0.into_iter();
@@ -68,7 +77,8 @@ fn reclaimable_bytes(databases: Option<Texts>) -> Option<i64> {
     .map(bigint)
 }
 
-#[allow(clippy::type_complexity)]
+#[checked]
+#[pg_extern(sql = false)]
 fn database_diff(
     a: Option<Text>,
     b: Option<Text>,

@@ -5,13 +5,12 @@ mod relations;
 mod reshare;
 mod storage;
 
+use checked::checked;
 use cowfs::extents::{Sharing, Usage};
+use pgrx::pg_extern;
 
 use crate::pg::base::text::Text;
 use crate::pg::function::call::{Call, ResultRow};
-use crate::pg::function::export;
-
-export!(label);
 
 /// Converts a size for SQL. No file is too large for that.
 fn bigint(value: u64) -> i64 {
@@ -37,6 +36,8 @@ fn sizes<State>(call: &Call<State>, usage: &Usage) -> ResultRow {
 }
 
 /// Shared catalogs keep each name in the encoding of the database that it was made from.
+#[checked]
+#[pg_extern(sql = false)]
 fn label(name: Text) -> Text {
     Text::new(name.to_string())
 }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use checked::checked;
 use clone_format::file_name::Fork;
 use pgrx::pg_sys::Oid;
-use pgrx::prelude::{TableIterator, name};
+use pgrx::prelude::{TableIterator, name, pg_extern};
 
 use super::{bigint, figure, sizes};
 use crate::inspect::extents::RelationExtents;
@@ -15,15 +16,12 @@ use crate::pg::base::text::Text;
 use crate::pg::base::text_array::TextArray;
 use crate::pg::catalog::relation::StorageKey;
 use crate::pg::function::call::{Call, ResultRow};
-use crate::pg::function::export;
 use crate::session::arguments::required;
-
-export!(relation_extents, relation_shared_bytes, relation_exclusive_bytes, sharing_map, relation_sizes);
-export!(relation_cached_bytes);
 
 const MAX_WIDTH: u16 = 4096;
 
-#[allow(clippy::type_complexity)]
+#[checked]
+#[pg_extern(sql = false)]
 fn relation_extents(
     relation: Option<Oid>,
     fork: Option<Text>,
@@ -74,18 +72,26 @@ fn forks(name: Option<Text>) -> Result<Vec<Fork>> {
     Ok(vec![fork])
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn relation_shared_bytes(relation: Oid, total: bool) -> Option<i64> {
     figure(&or_raise(|| relations::usage(relation, total)), |sharing| sharing.shared)
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn relation_exclusive_bytes(relation: Oid, total: bool) -> Option<i64> {
     figure(&or_raise(|| relations::usage(relation, total)), |sharing| sharing.exclusive)
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn relation_cached_bytes(relation: Oid, total: bool) -> Option<i64> {
     or_raise(|| relations::cached_bytes(relation, total)).map(bigint)
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn sharing_map(relation: Oid, width: i32) -> Option<String> {
     or_raise(|| {
         let width = u16::try_from(width).ok().filter(|width| (1..=MAX_WIDTH).contains(width)).ok_or_else(|| {
@@ -96,6 +102,8 @@ fn sharing_map(relation: Oid, width: i32) -> Option<String> {
     })
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn relation_sizes(relation: Oid, call: Call<'_, DirtyBytes<StorageKey>>) -> Option<ResultRow> {
     or_raise(|| relations::peek(relation, call.state(relations::dirty_bytes))).map(|usage| sizes(&call, &usage))
 }

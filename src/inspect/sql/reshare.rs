@@ -2,18 +2,19 @@
 
 use std::time::Instant;
 
+use checked::checked;
 use pgrx::datum::Interval;
+use pgrx::pg_extern;
 use pgrx::pg_sys::Oid;
 
 use crate::inspect::{fragmentation, reshare};
 use crate::pg::base::error::or_raise;
 use crate::pg::base::text::Text;
 use crate::pg::function::call::{Call, ResultRow};
-use crate::pg::function::export;
 use crate::session::arguments::name;
 
-export!(defragment_database, share_blocks, excess_extents);
-
+#[checked]
+#[pg_extern(sql = false)]
 fn defragment_database(database: Option<Text>, call: Call<'_>) -> ResultRow {
     let began = Instant::now();
     let report = or_raise(|| reshare::defragment(&name("database", database)?));
@@ -22,6 +23,8 @@ fn defragment_database(database: Option<Text>, call: Call<'_>) -> ResultRow {
     call.row((files, extents_before, extents_after, copied_bytes, elapsed(began)))
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn share_blocks(source: Option<Text>, target: Option<Text>, call: Call<'_>) -> ResultRow {
     let began = Instant::now();
     let report = or_raise(|| reshare::share(&name("source", source)?, &name("target", target)?));
@@ -30,6 +33,8 @@ fn share_blocks(source: Option<Text>, target: Option<Text>, call: Call<'_>) -> R
     call.row((files, compared_bytes, shared_bytes, elapsed(began)))
 }
 
+#[checked]
+#[pg_extern(sql = false)]
 fn excess_extents(database: Oid) -> Option<i64> {
     or_raise(|| fragmentation::excess_extents(database.into())).map(|count| count as i64)
 }

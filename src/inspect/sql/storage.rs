@@ -1,5 +1,7 @@
 //! The rows of pg_clone_storage.
 
+use checked::checked;
+use pgrx::pg_extern;
 use pgrx::pg_sys::Oid;
 
 use super::{bigint, figure};
@@ -7,10 +9,9 @@ use crate::inspect::storage;
 use crate::pg::base::error::or_raise;
 use crate::pg::base::ids::TablespaceOid;
 use crate::pg::function::call::{Call, ResultRow};
-use crate::pg::function::export;
 
-export!(tablespace_storage);
-
+#[checked]
+#[pg_extern(sql = false)]
 fn tablespace_storage(tablespace: Oid, call: Call<'_>) -> Option<ResultRow> {
     let report = or_raise(|| storage::report(TablespaceOid(tablespace.to_u32())))?;
     let space = report.space.as_ref();

@@ -87,7 +87,12 @@ impl Error {
     /// Reports without ending the statement, as a WARNING, NOTICE or LOG.
     #[track_caller]
     pub fn report(self, level: PgLogLevel) {
-        super::message::send(self.into_report(), level);
+        assert!(level < PgLogLevel::ERROR, "an error has to unwind");
+        let report = self.into_report();
+        // Sending a notice can raise an error: PostgreSQL converts it to the client's encoding, and checks for a cancel.
+        // pgrx would let that error jump over our frames, and so over the joining of threads that borrow from them.
+        // SAFETY: below ERROR this does not panic, and pgrx drops the report before the call that sends it.
+        unsafe { pgrx::pg_sys::ffi::pg_guard_ffi_boundary(move || report.report(level)) }
     }
 
     #[track_caller]

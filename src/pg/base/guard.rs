@@ -1,121 +1,159 @@
-//! The guard at every entry from PostgreSQL.
+//! Catches errors, and keeps PostgreSQL's own errors whole on their way through pgrx.
 //!
-//! An error unwinds our frames as a panic, so that destructors run, and the guard raises it from there. pgrx's own
-//! guard, in `#[pg_guard]` and `#[pg_extern]`, would rebuild PostgreSQL's errors from Rust strings: garbled unless they
-//! are UTF-8, without most fields, and with a backtrace.
+//! pgrx turns an error into a panic, so that destructors run, and its guard makes a new error from that panic. The new
+//! one lacks most fields, a SQLSTATE that pgrx does not know, and any text that is not UTF-8: see the tests in
+//! `boundary::errors`. So build.rs has the linker divert two of pgrx's calls to here. Where pgrx takes the error from
+//! PostgreSQL, we keep a copy. Where it is about to raise its own version, we raise the copy.
 
 use std::panic::AssertUnwindSafe;
 
-use pgrx::PgTryBuilder;
+/// What `#[pg_guard]` does, for a part of a hook. Statements that are not ours then neither pay for a guard nor have
+/// their errors pass through one. No frame between the call and PostgreSQL may have anything to drop.
+pub use pgrx::pg_sys::panic::pgrx_extern_c_guard as guard;
 use pgrx::pg_sys::panic::{CaughtError, ErrorReportWithLevel};
+use pgrx::pg_sys::{self, ErrorData};
+use pgrx::{PgLogLevel, PgTryBuilder};
 
 use super::error::Error;
-use super::error_copy::{self, ErrorCopy};
+use super::text::Text;
 
-/// Runs `work`, and raises its error or panic as PostgreSQL does, with a jump.
-///
-/// # Safety
-/// No frame between here and PostgreSQL may have anything to drop.
-pub unsafe fn guard<T>(work: impl FnOnce() -> T) -> T {
-    // SAFETY: the caller's promise. Each arm moves all that this frame holds.
-    unsafe {
-        match catch(work) {
-            Ok(value) => value,
-            Err(Caught::Postgres(error)) => error.throw(),
-            #[allow(clippy::disallowed_methods)]
-            Err(Caught::Other(error)) => pgrx::pg_sys::panic::pgrx_extern_c_guard(move || raise_again(*error)),
+/// The error of PostgreSQL's that is unwinding our frames.
+static mut UNWINDING: Option<ErrorCopy> = None;
+
+fn swap_unwinding(copy: Option<ErrorCopy>) -> Option<ErrorCopy> {
+    // SAFETY: only the backend's own thread gets here.
+    unsafe { (&raw mut UNWINDING).replace(copy) }
+}
+
+/// It lies in a memory context of its own.
+struct ErrorCopy(pg_sys::MemoryContext, *mut ErrorData);
+
+impl Drop for ErrorCopy {
+    fn drop(&mut self) {
+        // SAFETY: nothing else points into the context. Deleting one raises no error.
+        unsafe { pg_sys::MemoryContextDelete(self.0) }
+    }
+}
+
+/// Apple's linker cannot divert calls, so there the errors are pgrx's.
+#[cfg(not(target_os = "macos"))]
+mod diverted {
+    use std::ffi::{CStr, c_char, c_int};
+
+    use super::*;
+
+    unsafe extern "C-unwind" {
+        fn __real_CopyErrorData() -> *mut ErrorData;
+        fn __real_errfinish(file: *const c_char, line: c_int, function: *const c_char);
+        // pgrx's wrapper of this would turn the error into a panic again.
+        fn ThrowErrorData(error: *mut ErrorData);
+    }
+
+    #[unsafe(no_mangle)]
+    unsafe extern "C-unwind" fn __wrap_CopyErrorData() -> *mut ErrorData {
+        // SAFETY: pgrx has just caught an error, which is still PostgreSQL's current one.
+        unsafe {
+            // A second copy could fail too.
+            if pg_sys::geterrcode() == pgrx::PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY as c_int {
+                return __real_CopyErrorData();
+            }
+            let name = c"pg_clone error".as_ptr();
+            let memory = pg_sys::AllocSetContextCreateInternal(pg_sys::TopMemoryContext, name, 0, 1 << 10, 8 << 10);
+            let before = (&raw mut pg_sys::CurrentMemoryContext).replace(memory);
+            let error = __real_CopyErrorData();
+            // Older minor releases take these for constants, but pgrx allocates them with the error.
+            for place in [&mut (*error).filename, &mut (*error).funcname].into_iter().filter(|place| !place.is_null()) {
+                *place = pg_sys::pstrdup(*place);
+            }
+            pg_sys::CurrentMemoryContext = before;
+            swap_unwinding(Some(ErrorCopy(memory, error)));
+            __real_CopyErrorData()
+        }
+    }
+
+    /// All of pgrx's reports end here, our own too. That of PostgreSQL's error still has its place in the source.
+    #[unsafe(no_mangle)]
+    unsafe extern "C-unwind" fn __wrap_errfinish(file: *const c_char, line: c_int, function: *const c_char) {
+        // SAFETY: pgrx expects an error to jump out of this call. Whoever handles it restores the context callbacks, whose
+        // lines the copy has already, and resets `ErrorContext`, which frees the copy.
+        unsafe {
+            if let Some(ErrorCopy(memory, error)) = UNWINDING
+                && (*error).lineno == line
+                && ((*error).filename.is_null() || CStr::from_ptr((*error).filename) == CStr::from_ptr(file))
+            {
+                std::mem::forget(swap_unwinding(None));
+                pg_sys::FlushErrorState();
+                pg_sys::MemoryContextSetParent(memory, pg_sys::ErrorContext);
+                pg_sys::error_context_stack = std::ptr::null_mut();
+                ThrowErrorData(error);
+            }
+            __real_errfinish(file, line, function);
         }
     }
 }
 
-/// Defines symbols that PostgreSQL looks up by name. Each calls a function inside the guard.
-macro_rules! entry_points {
-    ($($symbol:ident($($argument:ident: $type:ty),*) => $function:path,)*) => {$(
-        #[allow(non_snake_case, unsafe_code)]
-        #[unsafe(no_mangle)]
-        unsafe extern "C-unwind" fn $symbol($($argument: $type),*) {
-            // SAFETY: only PostgreSQL calls this, with C values, so this frame has nothing to drop.
-            unsafe { $crate::pg::base::guard::guard(|| $function($($argument),*)) }
-        }
-    )*};
-}
+/// An error or a panic. Only an error of PostgreSQL's has a copy.
+pub struct Caught(Box<CaughtError>, Option<ErrorCopy>);
 
-pub(crate) use entry_points;
-
-pub enum Caught {
-    Postgres(ErrorCopy),
-    /// An error of ours, a panic, or an error of PostgreSQL that could not be copied.
-    Other(Box<CaughtError>),
+/// Stops any error or panic. It cleans nothing up, so the caller must do that or raise the error again.
+pub fn catch<T>(work: impl FnOnce() -> T) -> Result<T, Caught> {
+    // A destructor can call this while another error unwinds.
+    let outer = swap_unwinding(None);
+    let outcome =
+        PgTryBuilder::new(AssertUnwindSafe(|| Ok(work()))).catch_others(|error| Err(Box::new(error))).execute();
+    let copy = swap_unwinding(outer);
+    outcome.map_err(|error| {
+        let copy = copy.filter(|_| matches!(*error, CaughtError::PostgresError(_)));
+        Caught(error, copy)
+    })
 }
 
 impl Caught {
     /// Raises the error again, by unwinding.
     pub fn raise(self) -> ! {
-        match self {
-            Self::Postgres(error) => {
-                let error = std::mem::ManuallyDrop::new(error);
-                // SAFETY: the closure has nothing to drop, and the boundary turns the jump into a panic.
-                unsafe {
-                    pgrx::pg_sys::ffi::pg_guard_ffi_boundary(move || std::mem::ManuallyDrop::into_inner(error).throw())
-                }
-            }
-            Self::Other(error) => raise_again(*error),
-        }
+        swap_unwinding(self.1);
+        self.0.rethrow()
     }
 
+    /// Writes the error to the server's log, with all of its fields.
     pub fn log(&self) {
-        match self {
-            Self::Postgres(error) => error.log(),
-            Self::Other(error) => rebuild(report_of(error)).report(pgrx::PgLogLevel::LOG),
+        if let Some(ErrorCopy(_, error)) = self.1 {
+            // SAFETY: the copy is our own. Below ERROR the call returns, and keeps no pointer into it.
+            return unsafe {
+                pg_sys::ThrowErrorData(&mut ErrorData { elevel: pg_sys::LOG_SERVER_ONLY as i32, ..*error })
+            };
         }
+        let report = self.report();
+        let error = Error::new(report.sql_error_code(), report.message());
+        let error = report.detail().into_iter().fold(error, Error::detail);
+        report.hint().into_iter().fold(error, Error::hint).report(PgLogLevel::LOG);
+    }
+
+    pub fn text(&self) -> Text {
+        // SAFETY: the copy lives as long as its memory context, and a message is a C string.
+        let whole = self
+            .1
+            .as_ref()
+            .and_then(|copy| unsafe { (!(*copy.1).message.is_null()).then(|| Text::from_ptr((*copy.1).message)) });
+        whole.unwrap_or_else(|| Text::new(self.report().message()))
     }
 
     /// Valid in the database's encoding.
     pub fn message(&self) -> String {
-        match self {
-            Self::Postgres(error) => error.message().map(|message| message.to_string()).unwrap_or_default(),
-            Self::Other(error) => report_of(error).message().to_owned(),
-        }
+        self.text().to_string()
     }
-}
 
-/// Stops any error or panic. It cleans nothing up, so the caller must do that or raise the error again.
-pub fn catch<T>(work: impl FnOnce() -> T) -> Result<T, Caught> {
-    let (outcome, copy) = error_copy::during(|| {
-        PgTryBuilder::new(AssertUnwindSafe(|| Ok(work()))).catch_others(|error| Err(Box::new(error))).execute()
-    });
-    outcome.map_err(|error| match copy {
-        Some(copy) if is_copy_of(&copy, &error) => Caught::Postgres(copy),
-        _ => Caught::Other(error),
-    })
-}
-
-/// The last error that was raised need not be the one that has unwound: it may have been handled.
-fn is_copy_of(copy: &ErrorCopy, error: &CaughtError) -> bool {
-    let CaughtError::PostgresError(report) = error else { return false };
-    copy.message().is_some_and(|message| String::from_utf8_lossy(message.as_bytes()) == report.message())
-}
-
-fn report_of(error: &CaughtError) -> &ErrorReportWithLevel {
-    let (CaughtError::PostgresError(report)
-    | CaughtError::ErrorReport(report)
-    | CaughtError::RustPanic { ereport: report, .. }) = error;
-    report
-}
-
-/// Only a panic, which is a bug, keeps its backtrace.
-fn raise_again(error: CaughtError) -> ! {
-    let CaughtError::PostgresError(report) = error else { error.rethrow() };
-    rebuild(&report).raise()
-}
-
-fn rebuild(report: &ErrorReportWithLevel) -> Error {
-    let mut error = Error::new(report.sql_error_code(), report.message());
-    if let Some(detail) = report.detail() {
-        error = error.detail(detail);
+    /// Where in the statement an error of PostgreSQL's is, in characters from 1, or else 0. `None` for other errors.
+    pub fn position(&self) -> Option<i32> {
+        // SAFETY: the copy lives as long as its memory context.
+        let position = self.1.as_ref().map_or(0, |copy| unsafe { (*copy.1).cursorpos });
+        matches!(*self.0, CaughtError::PostgresError(_)).then_some(position)
     }
-    if let Some(hint) = report.hint() {
-        error = error.hint(hint);
+
+    fn report(&self) -> &ErrorReportWithLevel {
+        let (CaughtError::PostgresError(report)
+        | CaughtError::ErrorReport(report)
+        | CaughtError::RustPanic { ereport: report, .. }) = &*self.0;
+        report
     }
-    error
 }

@@ -3,15 +3,36 @@
 //! The declarations are written by hand, and a database keeps its own until the extension is updated there. Trusting one
 //! that differs would read out of bounds, or take a number for a pointer.
 
+use std::marker::PhantomData;
 use std::ptr::null_mut;
 
 use pgrx::IntoDatum;
+use pgrx::callconv::{Arg, ArgAbi};
 use pgrx::datum::{Interval, TimestampWithTimeZone};
 use pgrx::iter::{SetOfIterator, TableIterator};
 use pgrx::pg_sys::{self, Oid};
 
 use crate::pg::base::error::Error;
 use crate::pg::base::text::Text;
+
+/// The argument that `#[checked]` adds. pgrx reads it before the others, which raises an error unless they and the
+/// result have the declared types.
+pub struct Declared<A, R>(PhantomData<(A, R)>);
+
+// SAFETY: like pgrx's own `FunctionCallInfo` argument, it takes no SQL argument.
+unsafe impl<'call, A: Arguments, R: Output> ArgAbi<'call> for Declared<A, R> {
+    unsafe fn unbox_arg_unchecked(argument: Arg<'_, 'call>) -> Self {
+        // SAFETY: as above.
+        let declaration = Declaration(unsafe { argument.unbox_unchecked() });
+        declaration.require_arguments(&A::types().collect::<Vec<_>>());
+        R::check(&declaration);
+        Self(PhantomData)
+    }
+
+    fn is_virtual_arg() -> bool {
+        true
+    }
+}
 
 /// That of the function which is being called. Its checks raise an error if they fail.
 pub struct Declaration(pg_sys::FunctionCallInfo);
@@ -28,7 +49,7 @@ impl Declaration {
         unsafe { (*(*self.0).flinfo).fn_oid }
     }
 
-    pub fn require_arguments(&self, types: &[Oid]) {
+    fn require_arguments(&self, types: &[Oid]) {
         let (mut declared, mut count) = (null_mut(), 0);
         // SAFETY: PostgreSQL allocates an array of `count` types, which lasts as long as the call's memory.
         let declared = unsafe {
@@ -97,6 +118,21 @@ impl Declaration {
 pub trait Argument {
     /// `None` if it stands for no SQL argument.
     fn sql_type() -> Option<Oid>;
+}
+
+/// A list of the form `(First, (Second, ()))`.
+pub trait Arguments {
+    fn types() -> impl Iterator<Item = Oid> {
+        std::iter::empty()
+    }
+}
+
+impl Arguments for () {}
+
+impl<First: Argument, Rest: Arguments> Arguments for (First, Rest) {
+    fn types() -> impl Iterator<Item = Oid> {
+        First::sql_type().into_iter().chain(Rest::types())
+    }
 }
 
 /// What a SQL function can return.

@@ -223,9 +223,9 @@ pub fn release_kept() {
 }
 
 /// When a process ends outside a transaction, PostgreSQL releases only the session locks that SQL can take.
-unsafe extern "C-unwind" fn release_session_locks(_: i32, _: pg_sys::Datum) {
-    // SAFETY: this frame has nothing to drop.
-    unsafe { crate::pg::base::guard::guard(release_kept) }
+#[pgrx::pg_guard]
+extern "C-unwind" fn release_session_locks(_code: i32, _argument: pg_sys::Datum) {
+    release_kept();
 }
 
 /// Proves that this process has taken the database's exclusive lock, so that no session can enter it.

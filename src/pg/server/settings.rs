@@ -4,10 +4,10 @@ use std::ffi::{CStr, CString, c_char};
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use pgrx::pg_guard;
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_sys};
 
 use super::ready::MOST_REQUESTS;
-use crate::pg::base::guard::guard;
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Text;
 
@@ -119,17 +119,15 @@ pub fn define(stored_origin: fn(DatabaseOid) -> Option<Text>) {
     unsafe { pg_sys::MarkGUCPrefixReserved(c"pg_clone".as_ptr()) }
 }
 
+#[pg_guard]
 unsafe extern "C-unwind" fn show_origin() -> *const c_char {
     let database = DatabaseOid::current();
     // SAFETY: catalogs are read only in a transaction, with a database. The result is a copy, which PostgreSQL frees.
-    // This frame has nothing to drop.
     unsafe {
-        guard(|| {
-            let can_read = pg_sys::IsTransactionState() && database != DatabaseOid(0);
-            let stored = STORED_ORIGIN.get().filter(|_| can_read).and_then(|stored| stored(database));
-            let value = stored.unwrap_or_else(|| Text::new(ORIGIN.get().unwrap_or_default().as_bytes()));
-            pg_sys::pstrdup(value.as_ptr()).cast_const()
-        })
+        let can_read = pg_sys::IsTransactionState() && database != DatabaseOid(0);
+        let stored = STORED_ORIGIN.get().filter(|_| can_read).and_then(|stored| stored(database));
+        let value = stored.unwrap_or_else(|| Text::new(ORIGIN.get().unwrap_or_default().as_bytes()));
+        pg_sys::pstrdup(value.as_ptr()).cast_const()
     }
 }
 

@@ -5,13 +5,13 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use clone_format::record::{self, Record, Unreadable};
+use pgrx::pg_guard;
 use pgrx::pg_sys;
 
 use super::layout::MANAGER_INFO;
 use super::{Lsn, replication};
 use crate::pg::base::error::{Code, Error, Result, or_raise};
 use crate::pg::base::ffi::guarded;
-use crate::pg::base::guard::guard;
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::version;
 use crate::pg::process::lock::LockedDatabase;
@@ -53,15 +53,9 @@ unsafe fn decode(reader: *mut pg_sys::XLogReaderState) -> Result<Record, Unreada
     }
 }
 
+#[pg_guard]
 unsafe extern "C-unwind" fn redo(reader: *mut pg_sys::XLogReaderState) {
-    // SAFETY: this frame has nothing to drop, and PostgreSQL calls it with one of our records.
-    unsafe { guard(|| replay_current(reader)) }
-}
-
-/// # Safety
-/// The reader must be positioned at one of our records.
-unsafe fn replay_current(reader: *mut pg_sys::XLogReaderState) {
-    // SAFETY: the caller's promise.
+    // SAFETY: PostgreSQL calls this with one of our records.
     let (record, end) = unsafe { (decode(reader), (*reader).EndRecPtr) };
     or_raise(|| {
         let record = record.map_err(|cause| {
@@ -72,13 +66,12 @@ unsafe fn replay_current(reader: *mut pg_sys::XLogReaderState) {
     });
 }
 
+#[pg_guard]
 unsafe extern "C-unwind" fn describe(out: pg_sys::StringInfo, reader: *mut pg_sys::XLogReaderState) {
-    // SAFETY: PostgreSQL calls this with one of our records, and a string to append to. This frame has nothing to drop.
+    // SAFETY: PostgreSQL calls this with one of our records, and a string to append to.
     unsafe {
-        guard(|| {
-            let text = decode(reader).map_or_else(|cause| format!("unreadable: {cause}"), |record| record.to_string());
-            pg_sys::appendStringInfoString(out, CString::new(text).unwrap_or_default().as_ptr());
-        });
+        let text = decode(reader).map_or_else(|cause| format!("unreadable: {cause}"), |record| record.to_string());
+        pg_sys::appendStringInfoString(out, CString::new(text).unwrap_or_default().as_ptr());
     }
 }
 

@@ -38,6 +38,18 @@ fn a_declaration_that_does_not_match_the_library_is_refused() {
 }
 
 #[test]
+fn every_function_checks_its_declaration() {
+    let cluster = quiet_cluster(Fs::Xfs, false).start();
+    let admin = cluster.admin();
+    let symbols = admin.rows("SELECT prosrc FROM pg_proc WHERE probin = '$libdir/pg_clone'");
+    assert!(symbols.len() > 40, "{symbols:?}");
+    for symbol in symbols {
+        admin.exec(format!("CREATE FUNCTION {symbol}(int2) RETURNS SETOF int2 LANGUAGE c AS 'pg_clone'"));
+        admin.fails(format!("SELECT {symbol}('1')")).has_code("55000").mentions("ALTER EXTENSION pg_clone UPDATE");
+    }
+}
+
+#[test]
 fn a_clone_whose_result_does_not_fit_is_undone() {
     let cluster = quiet_cluster(Fs::Xfs, false).start();
     let admin = cluster.admin();

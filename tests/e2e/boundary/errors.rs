@@ -78,6 +78,7 @@ fn an_error_that_another_module_has_reworded_arrives_as_reworded() {
     let (cluster, _library) = with_refuser();
     fs::write(cluster.data_dir().join("refuse"), "reworded").unwrap();
     let error = cluster.admin().fails("SELECT clone_database('src', 'new')");
+    error.has_code("ZZ124");
     assert_eq!((&*error.message, &*error.detail), ("reworded", ""));
 }
 

@@ -44,6 +44,7 @@ refuse(ObjectAccessType access, Oid catalog, Oid object, int part, void *more)
 		{
 			/* No error context callback sees this one. */
 			error->message = word;
+			error->sqlerrcode = MAKE_SQLSTATE('Z', 'Z', '1', '2', '4');
 			ReThrowError(error);
 		}
 	}
