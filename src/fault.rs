@@ -13,7 +13,7 @@
 //! | commit | `before_commit`, `after_commit` |
 //! | drop, stock records | `drop_invalid`, `drop_checkpointed`, `drop_logged` |
 //! | drop, own records | `drop_logged`, `drop_exchanged` and `drop_kept` (folder kept as a spare), `drop_emptied` |
-//! | the preparer | `ready_locked`, `ready_listed`, `ready_mirrored`, `ready_synced` |
+//! | the preparer | `ready_locked`, `ready_listed`, `ready_mirrored`, `ready_synced`, `ready_given_back` |
 //! | the launcher | `launcher_round`, at the end of each |
 //! | replay of a clone | `replay_started`, `replay_mirrored`, `replay_placed` |
 //! | a diff | `diff_started`, once both sides have their snapshots |

@@ -43,7 +43,7 @@ extern "C-unwind" fn _PG_init() {
         before_drop_tablespace: cleanup::leftovers::before_dropping,
     });
     if pg::server::shared::is_being_preloaded() {
-        pg::server::shared::install();
+        pg::server::shared::install(&pool::state::POOL);
         pg::wal::recovery::register(recovery::replay);
         workers::launcher::LAUNCHER.keep_running();
     }

@@ -37,7 +37,6 @@ use self::point::CapturePoint;
 use self::source::{Report, Source};
 use self::staged::StagedClone;
 use crate::fault;
-use crate::folders::notes::SourceFacts;
 use crate::folders::pending::{self, Work};
 use crate::pg::base::clock;
 use crate::pg::base::error::Result;
@@ -48,7 +47,7 @@ use crate::pg::catalog::lifecycle::{self, Dependencies};
 use crate::pg::catalog::statistics;
 use crate::policy::contents::Contents;
 use crate::store::lineage;
-use crate::survey::classes;
+use crate::survey::{SourceFacts, classes};
 
 /// Steps 2 to 6. When this returns, the files are whole and durable. They are removed unless the transaction commits.
 pub fn clone_files(source: &Source) -> Result<UnpublishedClone> {

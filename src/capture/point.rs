@@ -16,7 +16,6 @@ use super::source::Source;
 use super::staged::StagedClone;
 use super::{outside, record, stock_record, writers};
 use crate::fault;
-use crate::folders::notes::SourceFacts;
 use crate::pg::base::clock;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::{DatabaseOid, GEOMETRY, PageAddress, TablespaceOid};
@@ -27,7 +26,7 @@ use crate::pg::server::gate::Gate;
 use crate::pg::storage::buffers;
 use crate::pg::wal::{self, Lsn, Page};
 use crate::survey::changes::{Changes, Watch};
-use crate::survey::{self, SourceFolder, Survey, tablespaces};
+use crate::survey::{self, SourceFacts, SourceFolder, Survey, tablespaces};
 
 pub struct AttemptContext<'a> {
     /// Where the WAL ended just before the source was seen to have no writer.

@@ -14,21 +14,21 @@ use cowfs::{Context, Volume, pool};
 use super::method::{Method, Reflink, WhyCopy};
 use super::source::{Report, Source};
 use super::{oid, room};
-use crate::folders::notes::SourceFacts;
 use crate::folders::pending::{self, Work};
-use crate::folders::spares::{Spare, Taken};
 use crate::folders::wal_mode::WalMode;
-use crate::folders::{marker, recycling, removal, spares};
+use crate::folders::{marker, removal};
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::process::backends;
 use crate::pg::process::lock::{Lock, Mode};
-use crate::pg::server::{backups, settings, shared};
+use crate::pg::server::backups;
 use crate::pg::storage::{Descriptors, buffers};
 use crate::pg::wal;
+use crate::pool::spare::Spare;
+use crate::pool::{notes, recycling};
 use crate::session::progress::size;
 use crate::survey::changes::{Changes, Follower};
-use crate::survey::{self, MOST_TABLESPACES, SourceFolder, Survey};
+use crate::survey::{self, MOST_TABLESPACES, SourceFacts, SourceFolder, Survey};
 
 struct Folder {
     mirror: Mirror,
@@ -44,8 +44,8 @@ pub struct StagedClone<'a> {
     /// Set once it is known that some file has to be copied.
     pub why_copy: Option<WhyCopy>,
     pub follower: Follower,
-    /// The spare folder that this began as, and what it says of the source, until the first refresh.
-    ready: Option<(Spare, SourceFacts)>,
+    /// The spare folder that this began as, until the first refresh.
+    ready: Option<Spare>,
     options: Options,
     /// Makes the marker durable while the files are mirrored.
     marker_sync: Option<BackgroundTask>,
@@ -57,10 +57,7 @@ impl<'a> StagedClone<'a> {
         let wal_mode = WalMode::current();
         let tablespaces = TablespaceOid::on_disk()?.len().min(MOST_TABLESPACES);
         let _descriptors = Descriptors::reserve(2 * pool::MAX_THREADS + 3 * tablespaces + 2);
-        let reusable = wal_mode.keeps_folders()
-            && (settings::max_spare_folders() > 0
-                || shared::get().is_some_and(|shared| shared.ready.requested(source.database.oid) > 0))
-            && Volume::of(&TablespaceOid::DEFAULT.root())?.suits_reuse();
+        let reusable = recycling::is_on_for(source.database.oid)?;
         let options = Options { durable: wal::fsync_is_on(), reusable };
         let why_copy = (source.options.reflink == Reflink::Never).then_some(WhyCopy::Asked);
         let (oid, marker_sync) = oid::reserve(wal_mode)?;
@@ -86,29 +83,20 @@ impl<'a> StagedClone<'a> {
     /// Starts from the source's best spare folder of the right method, if it has one.
     fn take_spare(&mut self) -> Result<()> {
         let (source, path) = (self.source.database.oid, marker::staging_path(TablespaceOid::DEFAULT, self.oid));
-        let all = spares::all()?;
-        let of_method = |is_copy| {
-            recycling::pool_of(source, &all).filter(move |spare| spare.is_available() && spare.is_copy == is_copy)
-        };
         // A spare that shares blocks proves that reflinks work here, so only copies need a probe.
-        if self.why_copy.is_none() && of_method(false).next().is_none() && of_method(true).next().is_some() {
+        if self.why_copy.is_none() && recycling::has_only_copies(source) {
             survey::probe_reflinks(source)?.map(|refusal| self.note(refusal)).transpose()?;
         }
-        for spare in of_method(self.why_copy.is_some()) {
-            if let Some(Taken { mirror, notes }) = spare.take(&path, self.options)? {
-                self.folders.insert(TablespaceOid::DEFAULT, Folder { mirror, shares: !spare.is_copy });
-                (self.follower, self.ready) =
-                    (Follower::new(source, notes.refreshed_at), notes.whole.map(|facts| (spare, facts)));
-                break;
-            }
+        if let Some((spare, mirror)) = recycling::take(source, self.why_copy.is_some(), &path, self.options)? {
+            self.folders.insert(TablespaceOid::DEFAULT, Folder { mirror, shares: !spare.origin.is_copy });
+            (self.follower, self.ready) = (Follower::new(source, spare.refreshed_at), Some(spare));
         }
         Ok(())
     }
 
     /// Says what a survey would, if the folder is known to hold the whole source as it is now.
     pub fn known_facts(&self) -> Option<SourceFacts> {
-        let (spare, facts) = self.ready?;
-        spare.is_current(shared::get()?).then_some(facts)
+        self.ready?.known_facts()
     }
 
     /// Lists the source, and gets ready to mirror it.
@@ -268,7 +256,7 @@ impl<'a> StagedClone<'a> {
         }
         match self.mirrors().collect::<Vec<_>>()[..] {
             [(TablespaceOid::DEFAULT, mirror)] if self.options.reusable => {
-                recycling::note_clone(self.oid, self.source.database.oid, mirror)
+                notes::note_clone(self.oid, self.source.database.oid, mirror)
             }
             _ => Ok(()),
         }

@@ -12,6 +12,7 @@ use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::server::callbacks::Event;
 use crate::pg::server::shared;
 use crate::pg::wal::replication;
+use crate::pool::recycling;
 
 pub fn on_event(event: Event) -> Result<()> {
     match event {
@@ -63,7 +64,9 @@ fn before_commit() -> Result<()> {
 fn after_commit(work: Work) -> Result<()> {
     match work {
         Work::Logged(database, wal_mode) if !wal_mode.keeps_folders() => FolderMarker::on(database).remove()?,
-        Work::Dropped(database, wal_mode) if !wal_mode.drops_before_commit() => removal::drop_after_commit(database)?,
+        Work::Dropped(database, wal_mode) if !wal_mode.drops_before_commit() => {
+            removal::drop_after_commit(database, recycling::take_over)?
+        }
         Work::Lineage { expires: Some(time) } => {
             _ = shared::get().map(|shared| shared.next_expiry.fetch_min(time, SeqCst))
         }
@@ -71,7 +74,7 @@ fn after_commit(work: Work) -> Result<()> {
             // The worker that drops expired clones also reads the requests and the schedules.
             shared::get()
                 .inspect(|shared| shared.next_expiry.store(0, SeqCst))
-                .inspect(|shared| shared.ready.launcher.wake());
+                .inspect(|shared| shared.launcher.wake());
         }
         Work::Log(line) => Error::news(line).report(PgLogLevel::LOG),
         _ => {}

@@ -9,12 +9,13 @@ use pgrx::PgLogLevel;
 
 use crate::folders::marker::FolderMarker;
 use crate::folders::pending::unless_in_progress;
+use crate::folders::removal;
 use crate::folders::state::FolderState;
-use crate::folders::{recycling, removal};
 use crate::pg::base::error::{Error, Result};
 use crate::pg::base::ids::TablespaceOid;
 use crate::pg::server::backups;
 use crate::pg::wal::{self, Lsn, recovery};
+use crate::pool;
 
 pub fn run() -> Result<()> {
     let (markers, tablespaces) = (FolderMarker::all()?, TablespaceOid::on_disk()?);
@@ -27,7 +28,7 @@ pub fn run() -> Result<()> {
         !is_needed_by_recovery(marker) && is_gone() && unless_in_progress(marker.database, is_gone) == Some(true)
     };
     removal::remove_markers(&markers.into_iter().filter(is_spent).collect::<Vec<_>>())?;
-    recycling::clean_up()
+    pool::cleanup::run()
 }
 
 /// Removes emptied folders on a standby, where only the startup process may. It does so once for each restartpoint.

@@ -10,7 +10,6 @@ use crate::capture::source::Report;
 use crate::capture::{NewDatabase, unlogged_copy};
 use crate::fault;
 use crate::folders::pending::{self, Work};
-use crate::folders::recycling;
 use crate::folders::wal_mode::WalMode;
 use crate::inherit;
 use crate::inherit::migrated::{self, Changes};
@@ -22,6 +21,7 @@ use crate::pg::catalog::lifecycle;
 use crate::pg::process::backends;
 use crate::pg::process::lock::{Lock, Mode};
 use crate::policy::contents::Contents;
+use crate::pool::notes;
 use crate::session::eviction;
 use crate::store::{self, lineage};
 
@@ -76,7 +76,7 @@ impl Replacement<'_> {
         match self.keep_as {
             None => {
                 if new.report().method == Method::Reflink && WalMode::current().keeps_folders() {
-                    recycling::note_relative(old.oid, DatabaseOid(self.origin.source_oid))?;
+                    notes::note_relative(old.oid, DatabaseOid(self.origin.source_oid))?;
                 }
                 drop::retire(old);
             }

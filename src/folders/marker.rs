@@ -50,7 +50,8 @@ impl FolderMarker {
     pub fn make(self) -> Result<()> {
         let create = || fs::File::options().append(true).create(true).open(self.path());
         if create().if_found("create file", || self.path())?.is_none() {
-            make_folder(MARKERS.as_ref())?;
+            fs::create_dir_all(MARKERS).at("create folder", MARKERS.as_ref())?;
+            sync_folder(&TablespaceOid::DEFAULT.root())?;
             create().at("create file", &self.path())?;
         }
         Ok(())
@@ -74,12 +75,6 @@ impl FolderMarker {
     pub fn remove(self) -> Result<()> {
         Ok(fs::remove_file(self.path()).if_found("remove file", || self.path()).map(drop)?)
     }
-}
-
-/// Makes a folder for our own bookkeeping, unless another backend just has.
-pub fn make_folder(path: &Path) -> Result<()> {
-    fs::create_dir_all(path).at("create folder", path)?;
-    sync_folder(&path.join(".."))
 }
 
 pub fn sync_folder(path: &Path) -> Result<()> {

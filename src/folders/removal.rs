@@ -11,7 +11,6 @@ use cowfs::Context;
 use pgrx::PgLogLevel;
 
 use super::marker::{self, FolderMarker};
-use super::recycling;
 use super::state::FolderState;
 use super::wal_mode::WalMode;
 use crate::fault;
@@ -49,13 +48,13 @@ pub fn drop_before_commit(databases: &[LockedDatabase]) -> Result<()> {
     Ok(())
 }
 
-/// Drops with pg_clone's record, and keeps the folder as a spare if it can. This waits for no other process, since it
-/// runs while the transaction commits.
-pub fn drop_after_commit(locked: LockedDatabase) -> Result<()> {
+/// Drops with pg_clone's record, and offers the folder to `keep`, which leaves an empty one if it takes it. This waits
+/// for no other process, since it runs while the transaction commits.
+pub fn drop_after_commit(locked: LockedDatabase, keep: fn(DatabaseOid) -> Result<bool>) -> Result<()> {
     let database = locked.oid();
     let dropped_at = log_drop(database, WalMode::Own)?;
     storage::forget(locked);
-    let is_kept = recycling::take_over(database).unwrap_or_else(|error| {
+    let is_kept = keep(database).unwrap_or_else(|error| {
         let outcome = format!("pg_clone does not keep the folder of database {database} as a spare");
         error.explaining(outcome).report(PgLogLevel::LOG);
         false

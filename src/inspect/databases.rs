@@ -84,5 +84,5 @@ fn measure(oid: DatabaseOid, writeback: Writeback, cache: fn(&Path) -> cowfs::Re
         measure_folder(&folder, writeback, cache(&folder)?, &mut check_for_interrupts, None)
     };
     let usage = TablespaceOid::on_disk()?.into_iter().map(in_tablespace).sum::<cowfs::Result<_>>()?;
-    Neighbours::of(oid)?.map_or(Ok(usage), |neighbours| neighbours.correct(usage))
+    Neighbours::of(oid).map_or(Ok(usage), |neighbours| neighbours.correct(usage))
 }

@@ -4,12 +4,12 @@ use clone_format::file_name::RelationFile;
 use cowfs::extents::is_unsupported;
 use cowfs::reshare::{self, Family};
 
-use crate::folders::spares;
 use crate::pg::base::clock::check_for_interrupts;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::visibility;
+use crate::pool::spare;
 
 /// Does not flush. `None` if the database is gone or not the caller's to see, or has no files that can be defragmented.
 pub fn excess_extents(database: DatabaseOid) -> Result<Option<u64>> {
@@ -36,7 +36,7 @@ pub fn excess_extents(database: DatabaseOid) -> Result<Option<u64>> {
 
 /// The folders of a tablespace that can share blocks: those of databases, and spare ones. `None` if it is gone.
 pub fn family_in(tablespace: TablespaceOid) -> Result<Option<Family>> {
-    match Family::new(&tablespace.root(), spares::PREFIX) {
+    match Family::new(&tablespace.root(), spare::PREFIX) {
         Err(error) if error.is_not_found() => Ok(None),
         other => Ok(Some(other?)),
     }

@@ -160,7 +160,7 @@ fn measure(storage: &Storage, writeback: Writeback, cache: PageCache) -> Result<
         Usage::of(file, writeback, |_| ()).map(|part| usage += Usage { cached: cache.bytes(file), ..part })
     })?;
     let is_shared = usage.sharing.is_some_and(|sharing| sharing.shared > 0);
-    let Some(neighbours) = is_shared.then(|| Neighbours::of(DatabaseOid::current())).transpose()?.flatten() else {
+    let Some(neighbours) = is_shared.then(|| Neighbours::of(DatabaseOid::current())).flatten() else {
         return Ok(usage);
     };
     paths.iter().try_fold(usage, |usage, path| neighbours.correct_for(usage, path))

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use cowfs::Context;
 use cowfs::extents::{MappedFile, Usage, bytes_shared_only_with};
 
-use crate::folders::spares;
 use crate::pg::base::clock::check_for_interrupts;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::catalog::database::Database;
+use crate::pool::spare::Spare;
+use crate::pool::state;
 
 /// The folders that a database's files can share blocks with.
 pub struct Neighbours {
@@ -20,14 +21,14 @@ pub struct Neighbours {
 
 impl Neighbours {
     /// `None` unless the database has spare folders that share its blocks.
-    pub fn of(database: DatabaseOid) -> Result<Option<Self>> {
-        let is_own = |spare: &spares::Spare| spare.source == database && !spare.is_copy;
-        let spares: Vec<_> = spares::all()?.into_iter().filter(is_own).map(|spare| spare.path()).collect();
-        Ok((!spares.is_empty()).then(|| {
+    pub fn of(database: DatabaseOid) -> Option<Self> {
+        let is_own = |spare: &&Spare| spare.origin.source == database && !spare.origin.is_copy;
+        let spares: Vec<_> = state::spares().iter().filter(is_own).map(Spare::path).collect();
+        (!spares.is_empty()).then(|| {
             let others = Database::all().into_iter().filter(|other| other.oid != database);
             let databases = others.map(|other| TablespaceOid::DEFAULT.folder(other.oid)).collect();
             Self { own: TablespaceOid::DEFAULT.folder(database), spares, databases }
-        }))
+        })
     }
 
     /// Corrects the usage of the whole database.

@@ -2,11 +2,15 @@
 
 use cowfs::Volume;
 
+use super::spare::{Spare, State};
+use super::state;
 use crate::folders::wal_mode::WalMode;
 use crate::pg::base::error::{Code, Error, Result};
-use crate::pg::base::ids::TablespaceOid;
+use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::base::text::Name;
 use crate::pg::catalog::database::Database;
+use crate::pg::process::backends;
+use crate::pg::process::lock::Lock;
 use crate::pg::server::settings;
 use crate::policy;
 use crate::session::names;
@@ -56,4 +60,29 @@ fn require_room(source: &Database, folders: usize) -> Result<()> {
     )
     .detail(format!("pg_clone.max_ready_folders is {most}, and other sources have asked for {others}."))
     .hint("Ask for fewer, or raise that setting."))
+}
+
+/// Copies the requests to shared memory, since the preparer is connected to no database and cannot read them.
+pub fn publish() {
+    // The lock keeps an older reading from being written over a newer one.
+    Lock::requests().acquire();
+    let mut left = settings::max_ready_folders();
+    let within_limit = |(source, folders): (DatabaseOid, usize)| {
+        let granted = folders.min(left);
+        left -= granted;
+        (granted > 0).then_some((source, granted))
+    };
+    let requests: Vec<_> = requests::all().into_iter().filter_map(within_limit).collect();
+    state::with(|pool| pool.set_requests(&requests));
+    if !requests.is_empty() {
+        state::call_preparer();
+    }
+}
+
+/// Whether the preparer has done all that it can for the next clone.
+pub(super) fn is_ready(spare: &Spare) -> bool {
+    let source = spare.origin.source;
+    let is_followed =
+        || state::with(|pool| pool.requested(source) > 0) && backends::in_database(source).next().is_some();
+    spare.is_available() && (spare.is_current() || spare.state == State::Behind && is_followed())
 }

@@ -1,7 +1,7 @@
 //! Brings a spare folder up to date ahead of a clone, with the passes of step 3. Only the preparer does this.
 //!
 //! It holds no lock and no transaction while it works on files, so nothing waits for it. A mistake in the order of its
-//! steps would be a silently wrong clone: see [`Pass::begin`] and [`Pass::run`].
+//! steps would be a silently wrong clone: see [`Pass::begin`] and [`Pass::mirror`].
 
 use std::ffi::CStr;
 
@@ -9,55 +9,44 @@ use clone_format::file_name::{belongs_in_clone, is_useful_in_clone};
 use cowfs::Volume;
 use cowfs::mirror::{Mirror, Options, Progress, Sharing};
 
+use super::held::Held;
+use super::spare::{Spare, State, connections_to, token};
+use super::{limits, notes, state};
 use crate::fault;
-use crate::folders::notes::Notes;
-use crate::folders::spares::{Spare, State, Taken};
-use crate::folders::{pending, recycling};
+use crate::folders::pending;
 use crate::pg::base::clock::check_for_interrupts;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::catalog::database::Database;
 use crate::pg::process::{backends, worker};
-use crate::pg::server::shared::Shared;
+use crate::pg::server::shared;
 use crate::pg::storage::buffers;
 use crate::pg::wal::{self, Lsn};
 use crate::survey::changes::{Changes, Follower};
 use crate::survey::{self, SourceFolder, Survey};
 
-/// Refreshes a spare. One that cannot be refreshed is discarded.
-pub fn refresh(shared: &Shared, spare: Spare) -> Result<()> {
-    let busy = Spare { state: State::Busy, ..spare };
-    busy.write_index_file(None)?;
-    let outcome = spare.take(&busy.path(), options()).and_then(|taken| {
-        let Some(Taken { mirror, notes }) = taken else { return Ok(false) };
-        let Some(pass) = Pass::begin(shared, spare.source, notes.refreshed_at)? else { return Ok(false) };
-        pass.run(shared, busy, mirror)
-    });
-    finish(busy, outcome)
+/// Refreshes a spare, and returns its new state. `None` if it has been taken, or could not be refreshed and is gone.
+pub fn refresh(spare: &Spare) -> Result<Option<State>> {
+    let Some(held) = Held::borrow(spare) else { return Ok(None) };
+    if let Some(mirror) = held.open(options())?
+        && let Some(pass) = Pass::begin(spare.origin.source, held.spare.refreshed_at)?
+    {
+        return pass.run(held, mirror);
+    }
+    held.remove().map(|()| None)
 }
 
-/// Makes one more spare. False if the source is being changed, or the disk has no room for one.
-pub fn add(shared: &Shared, source: DatabaseOid) -> Result<bool> {
-    let Some(pass) = Pass::begin(shared, source, None)? else { return Ok(false) };
-    let busy = Spare::new(source, survey::probe_reflinks(source)?.is_some(), State::Busy);
+/// Makes one more spare. False if the source is being changed, or there is no room for one.
+pub fn add(source: DatabaseOid) -> Result<bool> {
+    let Some(pass) = Pass::begin(source, None)? else { return Ok(false) };
+    let origin = notes::origin_of(source, survey::probe_reflinks(source)?.is_some());
     let (listing, volume) = (&pass.folder().listing, Volume::of(&TablespaceOid::DEFAULT.root())?);
-    let bytes = if busy.is_copy { listing.bytes() } else { 0 };
-    let is_affordable = pass.is_requested || recycling::is_affordable(bytes, volume);
-    if !volume.suits_reuse() || recycling::is_short_after(volume, bytes) || !is_affordable {
-        return Ok(false);
-    }
-    busy.write_index_file(None)?;
-    let mirror = Mirror::create(&busy.path(), listing, options());
-    let outcome = mirror.map_err(Into::into).and_then(|mirror| pass.run(shared, busy, mirror));
-    let is_added = matches!(outcome, Ok(true));
-    finish(busy, outcome).map(|()| is_added)
-}
-
-fn finish(busy: Spare, outcome: Result<bool>) -> Result<()> {
-    if !matches!(outcome, Ok(true)) {
-        busy.remove()?;
-    }
-    outcome.map(drop)
+    let bytes = if origin.is_copy { listing.bytes() } else { 0 };
+    let is_affordable = pass.is_requested || limits::is_affordable(bytes, volume);
+    let fits = volume.suits_reuse() && !limits::is_short_after(volume, bytes) && is_affordable;
+    let Some(held) = Held::new(origin, |_| fits.then_some(State::Behind)) else { return Ok(false) };
+    let mirror = Mirror::create(&held.spare.path(), listing, options())?;
+    Ok(pass.run(held, mirror)?.is_some())
 }
 
 fn options() -> Options {
@@ -78,8 +67,8 @@ impl Pass {
     ///
     /// The count of sessions is read first. Each session that it counts has then either ended, so that the flush writes
     /// its changes, or is seen to be connected. Any other session raises the count before it can change anything.
-    fn begin(shared: &Shared, source: DatabaseOid, refreshed_at: Option<Lsn>) -> Result<Option<Self>> {
-        let (sessions, is_requested) = (shared.ready.sessions_so_far(source), shared.ready.requested(source) > 0);
+    fn begin(source: DatabaseOid, refreshed_at: Option<Lsn>) -> Result<Option<Self>> {
+        let (sessions, is_requested) = (connections_to(source), state::with(|pool| pool.requested(source) > 0));
         let is_idle = backends::in_database(source).next().is_none();
         worker::in_transaction(|| {
             let is_usable =
@@ -115,24 +104,32 @@ impl Pass {
         &self.survey[&TablespaceOid::DEFAULT]
     }
 
-    /// Mirrors the listed files, makes them durable, and gives the spare back. False if it is of no use.
-    fn run(&self, shared: &Shared, busy: Spare, mut mirror: Mirror) -> Result<bool> {
+    /// Mirrors the listed files, makes them durable, and gives the spare back. One that is of no use is removed.
+    fn run(&self, mut held: Held, mut mirror: Mirror) -> Result<Option<State>> {
+        let Some(spare) = self.mirror(held.spare, &mut mirror)? else { return held.remove().map(|()| None) };
+        held.spare = spare;
+        held.give_back(&mirror.manifest(token()))?;
+        fault::point("ready_given_back");
+        Ok(Some(spare.state))
+    }
+
+    /// Returns what is then known of the spare.
+    fn mirror(&self, spare: Spare, mirror: &mut Mirror) -> Result<Option<Spare>> {
         let SourceFolder { listing, unlogged } = self.folder();
         // Following a source that changes keeps its blocks shared, which fragments it. So that too needs a request.
         if !self.is_requested && !mirror.matches(listing) {
-            let notes = Notes::of(busy.source, mirror.manifest(shared.token));
-            return Ok(busy.turn(State::Behind, Some(&notes))?.is_some());
+            return Ok(Some(Spare { state: State::Behind, refreshed_at: None, whole: None, ..spare }));
         }
-        if busy.is_copy && recycling::is_short_after(Volume::of(mirror.path())?, mirror.growth(listing)) {
-            return Ok(false);
+        if spare.origin.is_copy && limits::is_short_after(Volume::of(mirror.path())?, mirror.growth(listing)) {
+            return Ok(None);
         }
         fault::point("ready_listed");
-        let sharing = if busy.is_copy { Sharing::Never } else { Sharing::Always };
+        let sharing = if spare.origin.is_copy { Sharing::Never } else { Sharing::Always };
         let known = |name: &CStr| self.changes.as_ref()?.ranges(TablespaceOid::DEFAULT, unlogged, name);
         if mirror.refresh(listing, sharing, &known, &Progress::default(), &mut check_for_interrupts)?.is_some() {
-            return Ok(false);
+            return Ok(None);
         }
-        shared.note_removed_files();
+        shared::get().inspect(|shared| shared.note_removed_files());
         // A file that has vanished is missing, and a copy can have caught a page half-written.
         let is_exact = mirror.is_current(listing) && listing.is_unchanged(|file| mirror.has_just_copied(&file.name))?;
         fault::point("ready_mirrored");
@@ -143,9 +140,7 @@ impl Pass {
 
         let is_whole = is_exact && self.survey.len() == 1 && listing.others.is_empty();
         let whole = is_whole.then(|| survey::facts(&self.survey));
-        let notes =
-            Notes { refreshed_at: self.refreshed_at, whole, ..Notes::of(busy.source, mirror.manifest(shared.token)) };
         let state = self.idle_after.filter(|_| is_exact).map_or(State::Behind, State::Refreshed);
-        Ok(busy.turn(state, Some(&notes))?.is_some())
+        Ok(Some(Spare { state, refreshed_at: self.refreshed_at, whole, ..spare }))
     }
 }

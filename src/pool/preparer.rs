@@ -2,60 +2,63 @@
 //!
 //! Like the launcher it is connected to no database. No backend ever waits for it.
 
-use std::collections::HashMap;
-use std::sync::atomic::Ordering::SeqCst;
+use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-use cowfs::pool;
 use pgrx::PgLogLevel;
 
-use super::prepare;
-use crate::folders::recycling;
-use crate::folders::spares::{self, Spare, State};
+use super::held::Held;
+use super::spare::{Spare, State};
+use super::{limits, prepare, state};
 use crate::pg::base::clock;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::process::backends;
 use crate::pg::process::worker::{self, Worker};
+use crate::pg::server::process::ProcessId;
 use crate::pg::server::settings;
-use crate::pg::server::shared::{self, Shared};
 use crate::pg::storage::Descriptors;
 
 pub const PREPARER: Worker = Worker { name: c"pg_clone preparer", main: c"pg_clone_preparer" };
 
-/// One to take while the other is recycled.
+/// For a source in demand. A clone can take one while the other, from the last drop, is being refreshed.
 const FOLDERS_ON_DEMAND: usize = 2;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 const AFTER_A_REFUSAL: Duration = Duration::from_secs(1);
 const AFTER_AN_ERROR: Duration = Duration::from_secs(30);
 const LONGEST_IDLE: Duration = Duration::from_secs(10);
 
+/// Whether the launcher should start one.
+pub fn is_missing() -> bool {
+    state::with(|pool| (pool.is_called || pool.requests().next().is_some()) && pool.running_preparer().is_none())
+}
+
 pub fn run() {
-    let shared = shared::get().expect("only the launcher starts the preparer");
-    if !shared.ready.preparer.begin() {
+    let own = ProcessId::own();
+    if state::with(|pool| *pool.preparer.insert(pool.running_preparer().unwrap_or(own)) != own) {
         return;
     }
-    let _descriptors = Descriptors::reserve(2 * pool::MAX_THREADS + 8);
-    let mut preparer = Preparer { shared, rests: HashMap::new() };
-    // Only an earlier preparer can have left these.
-    or_log(
-        spares::all()
-            .and_then(|all| all.into_iter().filter(|spare| spare.state == State::Busy).try_for_each(Spare::remove)),
-    );
-    let mut needed_at = Instant::now();
+    let _descriptors = Descriptors::reserve(2 * cowfs::pool::MAX_THREADS + 8);
+    let (mut preparer, mut needed_at) = (Preparer::default(), Instant::now());
     while needed_at.elapsed() < LONGEST_IDLE {
         clock::check_for_interrupts();
         worker::reload_settings();
-        let was_called = shared.ready.is_wanted.swap(false, SeqCst);
-        let all = or_log(spares::all()).unwrap_or_default();
-        let sources = preparer.sources(&all);
+        let (was_called, all) = state::with(|pool| (std::mem::take(&mut pool.is_called), pool.spares()));
+        let sources = sources(&all);
         if was_called || !all.is_empty() || !sources.is_empty() {
             needed_at = Instant::now();
         }
-        if !preparer.do_one_round(&sources, &all) && !shared.ready.is_wanted.load(SeqCst) {
+        if !preparer.do_one_round(&sources) && !state::with(|pool| pool.is_called) {
             clock::nap(BETWEEN_LOOKS);
         }
     }
+}
+
+/// Those that have spares, or are to have some.
+fn sources(all: &[Spare]) -> BTreeSet<DatabaseOid> {
+    let wanted: Vec<_> = state::with(|pool| pool.requests().map(|request| request.0).chain(pool.in_demand()).collect());
+    let kept = all.iter().filter(|spare| spare.is_available()).map(|spare| spare.origin.source);
+    wanted.into_iter().filter(|&source| limits::can_have_spares(source)).chain(kept).collect()
 }
 
 fn or_log<T>(outcome: Result<T>) -> Option<T> {
@@ -64,82 +67,64 @@ fn or_log<T>(outcome: Result<T>) -> Option<T> {
         .ok()
 }
 
+#[derive(Default)]
 struct Preparer {
-    shared: &'static Shared,
-    /// Until when each of these sources is left alone, or each of these spares, by its `since`.
-    rests: HashMap<(DatabaseOid, Option<i64>), Instant>,
+    /// Until when each of these sources is left alone, or each of these spares, by its number.
+    rests: HashMap<(DatabaseOid, Option<u64>), Instant>,
 }
 
 impl Preparer {
-    /// Those that have spares, or are to have some.
-    fn sources(&self, all: &[Spare]) -> Vec<DatabaseOid> {
-        let wanted = self.shared.ready.requests().map(|request| request.0).chain(self.shared.ready.in_demand());
-        let kept = all.iter().filter(|spare| spare.is_available()).map(|spare| spare.source);
-        let mut sources: Vec<_> = wanted.filter(|&source| recycling::exists(source)).chain(kept).collect();
-        sources.sort();
-        sources.dedup();
-        sources
-    }
-
     /// Works on one folder of each source, so that none keeps the others waiting, and removes one. False if all is done.
-    fn do_one_round(&mut self, sources: &[DatabaseOid], all: &[Spare]) -> bool {
+    fn do_one_round(&mut self, sources: &BTreeSet<DatabaseOid>) -> bool {
         self.rests.retain(|_, until| Instant::now() < *until);
         let mut has_worked = false;
         for &source in sources {
             if self.rests.contains_key(&(source, None)) {
                 continue;
             }
-            match or_log(self.tend(source)) {
-                Some(has_tended) => has_worked |= has_tended,
+            match or_log(self.work_for(source)) {
+                Some(has_worked_here) => has_worked |= has_worked_here,
                 None => _ = self.rests.insert((source, None), Instant::now() + AFTER_AN_ERROR),
             }
         }
-        let discarded = all.iter().find(|spare| spare.state == State::Discarded && spare.path().exists());
-        has_worked | discarded.and_then(|spare| or_log(spare.remove())).is_some()
+        let discarded = Held::take(|spare| spare.state == State::Discarded);
+        has_worked | discarded.and_then(|held| or_log(held.remove())).is_some()
     }
 
-    fn tend(&mut self, source: DatabaseOid) -> Result<bool> {
-        let (shared, all, began) = (self.shared, spares::all()?, Instant::now());
-        let (requested, pool) = (shared.ready.requested(source), recycling::pool_of(source, &all).collect::<Vec<_>>());
-        let is_idle = backends::in_database(source).next().is_none();
+    /// Refreshes one of the source's spares, or adds one. False if neither is due.
+    fn work_for(&mut self, source: DatabaseOid) -> Result<bool> {
+        let (mut own, requested) = state::with(|pool| (pool.spares(), pool.requested(source)));
+        own.retain(|spare| spare.counts_for(source));
+        let (is_idle, began) = (backends::in_database(source).next().is_none(), Instant::now());
         let is_due = |&(place, spare): &(usize, &Spare)| {
-            let is_wanted = spare.state == State::Used || is_idle || place < requested;
-            is_wanted
+            (spare.state == State::Used || is_idle || place < requested)
                 && spare.is_available()
-                && !spare.is_current(shared)
-                && !self.rests.contains_key(&(source, Some(spare.since)))
-                // It has yet to arrive, or a crash has left only its index file.
-                && spare.path().exists()
+                && !spare.is_current()
+                && !self.rests.contains_key(&(source, Some(spare.number)))
         };
         // The worst comes first, since a dropped clone's data should not stay on disk.
-        if let Some((_, &spare)) = pool
-            .iter()
-            .enumerate()
-            .rev()
-            .find(is_due)
-            .filter(|(_, spare)| spare.state == State::Used || pool.len() >= requested)
-        {
-            prepare::refresh(shared, spare)?;
-            let is_behind = spares::all()?.contains(&Spare { state: State::Behind, ..spare });
-            // The passes over a source in use take at most a quarter of the time.
-            let rest = if is_idle && requested > 0 {
-                Duration::from_millis(20)
-            } else {
-                AFTER_A_REFUSAL.max(began.elapsed() * 3 * requested.max(1) as u32)
-            };
-            if is_behind {
-                self.rests.insert((source, Some(spare.since)), Instant::now() + rest);
+        let worst = own.iter().enumerate().rfind(is_due).map(|(_, spare)| spare);
+        if let Some(spare) = worst.filter(|spare| spare.state == State::Used || own.len() >= requested) {
+            if prepare::refresh(spare)? == Some(State::Behind) {
+                // The passes over a source in use take at most a quarter of the time.
+                let rest = if is_idle && requested > 0 {
+                    Duration::from_millis(20)
+                } else {
+                    AFTER_A_REFUSAL.max(began.elapsed() * 3 * requested.max(1) as u32)
+                };
+                self.rests.insert((source, Some(spare.number)), Instant::now() + rest);
             }
             return Ok(true);
         }
         // The last place is left for a dropped clone, whose folder is cheaper to reuse than a new one is to make.
-        let is_in_demand = shared.ready.in_demand().any(|wanted| wanted == source)
-            && pool.len() < FOLDERS_ON_DEMAND
-            && recycling::unasked(shared, &all).len() + 1 < settings::max_spare_folders();
-        if pool.len() >= requested && !(is_in_demand && is_idle) {
+        let has_demand = |pool: &mut state::Pool| {
+            pool.in_demand().any(|wanted| wanted == source)
+                && limits::unasked(pool).len() + 1 < settings::max_spare_folders()
+        };
+        if own.len() >= requested && !(is_idle && own.len() < FOLDERS_ON_DEMAND && state::with(has_demand)) {
             return Ok(false);
         }
-        let is_added = prepare::add(shared, source)?;
+        let is_added = prepare::add(source)?;
         if !is_added {
             self.rests.insert((source, None), Instant::now() + AFTER_A_REFUSAL);
         }

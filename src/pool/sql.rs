@@ -1,16 +1,13 @@
 //! The SQL functions for spare folders.
 
-use std::time::Duration;
-
 use checked::checked;
 use pgrx::iter::TableIterator;
 use pgrx::pg_sys::Oid;
 use pgrx::{name, pg_extern};
 
-use super::keep_ready;
-use crate::folders::spares;
+use super::spare::{Spare, State};
+use super::{keep_ready, state};
 use crate::folders::state::measure;
-use crate::pg::base::clock;
 use crate::pg::base::error::{Error, Result, or_raise};
 use crate::pg::base::text::Text;
 use crate::session::arguments::{name, required};
@@ -45,22 +42,11 @@ fn pg_clone_spare_folders()
 }
 
 fn spare_rows() -> Vec<(Text, Oid, Text, i64, bool)> {
-    let row = |spare: spares::Spare| {
-        Ok(measure(&spare.path())?
-            .map(|(path, bytes)| (path, spare.source.oid(), Text::new(spare.method()), bytes, spare.is_ready())))
+    let row = |spare: Spare| {
+        let (source, method) = (spare.origin.source.oid(), if spare.origin.is_copy { "copy" } else { "reflink" });
+        let is_ready = keep_ready::is_ready(&spare);
+        Ok(measure(&spare.path())?.map(|(path, bytes)| (path, source, Text::new(method), bytes, is_ready)))
     };
-    or_raise(|| {
-        // The preparer renames the folders that it works on, which hides them from a listing that began before.
-        let mut tries = 0;
-        loop {
-            let listed: Vec<_> =
-                spares::all()?.into_iter().filter(|spare| spare.state != spares::State::Discarded).collect();
-            let rows = listed.iter().copied().map(row).filter_map(Result::transpose).collect::<Result<Vec<_>>>()?;
-            tries += 1;
-            if rows.len() == listed.len() || tries == 10 {
-                return Ok(rows);
-            }
-            clock::nap(Duration::from_millis(10));
-        }
-    })
+    let spares = state::spares().into_iter().filter(|spare| spare.state != State::Discarded);
+    or_raise(|| spares.map(row).filter_map(Result::transpose).collect())
 }

@@ -39,7 +39,7 @@ fn announce_not_before(shared: &Shared, least_if_due: i64) {
     let times = active().into_iter().map(|schedule| next_run(&schedule));
     if let Some(next) = times.map(|time| if time > now { time } else { least_if_due }).min() {
         shared.next_schedule.fetch_min(next, SeqCst);
-        shared.ready.launcher.wake();
+        shared.launcher.wake();
     }
 }
 

@@ -4,9 +4,6 @@ use super::rows::Row;
 use crate::folders::pending::{self, Work};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::catalog::settings::Settings;
-use crate::pg::process::lock::Lock;
-use crate::pg::server::settings;
-use crate::pg::server::shared::Shared;
 
 const KEEP_READY: &str = "pg_clone.keep_ready";
 
@@ -35,21 +32,4 @@ pub fn store(source: DatabaseOid, folders: usize) {
 pub fn hand_over(old: DatabaseOid, new: DatabaseOid) {
     store(new, of(old));
     store(old, 0);
-}
-
-/// Copies the requests to shared memory, since the preparer is connected to no database and cannot read them.
-pub fn publish(shared: &Shared) {
-    // The lock keeps an older reading from being written over a newer one.
-    Lock::requests().acquire();
-    let mut left = settings::max_ready_folders();
-    let within_limit = |(source, folders): (DatabaseOid, usize)| {
-        let granted = folders.min(left);
-        left -= granted;
-        (granted > 0).then_some((source, granted))
-    };
-    let requests: Vec<_> = all().into_iter().filter_map(within_limit).collect();
-    shared.ready.set_requests(&requests);
-    if !requests.is_empty() {
-        shared.ready.call_preparer();
-    }
 }

@@ -48,7 +48,7 @@ impl Follower {
         let dropped = Dropped::from_now();
         let is_of_use = |&at: &Lsn| {
             dropped.read_up_to - at <= LONGEST_BACKLOG
-                && shared::get().is_some_and(|shared| shared.ready.has_same_files_since(source, at))
+                && shared::get().is_some_and(|shared| shared.connections.has_same_files_since(source, at))
         };
         Self { source, refreshed_at: refreshed_at.filter(is_of_use), dropped }
     }

@@ -18,7 +18,6 @@ use cowfs::reflink::{self, Refusal};
 use cowfs::{Capability, Context, Volume};
 
 use self::dropped::Dropped;
-use crate::folders::notes::SourceFacts;
 use crate::pg::base::clock;
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
@@ -98,6 +97,17 @@ pub fn has_reliable_times(source: &Database) -> Result<bool> {
         }
     }
     Ok(true)
+}
+
+/// What a clone needs to know of its source's files. A ready folder has this without a survey.
+#[derive(Clone, Copy)]
+pub struct SourceFacts {
+    /// A hash of the files' versions, if an equal hash proves equal contents.
+    pub fingerprint: Option<u64>,
+    /// `None` without unlogged relations.
+    pub unlogged_bytes: Option<u64>,
+    /// As `fingerprint`, for the unlogged relations alone.
+    pub unlogged_versions: Option<u64>,
 }
 
 pub fn facts(survey: &Survey) -> SourceFacts {

@@ -19,7 +19,7 @@ use crate::pg::process::worker::{self, Worker};
 use crate::pg::server::shared;
 use crate::pg::storage;
 use crate::pg::wal::recovery;
-use crate::pool::preparer::PREPARER;
+use crate::pool::preparer::{self, PREPARER};
 use crate::recovery::standby::Standby;
 use crate::schedule::scheduler::{LATER, SCHEDULER};
 
@@ -37,7 +37,7 @@ pub fn run() -> ! {
     let shared = shared::get().expect("only a preloaded server starts the launcher");
     let (mut next_cleanup, mut standby) = (Instant::now(), Some(worker::in_transaction(Standby::watch)));
     let mut next_preparer = Instant::now();
-    shared.ready.launcher.begin();
+    shared.launcher.begin();
     loop {
         standby = standby.and_then(|standby| worker::in_transaction(|| standby.tend(shared)));
         if Instant::now() >= next_cleanup {
@@ -59,8 +59,7 @@ pub fn run() -> ! {
             shared.next_schedule.store(now + LATER, SeqCst);
             worker::in_transaction(|| start(&SCHEDULER));
         }
-        let is_wanted = shared.ready.is_wanted.load(SeqCst) || shared.ready.requests().next().is_some();
-        if is_wanted && !shared.ready.preparer.is_running() && Instant::now() >= next_preparer {
+        if preparer::is_missing() && Instant::now() >= next_preparer {
             PREPARER.run_once_in(DatabaseOid(0));
             next_preparer = Instant::now() + BETWEEN_PREPARERS;
         }

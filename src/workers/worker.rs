@@ -5,8 +5,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use crate::clone::overdue;
 use crate::pg::process::worker::{self, Worker};
 use crate::pg::server::shared;
+use crate::pool::keep_ready;
 use crate::schedule::scheduler;
-use crate::store::{lineage, requests};
+use crate::store::lineage;
 
 pub const WORKER: Worker = Worker { name: c"pg_clone worker", main: c"pg_clone_worker" };
 
@@ -16,7 +17,7 @@ pub fn run() {
         shared.next_expiry.store(0, SeqCst);
         return;
     }
-    worker::in_transaction(|| requests::publish(shared));
+    worker::in_transaction(keep_ready::publish);
     worker::in_transaction(|| scheduler::announce(shared));
     overdue::drop_all(shared);
     // This worker runs once at every start, which follows every upgrade.

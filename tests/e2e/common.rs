@@ -100,13 +100,11 @@ pub fn assert_tidy(cluster: &Cluster) {
         let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
         names.filter(|name| !oids.contains(name)).collect::<Vec<_>>()
     };
-    let (markers, spares) = ("pgsql_tmp_clone_claims", "pgsql_tmp_clone_spares");
+    let markers = "pgsql_tmp_clone_claims";
     // The launcher may be in the middle of the same cleanup.
     eventually("only databases' folders are left", || {
         admin.exec("SELECT remove_clone_orphans()");
-        unknown("").iter().all(|name| [markers, spares, "pgsql_tmp"].contains(&name.as_str()))
-            && unknown(markers).is_empty()
-            && unknown(spares).is_empty()
+        unknown("").iter().all(|name| [markers, "pgsql_tmp"].contains(&name.as_str())) && unknown(markers).is_empty()
     });
     cluster.assert_no_leftovers();
     limit_spares("DEFAULT");

@@ -83,7 +83,8 @@ pub const CLONE_STEPS: [&str; 10] = [
 pub const REPLAY_STEPS: [&str; 3] = ["replay_started", "replay_mirrored", "replay_placed"];
 
 /// The fault points that the preparer passes for each spare folder.
-pub const READY_STEPS: [&str; 4] = ["ready_locked", "ready_listed", "ready_mirrored", "ready_synced"];
+pub const READY_STEPS: [&str; 5] =
+    ["ready_locked", "ready_listed", "ready_mirrored", "ready_synced", "ready_given_back"];
 
 /// The name in each call of `fault::point` in and below `src`.
 pub fn fault_points() -> BTreeSet<String> {

@@ -30,6 +30,16 @@ impl Cluster {
 }
 
 impl Cluster {
+    /// Clones the source and drops the clone, and waits until the preparer has worked on the folder that is left.
+    pub fn leave_spare_of(&self, source: &str) {
+        let hold = self.hold("ready_given_back");
+        self.alter_system("pg_clone.fault", "'ready_given_back:hold'");
+        self.admin()
+            .exec(format!("SELECT clone_database({}, 'brief')", literal(source)))
+            .exec("SELECT drop_clone('brief')");
+        hold.wait_until_reached();
+    }
+
     /// Waits until this many of the source's spare folders are ready, or more.
     #[track_caller]
     pub fn wait_until_ready_folders(&self, source: &str, count: usize) {

@@ -58,7 +58,7 @@ unsafe extern "C-unwind" fn on_transaction(event: XactEvent::Type, _: *mut c_voi
     };
     let has_ended = matches!(event, Event::Committed(_) | Event::Aborted(..));
     if has_ended && let Some(shared) = shared::get() {
-        shared.ready.count_own_session();
+        shared.connections.count_own();
     }
     if has_ended && let Some(own) = shared::get().and_then(|shared| shared.own_slot()) {
         gate::end_transaction(own);

@@ -216,7 +216,7 @@ unsafe extern "C-unwind" fn on_access(
         } else if catalog == pg_sys::DatabaseRelationId
             && matches!(access, pg_sys::ObjectAccessType::OAT_POST_CREATE | pg_sys::ObjectAccessType::OAT_POST_ALTER)
         {
-            guard(|| shared::get().map(|shared| shared.ready.note_new_files(object.into())));
+            guard(|| shared::get().map(|shared| shared.connections.note_new_files(object.into())));
         }
         if let Some(next) = NEXT_ACCESS {
             next(access, catalog, object, part, more);

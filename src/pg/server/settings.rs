@@ -7,7 +7,6 @@ use std::time::Duration;
 use pgrx::pg_guard;
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_sys};
 
-use super::ready::MOST_REQUESTS;
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Text;
 
@@ -22,6 +21,8 @@ static REQUIRE_UNLOGGED_ROWS: GucSetting<bool> = GucSetting::<bool>::new(true);
 static ORIGIN: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(None);
 static STORED_ORIGIN: OnceLock<fn(DatabaseOid) -> Option<Text>> = OnceLock::new();
 
+/// The limit of `pg_clone.max_spare_folders`, and that of `pg_clone.max_ready_folders`.
+pub const MOST_FOLDERS: usize = 1000;
 pub const ORIGIN_NAME: &CStr = c"pg_clone.origin";
 
 /// `stored_origin` gives what `pg_clone.origin` shows in a database, whatever anybody has set it to.
@@ -43,7 +44,7 @@ pub fn define(stored_origin: fn(DatabaseOid) -> Option<Text>) {
         c"Folders are kept only when pg_clone is preloaded. 0 keeps none.",
         &MAX_SPARE_FOLDERS,
         0,
-        1000,
+        MOST_FOLDERS as i32,
         GucContext::Suset,
         GucFlags::default(),
     );
@@ -53,7 +54,7 @@ pub fn define(stored_origin: fn(DatabaseOid) -> Option<Text>) {
         c"",
         &MAX_READY_FOLDERS,
         0,
-        MOST_REQUESTS as i32,
+        MOST_FOLDERS as i32,
         GucContext::Sighup,
         GucFlags::default(),
     );

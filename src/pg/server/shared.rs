@@ -1,12 +1,15 @@
 //! Our shared memory, which exists only when the library is preloaded.
 
 use std::cell::UnsafeCell;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicI64, AtomicPtr, AtomicU32, AtomicU64};
 
 use pgrx::pg_sys;
 
-use super::ready::{Process, Ready};
+use super::connections::Connections;
+use super::locked::Area;
+use super::process::Process;
 use crate::pg::base::clock;
 use crate::pg::base::guard::guard;
 use crate::pg::process::backends;
@@ -34,7 +37,8 @@ pub struct Shared {
     pub last_replayed_clone: AtomicU64,
     /// For each expired database that could not be dropped, a hash of the reason that has been logged. The rest are 0.
     pub overdue: [AtomicU64; 1024],
-    pub ready: Ready,
+    pub connections: Connections,
+    pub launcher: Process,
     checkpointed: [AtomicU64; 1024],
     slots: usize,
 }
@@ -55,6 +59,7 @@ pub struct Slot {
 }
 
 static SHARED: AtomicPtr<Shared> = AtomicPtr::new(std::ptr::null_mut());
+static AREA: OnceLock<&dyn Area> = OnceLock::new();
 static mut NEXT_REQUEST: pg_sys::shmem_request_hook_type = None;
 static mut NEXT_STARTUP: pg_sys::shmem_startup_hook_type = None;
 
@@ -63,7 +68,9 @@ pub fn is_being_preloaded() -> bool {
     unsafe { pg_sys::process_shared_preload_libraries_in_progress }
 }
 
-pub fn install() {
+/// Has the server make [`Shared`] and `area`.
+pub fn install(area: &'static dyn Area) {
+    AREA.get_or_init(|| area);
     // SAFETY: libraries are preloaded on one thread, before any hook runs.
     unsafe {
         NEXT_REQUEST = (&raw mut pg_sys::shmem_request_hook).replace(Some(request));
@@ -122,6 +129,7 @@ unsafe extern "C-unwind" fn request() {
                 pg_sys::ffi::pg_guard_ffi_boundary(|| next());
             }
             pg_sys::RequestAddinShmemSpace(bytes());
+            AREA.wait().request();
         });
     }
 }
@@ -142,6 +150,7 @@ unsafe extern "C-unwind" fn startup() {
             (*shared).slots = slots();
             (*shared).next_schedule = i64::MAX.into();
             pg_sys::ConditionVariableInit((*shared).gate_opened.get());
+            AREA.wait().start();
             SHARED.store(shared, Relaxed);
             cowfs::lost_write::count_in(&(*shared).suspected_losses);
         });

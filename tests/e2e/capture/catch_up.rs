@@ -107,8 +107,7 @@ fn a_write_that_is_under_way_reaches_a_reused_folder() {
         let (path, admin) = (cluster.dirs_of("src")[0].join("1000000"), cluster.admin());
         std::fs::write(&path, vec![b'-'; 2 << 20]).unwrap();
         give_to_server_user(&path);
-        admin.exec("SELECT clone_database('src', 'first')").exec("SELECT drop_clone('first')");
-        admin.wait_until("SELECT EXISTS (SELECT FROM pg_clone_spares WHERE path LIKE '%behind')");
+        cluster.leave_spare_of("src");
 
         let held = HeldClone::unguarded(&cluster, "marked", "dst");
         let mut writer =

@@ -138,19 +138,13 @@ fn what_only_a_spare_folder_shares_counts_as_exclusive() {
             );
             flushed
         };
-        let leave_spare_of = |database: &str| {
-            admin.exec(format!("SELECT clone_database('{database}', 'test')")).exec("SELECT drop_clone('test')");
-            admin.wait_until(format!(
-                "SELECT bool_and(path !~ 'used|busy') FROM pg_clone_spares WHERE source = '{database}'"
-            ));
-        };
-        leave_spare_of("src");
+        cluster.leave_spare_of("src");
         assert_eq!(source.value("SELECT shared_bytes('pages'), exclusive_bytes('pages') >= 300 * 8192"), "0|t");
 
         admin.exec("SELECT snapshot_database('src', 'snap')");
         source.exec("UPDATE pages SET n = 1 WHERE id % 2 = 0").exec("SELECT shared_bytes()");
         let alone = sizes("snap");
-        leave_spare_of("snap");
+        cluster.leave_spare_of("snap");
         // btrfs calls a whole extent shared while any part of it is, so only XFS has an exact figure to compare with.
         if fs == Fs::Xfs {
             assert_eq!(sizes("snap"), alone);

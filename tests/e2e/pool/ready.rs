@@ -7,6 +7,7 @@ use crate::common::*;
 
 const CLONE: &str = "SELECT * FROM clone_database('app', 'test')";
 const DROP: &str = "SELECT drop_clone('test')";
+const PATHS: &str = "SELECT path FROM pg_clone_spares";
 
 /// `app` has `pages`, of 2.4 MB with one row in each block, an unlogged table and a sequence.
 fn set_up(volume: impl Into<Volume>) -> Cluster {
@@ -234,20 +235,89 @@ fn a_request_outlasts_restarts_restores_and_replacements_and_is_not_inherited() 
     assert_tidy(cluster);
 }
 
-/// A crash can leave a spare's index file without its folder. The launcher spares one that is under two seconds old.
 #[test]
-fn an_index_file_without_a_folder_does_not_keep_the_server_from_stopping() {
-    let cluster = set_up(Fs::Xfs);
-    keep_ready(&cluster, "app", 1);
+fn a_spare_keeps_one_name_and_never_counts_as_sharing_with_its_source() {
+    let cluster = &set_up(Fs::Xfs);
+    let (admin, dropper, user) = (cluster.admin(), cluster.admin(), cluster.connect("app"));
+    let look = || (admin.rows(PATHS), user.int("SELECT shared_bytes('pages')"));
+    admin.exec(CLONE);
+    assert!(look().1 > 0);
+    let (exchanged, steps) = (cluster.hold("drop_exchanged"), READY_STEPS.map(|point| cluster.hold(point)));
+    cluster.alter_system("pg_clone.fault", &format!("'{}:hold'", READY_STEPS.join(":hold,")));
+    let dropping = dropper.exec("SET pg_clone.fault = 'drop_exchanged:hold'").spawn(DROP);
+    exchanged.wait_until_reached();
+    let (paths, shared) = look();
+    assert_eq!((paths.len(), shared), (1, 0));
+    exchanged.release();
+    dropping.join();
+    for step in steps {
+        step.wait_until_reached();
+        assert_eq!(look(), (paths.clone(), 0));
+    }
+}
+
+#[test]
+fn a_spare_is_given_up_when_its_holder_fails_or_ends() {
+    let cluster = &set_up(Fs::Xfs);
     let admin = cluster.admin();
-    let name = admin.value(format!(
-        "SELECT '{}_reflink_' || (extract(epoch FROM now()) * 1e6)::bigint || '_used'",
-        cluster.database_oid("app")
-    ));
-    cluster.write_file(&format!("base/pgsql_tmp_clone_spares/{name}"), "");
-    // The preparer looks four times a second.
-    admin.exec("SELECT pg_sleep(0.6)");
-    cluster.stop();
+    let is_gone = |path: &str| !cluster.data_dir().join(path).exists() && !admin.rows(PATHS).contains(&path.into());
+
+    // This session goes on after its error.
+    admin.exec(CLONE).exec("SET pg_clone.fault = 'drop_exchanged:error'").exec(DROP);
+    assert_eq!(admin.rows(PATHS), [""; 0]);
+
+    let hold = cluster.hold("ready_mirrored");
+    cluster.alter_system("pg_clone.fault", "'ready_mirrored:hold'");
+    admin.exec("RESET pg_clone.fault").exec("SELECT keep_ready('app', 1)");
+    hold.wait_until_reached();
+    let unfinished = admin.value(PATHS);
+    admin
+        .exec("SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE backend_type = 'pg_clone preparer'");
+    hold.release();
+    assert!(!admin.rows(PATHS).contains(&unfinished));
+    eventually("the unfinished folder is gone", || is_gone(&unfinished));
+
+    // Nor does an entry outlast its folder.
+    cluster.wait_until_ready_folders("app", 1);
+    let removed = admin.value(PATHS);
+    fs::remove_dir_all(cluster.data_dir().join(removed)).unwrap();
+    admin.exec(CLONE);
+    cluster.wait_until_ready_folders("app", 1);
+    cluster.assert_same("app", "test");
+}
+
+#[test]
+fn folders_without_an_entry_are_removed_and_no_others() {
+    let cluster = &set_up(Fs::Xfs);
+    keep_ready(cluster, "app", 1);
+    let (admin, base) = (cluster.admin(), cluster.data_dir().join("base"));
+    let ready = admin.value(PATHS);
+    // The index and a folder of earlier releases, and a folder from before a restart.
+    let strays =
+        ["spares", "spare_16384_reflink_1_used", "spare_1_1"].map(|name| base.join(format!("pgsql_tmp_clone_{name}")));
+    while_launcher_is_stopped(cluster, || {
+        for stray in &strays {
+            fs::create_dir(stray).unwrap();
+            fs::write(stray.join("file"), "").unwrap();
+            give_to_server_user(stray);
+        }
+        admin.exec("SELECT remove_clone_orphans()");
+    });
+    assert_eq!(strays.map(|stray| stray.exists()), [false; 3]);
+    assert_eq!(admin.rows("SELECT path FROM pg_clone_spares WHERE ready"), [ready]);
+}
+
+#[test]
+fn a_spare_knows_its_family_after_an_ancestor_has_gone() {
+    let cluster = &set_up(Fs::Xfs);
+    let admin = cluster.admin();
+    admin.exec("SELECT clone_database('app', 'child')").exec("SELECT clone_database('child', 'grandchild')");
+    admin.exec("SELECT drop_clone('child')");
+    keep_ready(cluster, "grandchild", 1);
+    admin.exec("SET client_min_messages = debug1").exec("SELECT clone_database('grandchild', 'test')");
+    let [source, family] = ["grandchild", "app"].map(|name| cluster.database_oid(name));
+    let expected = format!("of database {source}, of the family of {family}");
+    assert!(admin.notices().iter().any(|notice| notice.contains(&expected)));
 }
 
 #[test]

@@ -217,8 +217,8 @@ fn a_cleanup_leaves_a_spare_alone_that_is_being_kept() {
     let cluster = &set_up(Fs::Xfs);
     let (admin, dropper) = (cluster.admin(), cluster.admin());
     admin.exec(CLONE);
-    let (home, hold) = (identity(&folder(cluster, "test")), cluster.hold("drop_kept"));
-    let dropping = dropper.exec("SET pg_clone.fault = 'drop_kept:hold'").spawn(DROP);
+    let (home, hold) = (identity(&folder(cluster, "test")), cluster.hold("drop_exchanged"));
+    let dropping = dropper.exec("SET pg_clone.fault = 'drop_exchanged:hold'").spawn(DROP);
     hold.wait_until_reached();
     admin.exec("SELECT remove_clone_orphans()");
     hold.release();

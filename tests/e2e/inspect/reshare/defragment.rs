@@ -18,8 +18,7 @@ fn source_becomes_contiguous_and_its_family_keeps_sharing(fs: Fs, options: &str)
     let differences = || [(0, 1), (0, 3), (1, 2), (1, 3)].map(|(a, b)| unshared_blocks(&cluster, family[a], family[b]));
     let differences_before = differences();
 
-    // The spare folder keeps its name only while nobody connects to its source.
-    cluster.admin().exec("SELECT clone_database('src', 'brief')").exec("SELECT drop_clone('brief')");
+    cluster.leave_spare_of("src");
     cluster.wait_until_ready_folders("src", 1);
     let spare = cluster.data_dir().join(cluster.admin().value("SELECT path FROM pg_clone_spares WHERE ready"));
     cluster.settle();
