@@ -22,12 +22,12 @@ mod oid;
 pub mod outside;
 mod point;
 mod record;
+mod report;
 pub mod room;
 pub mod source;
 mod staged;
 pub mod stock_record;
 pub mod unlogged_copy;
-mod warnings;
 mod writers;
 pub mod writes;
 
@@ -57,8 +57,8 @@ pub fn clone_files(source: &Source) -> Result<UnpublishedClone> {
     durability::run(source, &mut staged, &point)?;
     pending::add(Work::ClonedFrom(source.database.oid));
 
-    let (report, lineage) = (staged.report(paused), lineage::of(source.database.oid));
-    warnings::give(source, &staged, &report)?;
+    let (report, lineage) = (report::of(&staged, paused), lineage::of(source.database.oid));
+    report::warn(source, &staged, &report)?;
     if point.facts.unlogged_bytes == Some(0) && unlogged_copy::is_emptied(&lineage)? {
         unlogged_copy::put_back(&source.database, staged.oid)?;
     }

@@ -64,7 +64,7 @@ pub fn take(
 
     let is_backing_up = backups::any_running();
     if is_backing_up || !watch.is_quiet_until(point.record.start) {
-        staged.start_over()?;
+        record::withdraw(staged)?;
         return Ok(Err(if is_backing_up { Obstacle::Backup } else { Obstacle::Changed }));
     }
     point.is_untouched = !watch.saw_anything;
@@ -117,7 +117,7 @@ fn mirror_and_log(
     let was_backing_up = backups::any_running();
     let record = record::log(&source.database, staged)?;
     if was_backing_up {
-        staged.start_over()?;
+        record::withdraw(staged)?;
         return Ok(Err(Obstacle::Backup));
     }
 

@@ -1,4 +1,4 @@
-//! Writes the WAL record that tells replay to make a clone.
+//! Writes the WAL record that tells replay to make a clone, and withdraws it.
 
 use std::fs;
 use std::ops::Range;
@@ -10,10 +10,12 @@ use cowfs::mirror::Mirror;
 
 use super::staged::StagedClone;
 use crate::folders::pending::{self, Work};
+use crate::folders::removal;
 use crate::folders::wal_mode::WalMode;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, TablespaceOid};
 use crate::pg::catalog::database::Database;
+use crate::pg::process::lock::{Lock, Mode};
 use crate::pg::wal::{self, Lsn};
 
 /// Returns where the record lies. PostgreSQL has one record for each tablespace, and then this is the last.
@@ -26,6 +28,15 @@ pub fn log(source: &Database, staged: &StagedClone) -> Result<Range<Lsn>> {
     pending::add(Work::Logged(staged.oid, staged.wal_mode));
     let log_stock = |(tablespace, _)| wal::log_stock_copy(source.oid, staged.oid, tablespace);
     Ok(own.map_or_else(|| staged.mirrors().map(log_stock).fold(0..0, |_, last| last), |record| wal::log(&record)))
+}
+
+/// Tells replay to remove the clone that has been logged. Its files are kept for the next attempt.
+pub fn withdraw(staged: &mut StagedClone) -> Result<()> {
+    let (old, wal_mode) = (staged.oid, staged.wal_mode);
+    removal::withdraw(old, wal_mode, || staged.take_new_oid())?;
+    pending::remove(Work::Logged(old, wal_mode));
+    Lock::database(old, Mode::AccessExclusive).release();
+    Ok(())
 }
 
 /// Lists the clone's files, so that replay can tell whether the source that it finds is still the one that was cloned.

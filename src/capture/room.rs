@@ -1,7 +1,8 @@
-//! Refuses a new clone on a disk that has less free than `pg_clone.min_free_space`.
+//! Refuses a new clone on a disk on which it would not fit, or that has less free than `pg_clone.min_free_space`.
 
 use cowfs::Volume;
 
+use super::method::WhyCopy;
 use super::source::Source;
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
@@ -11,6 +12,18 @@ use crate::session::progress::size;
 pub fn require(source: &Source) -> Result<()> {
     fullest(source.database.oid)?.inspect(|&volume| require_after(source, volume, 0));
     Ok(())
+}
+
+pub(super) fn require_for_copy(source: &Source, volume: Volume, needed: u64, why: WhyCopy) -> Result<()> {
+    if needed <= volume.free_bytes {
+        require_after(source, volume, needed);
+        return Ok(());
+    }
+    let (needed, free) = (size(needed), size(volume.free_bytes));
+    let message = format!("a copy of database \"{}\" would not fit on the disk", source.database.name);
+    Err(Error::new(Code::ERRCODE_DISK_FULL, message)
+        .detail(format!("It needs {needed}, and {free} are free. It would be a copy because {why}."))
+        .hint("Free some disk space, or clone with reflinks on XFS or btrfs."))
 }
 
 pub fn is_short(database: DatabaseOid) -> Result<bool> {
@@ -28,7 +41,7 @@ fn fullest(database: DatabaseOid) -> Result<Option<Volume>> {
 }
 
 /// Raises its error, where returning it would have the intercept leave PostgreSQL to make a full copy.
-pub fn require_after(source: &Source, volume: Volume, copied_bytes: u64) {
+fn require_after(source: &Source, volume: Volume, copied_bytes: u64) {
     let least = settings::min_free_space();
     if source.options.is_restore || volume.free_bytes.saturating_sub(copied_bytes) >= least {
         return;

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use clone_format::file_name::{belongs_in_clone, is_useful_in_clone};
 use cowfs::mirror::{Listing, Mirror, Options, Progress, Sharing};
@@ -11,16 +10,14 @@ use cowfs::pool::BackgroundTask;
 use cowfs::reflink::{self, Refusal};
 use cowfs::{Context, Volume, pool};
 
-use super::method::{Method, Reflink, WhyCopy};
-use super::source::{Report, Source};
+use super::method::{Reflink, WhyCopy};
+use super::source::Source;
 use super::{oid, room};
-use crate::folders::pending::{self, Work};
+use crate::folders::marker;
 use crate::folders::wal_mode::WalMode;
-use crate::folders::{marker, removal};
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::process::backends;
-use crate::pg::process::lock::{Lock, Mode};
 use crate::pg::server::backups;
 use crate::pg::storage::{Descriptors, buffers};
 use crate::pg::wal;
@@ -128,10 +125,7 @@ impl<'a> StagedClone<'a> {
                 let volume = Volume::of(mirror.path())?;
                 let needed = to_copy.entry(volume.device).or_insert(0);
                 *needed += mirror.growth(listing);
-                if *needed > volume.free_bytes {
-                    return Err(self.no_room(*needed, volume, why));
-                }
-                room::require_after(self.source, volume, *needed);
+                room::require_for_copy(self.source, volume, *needed, why)?;
             }
         }
         Ok(survey)
@@ -191,19 +185,6 @@ impl<'a> StagedClone<'a> {
             .hint(format!("Pass reflink => 'auto' to copy it, or {cure}.")))
     }
 
-    fn no_room(&self, needed: u64, volume: Volume, why: WhyCopy) -> Error {
-        Error::new(
-            Code::ERRCODE_DISK_FULL,
-            format!("a copy of database \"{}\" would not fit on the disk", self.source.database.name),
-        )
-        .detail(format!(
-            "It needs {}, and {} are free. It would be a copy because {why}.",
-            size(needed),
-            size(volume.free_bytes)
-        ))
-        .hint("Free some disk space, or clone with reflinks on XFS or btrfs.")
-    }
-
     /// Whether this file is a copy, or is about to be.
     pub fn copies_file(&self, tablespace: TablespaceOid, name: &CStr) -> bool {
         self.folders.get(&tablespace).is_some_and(|folder| !folder.shares || folder.mirror.is_copy(name))
@@ -222,24 +203,19 @@ impl<'a> StagedClone<'a> {
             .try_for_each(|(tablespace, folder)| folder.mirror.move_to(&tablespace.folder(self.oid)))?)
     }
 
-    /// Withdraws a logged attempt. The files are kept for the next, under a new OID, unless a base backup is running.
-    pub fn start_over(&mut self) -> Result<()> {
-        let (old, wal_mode) = (self.oid, self.wal_mode);
-        removal::withdraw(old, wal_mode, || {
-            (self.oid, self.marker_sync) = oid::reserve(wal_mode)?;
-            // A base backup fails if a folder that it has listed is gone, however briefly.
-            if backups::any_running() {
-                self.folders.clear();
-                self.ready = None;
-            }
-            for (&tablespace, folder) in &mut self.folders {
-                folder.mirror.move_to(&marker::staging_path(tablespace, self.oid))?;
-                std::fs::create_dir(tablespace.folder(old)).at("create folder", &tablespace.folder(old))?;
-            }
-            Ok(())
-        })?;
-        pending::remove(Work::Logged(old, self.wal_mode));
-        Lock::database(old, Mode::AccessExclusive).release();
+    /// Keeps the placed files for the next attempt, under a new OID, and leaves empty folders under the old one.
+    pub fn take_new_oid(&mut self) -> Result<()> {
+        let old = self.oid;
+        (self.oid, self.marker_sync) = oid::reserve(self.wal_mode)?;
+        // A base backup fails if a folder that it has listed is gone, however briefly.
+        if backups::any_running() {
+            self.folders.clear();
+            self.ready = None;
+        }
+        for (&tablespace, folder) in &mut self.folders {
+            folder.mirror.move_to(&marker::staging_path(tablespace, self.oid))?;
+            std::fs::create_dir(tablespace.folder(old)).at("create folder", &tablespace.folder(old))?;
+        }
         Ok(())
     }
 
@@ -260,18 +236,5 @@ impl<'a> StagedClone<'a> {
             }
             _ => Ok(()),
         }
-    }
-
-    pub fn report(&self, paused: Duration) -> Report {
-        let mirrors = || self.mirrors().map(|(_, mirror)| mirror);
-        let logical_bytes = mirrors().flat_map(Mirror::files).map(|(_, size)| size).sum();
-        let copied_bytes = mirrors().map(Mirror::copied_bytes).sum();
-        let method = match (mirrors().any(Mirror::has_reflinks), mirrors().any(Mirror::has_copies)) {
-            // On ZFS, the reflinks of a source in use include copies of its dirty records.
-            (_, false) if copied_bytes <= logical_bytes / 2 => Method::Reflink,
-            (false, true) => Method::Copy,
-            _ => Method::Mixed,
-        };
-        Report { method, files: mirrors().flat_map(Mirror::files).count() as u64, logical_bytes, copied_bytes, paused }
     }
 }

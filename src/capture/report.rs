@@ -1,6 +1,9 @@
 //! What the caller should know about a clone that has been made.
 
+use std::time::Duration;
+
 use cowfs::Volume;
+use cowfs::mirror::Mirror;
 
 use super::method::{Method, WhyCopy};
 use super::source::{Report, Source};
@@ -8,7 +11,20 @@ use super::staged::StagedClone;
 use crate::pg::base::error::{Error, Result};
 use crate::session::progress::size;
 
-pub fn give(source: &Source, staged: &StagedClone, report: &Report) -> Result<()> {
+pub fn of(staged: &StagedClone, paused: Duration) -> Report {
+    let mirrors = || staged.mirrors().map(|(_, mirror)| mirror);
+    let logical_bytes = mirrors().flat_map(Mirror::files).map(|(_, size)| size).sum();
+    let copied_bytes = mirrors().map(Mirror::copied_bytes).sum();
+    let method = match (mirrors().any(Mirror::has_reflinks), mirrors().any(Mirror::has_copies)) {
+        // On ZFS, the reflinks of a source in use include copies of its dirty records.
+        (_, false) if copied_bytes <= logical_bytes / 2 => Method::Reflink,
+        (false, true) => Method::Copy,
+        _ => Method::Mixed,
+    };
+    Report { method, files: mirrors().flat_map(Mirror::files).count() as u64, logical_bytes, copied_bytes, paused }
+}
+
+pub fn warn(source: &Source, staged: &StagedClone, report: &Report) -> Result<()> {
     let name = &source.database.name;
     let warning = |message: String| Error::warning(message);
 
