@@ -95,15 +95,6 @@ fn origin_is_recorded() {
 }
 
 #[test]
-fn one_checkpoint_is_enough() {
-    let cluster = on_xfs();
-    let mark = cluster.log().mark();
-    cluster.admin().exec(CLONE);
-    cluster.log().wait_for(mark, "checkpoint complete");
-    assert_eq!(cluster.log().since(mark).matches("checkpoint starting").count(), 1);
-}
-
-#[test]
 fn every_tablespace_and_fork_is_cloned() {
     at_both_levels(|cluster| {
         for name in ["tables", "indexes", "unused"] {

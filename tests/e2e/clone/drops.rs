@@ -76,27 +76,6 @@ fn drops_share_one_checkpoint_and_need_none_when_preloaded() {
 }
 
 #[test]
-fn a_snapshots_clone_comes_and_goes_without_writing_out_300_dirty_megabytes() {
-    let builder = quiet_cluster(Volume::with(Fs::Xfs, 2 * GIB, ""), true).set("shared_buffers", "400MB");
-    let cluster = &builder.set("bgwriter_lru_maxpages", 0).start();
-    create_small(cluster, "app");
-    let admin = cluster.admin();
-    admin.exec("SELECT snapshot_database('app', 'snap')").exec("CHECKPOINT");
-    // One row a page.
-    admin.exec(
-        "CREATE TABLE big (v text) WITH (fillfactor = 10);
-         INSERT INTO big SELECT repeat('x', 500) FROM generate_series(1, 38400)",
-    );
-    assert_eq!(admin.int("SELECT pg_relation_size('big')"), 300 * MIB as i64);
-    let cycle = || {
-        admin.exec("SELECT clone_database('snap', 'test')");
-        insert(cluster, "test", 2);
-        admin.exec("SELECT drop_clone('test')");
-    };
-    assert_eq!(cluster.checkpoints_during(|| (0..3).for_each(|_| cycle())), 0);
-}
-
-#[test]
 fn an_error_after_the_commit_is_a_warning_that_names_its_cause() {
     let cluster = &quiet_cluster(Fs::Xfs, true).start();
     let admin = cluster.admin();

@@ -24,6 +24,9 @@ fn unchanged_source_is_cloned_and_dropped_without_a_checkpoint() {
                       PERFORM drop_clone('a'), drop_clone('b'); COMMIT;
                   END LOOP; END $$";
     assert_eq!(checkpoints_for(&cluster, cycles), 0);
+    assert_eq!(checkpoints_for(&cluster, clone_sql("snap", "used")), 0);
+    cluster.visit("used", |used| _ = used.exec("DELETE FROM t"));
+    assert_eq!(checkpoints_for(&cluster, "SELECT drop_clone('used')"), 0);
     assert_eq!(checkpoints_for(&cluster, "SELECT restore_database('src', 'snap')"), 0);
 }
 
