@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # The steps of .ci/run. Each runs in a shell of its own.
 
+# shellcheck source=scripts/lib/previous-release.sh
+source "$REPO/scripts/lib/previous-release.sh"
 # shellcheck source=scripts/lib/python.sh
 source "$REPO/scripts/lib/python.sh"
 # shellcheck source=scripts/lib/sql-exporter.sh
@@ -9,7 +11,7 @@ source "$REPO/scripts/lib/sql-exporter.sh"
 # What every step needs before any can start.
 install_basics() {
     have cargo || die "cargo was not found; install Rust with rustup"
-    ensure_packages gcc libc6-dev postgresql-common
+    ensure_packages gcc libc6-dev postgresql-common python3
     have go || ensure_packages golang-go
     local tool
     for tool in fmt:rustfmt clippy:clippy; do
@@ -64,7 +66,8 @@ lint_other_languages() {
     cppcheck --quiet --error-exitcode=1 --enable=warning,portability,performance -DPG_MODULE_MAGIC= tests
     use_python examples/requirements.txt examples/requirements-lint.txt
     "$PG_CLONE_PYTHON" -m ruff check --no-cache examples
-    "$PG_CLONE_PYTHON" -m ruff format --no-cache --check examples
+    "$PG_CLONE_PYTHON" -m ruff check --no-cache --config examples/pyproject.toml --ignore ANN .ci/imports
+    "$PG_CLONE_PYTHON" -m ruff format --no-cache --config examples/pyproject.toml --check examples .ci/imports
     "$PG_CLONE_PYTHON" -m mypy --config-file examples/pyproject.toml --cache-dir target/mypy \
         examples/pytest examples/django examples/branches
 }
@@ -74,16 +77,31 @@ lint_the_rest() {
     lint_other_systems
 }
 
-# Lints the extension with and without fault points, and builds what its tests need. Both use the same bindings.
+# The extension itself is built just before its tests, since each major's build takes the place of the last one.
+prepare_for() {
+    use_major "$1"
+    extension_cargo clippy --locked --all-targets --features fault-points -- -D warnings
+    stage_previous_release
+}
+
+# What fault points leave out is the same on every major.
+lint_without_fault_points() {
+    use_major "$1"
+    extension_cargo clippy --locked --all-targets -- -D warnings
+}
+
+# It has a folder of its own in target/, so it waits for no other build.
+build_optimised() {
+    use_major "$1"
+    extension_cargo build --locked --release --features fault-points
+}
+
 # Listing the tests finds a stale filter before any test has run.
-build_for() {
+build_tests() {
     local per_major under_valgrind
     read_list per_major .ci/per-major.txt
     read_list under_valgrind .ci/valgrind.txt
-    use_major "$1"
-    extension_cargo clippy --locked --all-targets -- -D warnings
-    extension_cargo clippy --locked --all-targets --features fault-points -- -D warnings
-    "$REPO/scripts/test" --pg "$1" "${per_major[@]}" "${under_valgrind[@]}" --list >/dev/null
+    "$REPO/scripts/test" --pg "$1" --release "${per_major[@]}" "${under_valgrind[@]}" --list >/dev/null
 }
 
 # These two share one build, for the distribution's major.
