@@ -27,7 +27,8 @@ mod upgrade;
 mod workers;
 
 use pgrx::pg_guard;
-use pgrx::pg_sys::Datum;
+// `#[pg_guard]` on a C function looks for `crate::ffi`.
+use pgrx::pg_sys::{Datum, ffi};
 
 pgrx::pg_module_magic!();
 

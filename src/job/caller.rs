@@ -11,8 +11,8 @@ use serde::Serialize;
 use super::queues::{Queues, Received, decode, encode};
 use super::{DONE, Greeting, Job, REPLY, Rights};
 use crate::pg::base::error::{Code, Error, Result};
-use crate::pg::base::ffi::guarded;
 use crate::pg::base::ids::DatabaseOid;
+use crate::pg::base::sys::pq_parse_errornotice;
 use crate::pg::base::text::Text;
 use crate::pg::base::{clock, guard};
 use crate::pg::catalog::roles;
@@ -40,10 +40,6 @@ const BETWEEN_DEADLOCK_CHECKS: Duration = Duration::from_secs(1);
 
 /// Before release 18, the postmaster signals a cancel to the backend and to its process group, so it can arrive twice.
 const SAME_CANCEL: Duration = Duration::from_millis(500);
-
-guarded! {
-    fn pq_parse_errornotice(message: *mut pg_sys::StringInfoData, report: *mut pg_sys::ErrorData);
-}
 
 /// Runs a job to its end, and returns all of its replies.
 pub fn run<J: Job>(database: DatabaseOid, job: &J) -> Result<Vec<J::Reply>> {

@@ -12,6 +12,7 @@ use pgrx::pg_sys::{self, Node, NodeTag, ObjectType, Oid};
 
 use crate::pg::base::error::{Code, Error};
 use crate::pg::base::guard::guard;
+use crate::pg::base::sys::standard_ExecutorStart;
 use crate::pg::base::text::{Name, Text};
 use crate::pg::catalog::objects::FUNCTIONS;
 use crate::pg::catalog::{Key, roles};
@@ -129,9 +130,6 @@ unsafe fn acts_outside(node: *mut Node) -> bool {
 }
 
 unsafe extern "C-unwind" fn on_query(query: *mut pg_sys::QueryDesc, flags: c_int) {
-    unsafe extern "C-unwind" {
-        fn standard_ExecutorStart(query: *mut pg_sys::QueryDesc, flags: c_int);
-    }
     // SAFETY: PostgreSQL passes a query with its plan, and this frame has nothing to drop.
     unsafe {
         let plan = &*(*query).plannedstmt;

@@ -1,6 +1,5 @@
 //! Runs users' SQL in a job, a statement at a time, as a session of psql would.
 
-use std::ffi::c_int;
 use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, NodeTag, RawStmt};
@@ -8,19 +7,12 @@ use pgrx::{PgList, PgMemoryContexts};
 
 use super::Link;
 use crate::pg::base::error::{Code, Error};
-use crate::pg::base::ffi::guarded;
+use crate::pg::base::sys::TimeoutId::STATEMENT_TIMEOUT;
+use crate::pg::base::sys::{Port, disable_timeout, enable_timeout_after};
 use crate::pg::base::text::Text;
 use crate::pg::base::version;
 use crate::pg::catalog::roles;
-use crate::pg::process::autovacuum::disable_timeout;
 use crate::pg::process::worker;
-
-/// Its number among the timers of `utils/timeout.h`.
-pub const STATEMENT_TIMEOUT: c_int = 3;
-
-guarded! {
-    fn enable_timeout_after(id: c_int, milliseconds: c_int);
-}
 
 /// Proves that the job has been made ready for users' SQL.
 pub struct Session(());
@@ -199,10 +191,9 @@ fn pretend_client() {
     const MORE_THAN_ANY_PORT: usize = 16 << 10;
     // SAFETY: all zeros are a client on no network, with neither TLS nor GSSAPI. The texts last as long as the process.
     unsafe {
-        let lasting = |text| pg_sys::MemoryContextStrdup(pg_sys::TopMemoryContext, text).cast_const();
-        let port =
-            &mut *pg_sys::MemoryContextAllocZero(pg_sys::TopMemoryContext, MORE_THAN_ANY_PORT).cast::<version::Port>();
-        (port.socket, port.remote_names[0], port.remote_port) = (-1, c"[local]".as_ptr(), c"".as_ptr());
+        let lasting = |text| pg_sys::MemoryContextStrdup(pg_sys::TopMemoryContext, text);
+        let port = &mut *pg_sys::MemoryContextAllocZero(pg_sys::TopMemoryContext, MORE_THAN_ANY_PORT).cast::<Port>();
+        (port.sock, port.remote_host, port.remote_port) = (-1, lasting(c"[local]".as_ptr()), lasting(c"".as_ptr()));
         port.database_name = lasting(pg_sys::get_database_name(pg_sys::MyDatabaseId));
         port.user_name = lasting(pg_sys::GetUserNameFromId(roles::current(), false));
         pg_sys::MyProcPort = std::ptr::from_mut(port).cast();

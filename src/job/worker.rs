@@ -9,15 +9,11 @@ use serde::de::DeserializeOwned;
 use super::queues::{Queues, Received, decode, encode};
 use super::{DONE, Greeting, Job, Link, REPLY, Rights};
 use crate::pg::base::error::{Code, Error, or_raise};
-use crate::pg::base::ffi::guarded;
+use crate::pg::base::sys::pq_redirect_to_shm_mq;
 use crate::pg::base::text::Text;
 use crate::pg::base::version;
 use crate::pg::catalog::roles;
 use crate::pg::process::worker;
-
-guarded! {
-    fn pq_redirect_to_shm_mq(segment: *mut pg_sys::dsm_segment, queue: *mut pg_sys::shm_mq_handle);
-}
 
 /// Gives a job the symbol with which PostgreSQL starts its worker.
 macro_rules! export_job {

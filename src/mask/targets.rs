@@ -10,6 +10,7 @@ use pgrx::{PgList, direct_function_call};
 
 use crate::job::script::Session;
 use crate::pg::base::guard::guard;
+use crate::pg::base::sys::standard_ExecutorStart;
 use crate::pg::base::text::Text;
 use crate::pg::process::worker;
 
@@ -22,10 +23,6 @@ pub struct Targets {
 
 thread_local!(static SEEN: RefCell<Targets> = RefCell::default());
 static mut NEXT: pg_sys::ExecutorStart_hook_type = None;
-
-unsafe extern "C-unwind" {
-    fn standard_ExecutorStart(query: *mut pg_sys::QueryDesc, flags: c_int);
-}
 
 /// Call this once, outside a transaction. It lasts as long as the job.
 ///

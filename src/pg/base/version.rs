@@ -5,6 +5,7 @@
 use pgrx::pg_sys::{self, Oid};
 
 use super::ids::{PageAddress, TablespaceOid};
+use super::sys;
 
 #[cfg(any(feature = "pg16", feature = "pg17", feature = "pg18"))]
 pub use pg_sys::RelFileLocator as FileLocator;
@@ -59,16 +60,33 @@ pub fn member_can_set_role(member: Oid, role: Oid) -> bool {
 
 /// Only the startup process may call this. It exits at a shutdown.
 pub fn handle_startup_interrupts() {
-    unsafe extern "C-unwind" {
-        #[cfg_attr(
-            any(feature = "pg15", feature = "pg16", feature = "pg17"),
-            link_name = "HandleStartupProcInterrupts"
-        )]
-        fn ProcessStartupProcInterrupts();
-    }
-    // SAFETY: the closure is the C call alone.
-    unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| ProcessStartupProcInterrupts()) }
+    #[cfg(any(feature = "pg15", feature = "pg16", feature = "pg17"))]
+    use sys::HandleStartupProcInterrupts as handle;
+    #[cfg(feature = "pg18")]
+    use sys::ProcessStartupProcInterrupts as handle;
+    // SAFETY: it only acts on this process's own flags.
+    unsafe { handle() }
 }
+
+#[cfg(any(feature = "pg15", feature = "pg16"))]
+pub const HEAP2_PRUNE: u32 = sys::XLOG_HEAP2_PRUNE;
+#[cfg(any(feature = "pg17", feature = "pg18"))]
+pub const HEAP2_PRUNE: u32 = sys::XLOG_HEAP2_PRUNE_ON_ACCESS;
+
+/// The field that names the relation in a record of the storage manager.
+#[cfg(feature = "pg15")]
+macro_rules! file_of {
+    ($record:ident) => {
+        $record.rnode
+    };
+}
+#[cfg(any(feature = "pg16", feature = "pg17", feature = "pg18"))]
+macro_rules! file_of {
+    ($record:ident) => {
+        $record.rlocator
+    };
+}
+pub(crate) use file_of;
 
 pub fn backend_status(index: i32) -> *mut pg_sys::LocalPgBackendStatus {
     #[cfg(feature = "pg15")]
@@ -88,37 +106,22 @@ pub fn wait_event(_name: &std::ffi::CStr) -> u32 {
     return unsafe { pg_sys::WaitEventExtensionNew(_name.as_ptr()) };
 }
 
-/// The leading fields of `Port` in `libpq/libpq-be.h`, of which pgrx binds only the name.
-#[repr(C)]
-pub struct Port {
-    pub socket: i32,
-    no_block: bool,
-    protocol: u32,
-    addresses: [SockAddr; 2],
-    pub remote_names: [*const std::ffi::c_char; 2],
-    remote_name_status: [i32; 2],
-    pub remote_port: *const std::ffi::c_char,
-    before_database_name: BeforeDatabaseName,
-    pub database_name: *const std::ffi::c_char,
-    pub user_name: *const std::ffi::c_char,
-}
-
-#[repr(C)]
-struct SockAddr(libc::sockaddr_storage, libc::socklen_t);
-
-/// `canAcceptConnections`.
-#[cfg(any(feature = "pg15", feature = "pg16"))]
-type BeforeDatabaseName = i32;
-#[cfg(feature = "pg17")]
-type BeforeDatabaseName = ();
-/// `local_host`.
-#[cfg(feature = "pg18")]
-type BeforeDatabaseName = [u8; 64];
-
 #[cfg(any(feature = "pg15", feature = "pg16", feature = "pg17"))]
-pub type StatisticsObject = u32;
+pub type StatisticsObject = Oid;
 #[cfg(feature = "pg18")]
 pub type StatisticsObject = u64;
+
+#[cfg(any(feature = "pg15", feature = "pg16", feature = "pg17"))]
+pub use pg_sys::PgStat_Kind::{PGSTAT_KIND_DATABASE, PGSTAT_KIND_RELATION};
+#[cfg(feature = "pg18")]
+pub use pg_sys::{PGSTAT_KIND_DATABASE, PGSTAT_KIND_RELATION};
+
+pub fn statistics_object(key: &sys::PgStat_HashKey) -> StatisticsObject {
+    #[cfg(any(feature = "pg15", feature = "pg16", feature = "pg17"))]
+    return key.objoid;
+    #[cfg(feature = "pg18")]
+    return key.objid;
+}
 
 /// Live rows, dead rows, changes since the last ANALYZE and insertions since the last VACUUM.
 pub fn vacuum_counters(table: &pg_sys::PgStat_StatTabEntry) -> [i64; 4] {
@@ -197,29 +200,4 @@ pub fn writes_data_directly() -> bool {
     #[cfg(any(feature = "pg16", feature = "pg17", feature = "pg18"))]
     // SAFETY: set at start-up.
     return unsafe { pg_sys::io_direct_flags } & pg_sys::IO_DIRECT_DATA as i32 != 0;
-}
-
-#[cfg(feature = "fault-points")]
-pub fn assumptions() -> Vec<String> {
-    super::c_layout::fields!(Port = "Port" { socket = "sock", remote_port = "remote_port", database_name = "database_name", user_name = "user_name" })
-}
-
-/// What the headers call things that have been renamed, for the assumptions of other modules.
-#[cfg(feature = "fault-points")]
-pub mod c_names {
-    /// The tablespace, the database and the relation in a record of the storage manager.
-    #[cfg(feature = "pg15")]
-    pub const FILE_LOCATOR: [&str; 3] = ["rnode.spcNode", "rnode.dbNode", "rnode.relNode"];
-    #[cfg(any(feature = "pg16", feature = "pg17", feature = "pg18"))]
-    pub const FILE_LOCATOR: [&str; 3] = ["rlocator.spcOid", "rlocator.dbOid", "rlocator.relNumber"];
-
-    #[cfg(any(feature = "pg15", feature = "pg16"))]
-    pub const HEAP2_PRUNE: &str = "XLOG_HEAP2_PRUNE";
-    #[cfg(any(feature = "pg17", feature = "pg18"))]
-    pub const HEAP2_PRUNE: &str = "XLOG_HEAP2_PRUNE_ON_ACCESS";
-
-    #[cfg(any(feature = "pg15", feature = "pg16", feature = "pg17"))]
-    pub const STATISTICS_OBJECT: &str = "objoid";
-    #[cfg(feature = "pg18")]
-    pub const STATISTICS_OBJECT: &str = "objid";
 }

@@ -3,17 +3,16 @@
 //! Only for a database that no client can be in, since old snapshots are not respected.
 
 use std::collections::HashSet;
-use std::ffi::c_char;
 use std::ops::ControlFlow;
 use std::ptr::null_mut;
 
 use pgrx::FromDatum;
-use pgrx::pg_sys::{self, MultiXactId, Oid, TransactionId};
+use pgrx::pg_sys::{self, Oid};
 
 use super::objects::{Address, COLUMNS, INDEXES_OF_TABLE, LARGE_OBJECT};
 use super::{Catalog, Key, Row, Table, Value, columns};
-use crate::pg::base::ffi::guarded;
 use crate::pg::base::ids::{DatabaseOid, PageAddress, TablespaceOid};
+use crate::pg::base::sys::{finish_heap_swap, make_new_heap};
 use crate::pg::base::version;
 
 pub const STATISTICS: Oid = pg_sys::StatisticRelationId;
@@ -24,14 +23,6 @@ const COLUMN_DATA: Catalog = Catalog { table: STATISTICS, index: Oid::from_u32(2
 const LARGE_OBJECTS: Catalog = Catalog::new(2995, 2996);
 const EXTENDED_DATA: Catalog = Catalog { table: EXTENDED_STATISTICS, index: Oid::from_u32(3433) };
 const EXCLUSIVE: i32 = pg_sys::AccessExclusiveLock as i32;
-
-guarded! {
-    fn make_new_heap(old: Oid, tablespace: Oid, method: Oid, persistence: c_char, lock: i32) -> Oid;
-    fn finish_heap_swap(
-        old: Oid, new: Oid, is_catalog: bool, swaps_toast_by_content: bool, checks_constraints: bool, is_internal: bool,
-        frozen: TransactionId, oldest_multixact: MultiXactId, persistence: c_char
-    );
-}
 
 /// Copies a table's live rows to new files, without their dropped columns, and builds its indexes again.
 ///

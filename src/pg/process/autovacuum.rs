@@ -9,25 +9,17 @@ use std::sync::OnceLock;
 
 use pgrx::pg_sys::{self, LockTagType};
 
-use crate::pg::base::ffi::guarded;
+use crate::pg::base::sys::{RegisterTimeout, TimeoutId, disable_timeout, enable_timeout_every};
 
-guarded! {
-    fn RegisterTimeout(id: c_int, handler: extern "C" fn()) -> c_int;
-    fn enable_timeout_every(id: c_int, first: pg_sys::TimestampTz, milliseconds: c_int);
-    pub fn disable_timeout(id: c_int, keep_indicator: bool);
-}
-
-/// Any number from `USER_TIMEOUT` up asks for a free one. That constant differs between majors, and is lower in all.
-pub const ANY_USER_TIMEOUT: c_int = 20;
 const INTERVAL_MS: c_int = 1000;
 
-static TIMER: OnceLock<c_int> = OnceLock::new();
+static TIMER: OnceLock<TimeoutId::Type> = OnceLock::new();
 
 /// PostgreSQL stops every timer at an error, so this has to be repeated if the transaction survives one.
 pub fn start_cancelling() {
     // SAFETY: the handler is safe to run in a signal, and the timer is this process's own.
     unsafe {
-        let timer = *TIMER.get_or_init(|| RegisterTimeout(ANY_USER_TIMEOUT, cancel_waiting_workers));
+        let timer = *TIMER.get_or_init(|| RegisterTimeout(TimeoutId::USER_TIMEOUT, Some(cancel_waiting_workers)));
         enable_timeout_every(timer, pg_sys::GetCurrentTimestamp() + i64::from(INTERVAL_MS) * 1000, INTERVAL_MS);
     }
 }
@@ -41,7 +33,7 @@ pub fn stop_cancelling() {
 
 /// Runs in a signal, so it only reads shared memory and sends signals. It cannot tell who holds the lock, but a worker
 /// that waits for either kind has no work in hand to lose.
-extern "C" fn cancel_waiting_workers() {
+extern "C-unwind" fn cancel_waiting_workers() {
     // SAFETY: the entries and the locks that they point to lie in shared memory that is never unmapped. A stale pointer
     // gives the tag of another lock, and at worst cancels a worker that PostgreSQL starts again.
     unsafe {

@@ -12,10 +12,6 @@ use crate::pg::base::version;
 /// The `backend_type` of a job's worker.
 pub const JOB_TYPE: &std::ffi::CStr = c"pg_clone job";
 
-unsafe extern "C" {
-    static max_prepared_xacts: std::ffi::c_int;
-}
-
 /// A process or a prepared transaction, as it was a moment ago.
 #[derive(Clone, Copy)]
 pub struct Backend {
@@ -50,7 +46,11 @@ pub fn all() -> impl Iterator<Item = Backend> {
     fence(Ordering::SeqCst);
     // SAFETY: all are set at start-up. The entries of prepared transactions follow those of the processes.
     let (array, processes, prepared) = unsafe {
-        ((*pg_sys::ProcGlobal).allProcs, (*pg_sys::ProcGlobal).allProcCount as usize, max_prepared_xacts as usize)
+        (
+            (*pg_sys::ProcGlobal).allProcs,
+            (*pg_sys::ProcGlobal).allProcCount as usize,
+            crate::pg::base::sys::max_prepared_xacts as usize,
+        )
     };
     let own = own_number();
     (0..processes + prepared).filter(move |&number| Some(number) != own).filter_map(move |number| {

@@ -2,12 +2,15 @@
 
 use std::ffi::CStr;
 use std::ptr::null_mut;
+use std::time::Duration;
 
-use pgrx::pg_sys::{self, BgWorkerStartTime, GucContext, GucSource, Oid};
+use pgrx::bgworkers::{BackgroundWorkerBuilder, BgWorkerStartTime};
+use pgrx::pg_sys::{self, GucContext, GucSource, Oid};
 
 use crate::pg::base::guard::{self, Caught};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Text;
+use crate::pg::base::{sys, version};
 
 /// What autovacuum overrides, the role, and read-only mode. Users can set these for the server, a role or a database.
 const OVERRIDES: [(&CStr, &CStr); 12] = [
@@ -40,22 +43,20 @@ impl Worker {
         if unsafe { pg_sys::IsBinaryUpgrade } {
             return;
         }
-        let mut worker = self.describe(0.into());
-        worker.bgw_restart_time = 10;
-        // SAFETY: called while libraries are preloaded. The struct is copied.
-        unsafe { pg_sys::RegisterBackgroundWorker(&raw mut worker) }
+        self.describe(0.into()).set_restart_time(Some(Duration::from_secs(10))).load();
     }
 
     /// False if every worker slot is taken.
     pub fn run_once_in(&self, database: DatabaseOid) -> bool {
-        // SAFETY: the struct is copied, and no handle is asked for.
-        unsafe { pg_sys::RegisterDynamicBackgroundWorker(&mut self.describe(database.0.into()), null_mut()) }
+        let mut worker = (&self.describe(database.0.into())).into();
+        // SAFETY: the struct is copied. `load_dynamic` would allocate a handle that nothing frees.
+        unsafe { pg_sys::RegisterDynamicBackgroundWorker(&raw mut worker, null_mut()) }
     }
 
     /// The postmaster wakes this process when the worker starts and ends. The handle is the caller's to free.
     pub fn run_watched(&self, argument: pg_sys::Datum) -> Option<*mut pg_sys::BackgroundWorkerHandle> {
-        let mut worker =
-            pg_sys::BackgroundWorker { bgw_notify_pid: super::backends::own_pid(), ..self.describe(argument) };
+        // `load_dynamic` does not give out the handle, which a queue needs.
+        let mut worker = (&self.describe(argument).set_notify_pid(super::backends::own_pid())).into();
         let mut handle = null_mut();
         // SAFETY: the struct is copied, and the handle is allocated in a context that lasts as long as the process.
         let is_registered = unsafe {
@@ -65,22 +66,13 @@ impl Worker {
         is_registered.then_some(handle)
     }
 
-    fn describe(&self, argument: pg_sys::Datum) -> pg_sys::BackgroundWorker {
-        let mut worker = pg_sys::BackgroundWorker {
-            bgw_flags: (pg_sys::BGWORKER_SHMEM_ACCESS | pg_sys::BGWORKER_BACKEND_DATABASE_CONNECTION) as i32,
-            bgw_start_time: BgWorkerStartTime::BgWorkerStart_ConsistentState,
-            bgw_restart_time: pg_sys::BGW_NEVER_RESTART,
-            bgw_main_arg: argument,
-            ..Default::default()
-        };
-        let fill = |field: &mut [std::ffi::c_char], text: &CStr| {
-            field.iter_mut().zip(text.to_bytes()).for_each(|(to, &from)| *to = from as _)
-        };
-        fill(&mut worker.bgw_name, self.name);
-        fill(&mut worker.bgw_type, self.name);
-        fill(&mut worker.bgw_library_name, c"pg_clone");
-        fill(&mut worker.bgw_function_name, self.main);
-        worker
+    fn describe(&self, argument: pg_sys::Datum) -> BackgroundWorkerBuilder {
+        BackgroundWorkerBuilder::new(&self.name.to_string_lossy())
+            .set_library("pg_clone")
+            .set_function(&self.main.to_string_lossy())
+            .set_argument(Some(argument))
+            .enable_spi_access()
+            .set_start_time(BgWorkerStartTime::ConsistentState)
     }
 }
 
@@ -92,14 +84,10 @@ pub fn start(argument: pg_sys::Datum) {
 
 /// The first call of a worker's main function.
 pub fn handle_signals() {
-    unsafe extern "C-unwind" {
-        fn die(signal: i32);
-        fn SignalHandlerForConfigReload(signal: i32);
-    }
     // SAFETY: `die` acts at the next check for interrupts.
     unsafe {
-        crate::pg::base::version::on_signal(libc::SIGTERM, die);
-        crate::pg::base::version::on_signal(libc::SIGHUP, SignalHandlerForConfigReload);
+        version::on_signal(libc::SIGTERM, sys::die);
+        version::on_signal(libc::SIGHUP, sys::SignalHandlerForConfigReload);
         pg_sys::BackgroundWorkerUnblockSignals();
     }
 }

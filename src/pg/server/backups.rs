@@ -10,13 +10,9 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use pgrx::pg_sys;
 
 use super::shared::{self, Slot};
-use crate::pg::base::ffi::guarded;
+use crate::pg::base::sys::XLOGShmemSize;
 use crate::pg::process::backends;
 use crate::pg::wal::replication;
-
-guarded! {
-    fn XLOGShmemSize() -> usize;
-}
 
 /// The start of the WAL's shared memory: `XLogCtlInsert`, which is private to xlog.c.
 #[repr(C)]

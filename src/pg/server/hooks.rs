@@ -15,8 +15,8 @@ use super::{backups, gate, shared, stranded};
 use crate::pg::base::error::{Result, or_raise};
 use crate::pg::base::guard::guard;
 use crate::pg::base::ids::TablespaceOid;
+use crate::pg::base::sys::{self, standard_ExecutorStart, standard_ProcessUtility};
 use crate::pg::base::text::{Name, Text};
-use crate::pg::base::version;
 use crate::pg::process::lock::{Lock, Mode};
 use crate::pg::process::transaction;
 
@@ -28,29 +28,12 @@ pub struct Handlers {
     pub before_drop_tablespace: fn(TablespaceOid) -> Result<()>,
 }
 
-type AuthenticationHook = Option<unsafe extern "C-unwind" fn(*mut version::Port, c_int)>;
-
-unsafe extern "C-unwind" {
-    static mut ClientAuthentication_hook: AuthenticationHook;
-    fn standard_ExecutorStart(query: *mut pg_sys::QueryDesc, flags: c_int);
-    fn standard_ProcessUtility(
-        plan: *mut pg_sys::PlannedStmt,
-        text: *const c_char,
-        read_only_tree: bool,
-        context: pg_sys::ProcessUtilityContext::Type,
-        parameters: pg_sys::ParamListInfo,
-        environment: *mut pg_sys::QueryEnvironment,
-        destination: *mut pg_sys::DestReceiver,
-        completion: *mut pg_sys::QueryCompletion,
-    );
-}
-
 static HANDLERS: OnceLock<Handlers> = OnceLock::new();
 static mut NEXT_EXECUTOR: pg_sys::ExecutorStart_hook_type = None;
 static mut NEXT_UTILITY: pg_sys::ProcessUtility_hook_type = None;
 static mut NEXT_ACCESS: pg_sys::object_access_hook_type = None;
 static mut NEXT_LOG: pg_sys::emit_log_hook_type = None;
-static mut NEXT_AUTHENTICATION: AuthenticationHook = None;
+static mut NEXT_AUTHENTICATION: sys::ClientAuthentication_hook_type = None;
 
 pub fn install(handlers: Handlers) {
     HANDLERS.get_or_init(|| handlers);
@@ -63,7 +46,7 @@ pub fn install(handlers: Handlers) {
         NEXT_EXECUTOR = (&raw mut pg_sys::ExecutorStart_hook).replace(Some(on_query));
         NEXT_ACCESS = (&raw mut pg_sys::object_access_hook).replace(Some(on_access));
         NEXT_LOG = (&raw mut pg_sys::emit_log_hook).replace(Some(on_log));
-        NEXT_AUTHENTICATION = (&raw mut ClientAuthentication_hook).replace(Some(on_authentication));
+        NEXT_AUTHENTICATION = (&raw mut sys::ClientAuthentication_hook).replace(Some(on_authentication));
     }
 }
 
@@ -239,7 +222,7 @@ unsafe extern "C-unwind" fn on_log(report: *mut pg_sys::ErrorData) {
 
 /// Holds a client while its database is being restored. This runs inside the transaction that goes on to look the name
 /// up, so the lock also holds a restore until the client is in.
-unsafe extern "C-unwind" fn on_authentication(port: *mut version::Port, status: c_int) {
+unsafe extern "C-unwind" fn on_authentication(port: *mut sys::Port, status: c_int) {
     // SAFETY: PostgreSQL passes the client's port, whose database name is a C string.
     unsafe {
         if let Some(next) = NEXT_AUTHENTICATION {

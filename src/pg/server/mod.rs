@@ -1,8 +1,6 @@
 //! pg_clone's own state in the server, and the hooks through which PostgreSQL calls it.
 
 pub mod alter;
-#[cfg(feature = "fault-points")]
-pub mod assumptions;
 pub mod backups;
 pub mod callbacks;
 pub mod connections;

@@ -7,15 +7,11 @@ mod paths;
 pub mod rows;
 pub mod spool;
 
-use pgrx::pg_sys::{self, Oid};
+use pgrx::pg_sys::{self};
 
-use crate::pg::base::ffi::guarded;
 use crate::pg::base::ids::DatabaseOid;
+use crate::pg::base::sys::ForgetDatabaseSyncRequests;
 use crate::pg::process::lock::LockedDatabase;
-
-guarded! {
-    fn ForgetDatabaseSyncRequests(database: Oid);
-}
 
 /// For replay, which has no transaction for `buffers::flush` to pin buffers in.
 pub fn flush_in_recovery(database: DatabaseOid) {

@@ -1,6 +1,5 @@
 //! Positions in the write-ahead log, the records that we write, and checkpoints.
 
-pub mod layout;
 pub mod reader;
 pub mod recovery;
 pub mod replication;
@@ -12,25 +11,23 @@ use clone_format::record::Record;
 use clone_format::wal_pages::WalPages;
 use pgrx::pg_sys;
 
-use self::layout::{DatabaseDrop, DatabaseFileCopy, Layout, StorageTruncate};
-use crate::pg::base::ffi::guarded;
 use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, PageAddress, TablespaceOid};
+use crate::pg::base::sys::{self, RequestCheckpoint};
 use crate::pg::base::version;
-
-guarded! {
-    fn RequestCheckpoint(flags: c_int);
-}
 
 pub type Lsn = u64;
 
 /// Stored in users' WAL, so it can never change.
 pub const RESOURCE_MANAGER: u8 = 203;
 
+/// The bits of a record's `xl_info` that belong to its resource manager.
+const MANAGER_INFO: u8 = pg_sys::XLR_RMGR_INFO_MASK as u8;
+
 const STOCK_MANAGER: u8 = pg_sys::RmgrIds::RM_DBASE_ID as u8;
-const STOCK_FILE_COPY: u8 = layout::DATABASE_FILE_COPY | pg_sys::XLR_SPECIAL_REL_UPDATE as u8;
-const STOCK_DROP: u8 = layout::DATABASE_DROP | pg_sys::XLR_SPECIAL_REL_UPDATE as u8;
+const STOCK_FILE_COPY: u8 = (sys::XLOG_DBASE_CREATE_FILE_COPY | pg_sys::XLR_SPECIAL_REL_UPDATE) as u8;
+const STOCK_DROP: u8 = (sys::XLOG_DBASE_DROP | pg_sys::XLR_SPECIAL_REL_UPDATE) as u8;
 const STORAGE_MANAGER: u8 = pg_sys::RmgrIds::RM_SMGR_ID as u8;
-const STOCK_TRUNCATE: u8 = layout::STORAGE_TRUNCATE | pg_sys::XLR_SPECIAL_REL_UPDATE as u8;
+const STOCK_TRUNCATE: u8 = (sys::XLOG_SMGR_TRUNCATE | pg_sys::XLR_SPECIAL_REL_UPDATE) as u8;
 
 /// Every record that has been inserted ends at or before this.
 pub fn end() -> Lsn {
@@ -44,12 +41,13 @@ fn before_page_header(start: Lsn) -> Lsn {
 
 /// How this server cuts the WAL into pages and segments.
 pub fn pages() -> WalPages {
+    let aligned = |bytes: usize| bytes.next_multiple_of(pg_sys::MAXIMUM_ALIGNOF as usize) as u64;
     WalPages {
         page_bytes: pg_sys::XLOG_BLCKSZ.into(),
         // SAFETY: set at start-up.
         segment_bytes: unsafe { pg_sys::wal_segment_size } as u64,
-        short_header_bytes: layout::SHORT_PAGE_HEADER_BYTES,
-        long_header_bytes: layout::LONG_PAGE_HEADER_BYTES,
+        short_header_bytes: aligned(size_of::<sys::XLogPageHeaderData>()),
+        long_header_bytes: aligned(size_of::<sys::XLogLongPageHeaderData>()),
     }
 }
 
@@ -80,13 +78,14 @@ pub fn log(record: &Record) -> Range<Lsn> {
 }
 
 pub fn log_stock_copy(source: DatabaseOid, target: DatabaseOid, tablespace: TablespaceOid) -> Range<Lsn> {
-    let record = DatabaseFileCopy {
-        target: target.0,
-        target_tablespace: tablespace.0,
-        source: source.0,
-        source_tablespace: tablespace.0,
+    let record = sys::xl_dbase_create_file_copy_rec {
+        db_id: target.oid(),
+        tablespace_id: tablespace.0.into(),
+        src_db_id: source.oid(),
+        src_tablespace_id: tablespace.0.into(),
     };
-    insert(STOCK_MANAGER, STOCK_FILE_COPY, record.as_bytes())
+    // SAFETY: all its fields are 32-bit numbers.
+    insert(STOCK_MANAGER, STOCK_FILE_COPY, unsafe { bytes_of(&record) })
 }
 
 /// Logs PostgreSQL's drop record, after a truncate record that truncates nothing.
@@ -94,15 +93,30 @@ pub fn log_stock_copy(source: DatabaseOid, target: DatabaseOid, tablespace: Tabl
 /// Replaying a drop does not advance a standby's minimum recovery point, and an abort has no commit record that would.
 /// After a crash, the standby would then stop at an earlier copy from this database. Replaying a truncation advances it.
 pub fn log_stock_drop(database: DatabaseOid, tablespaces: &[TablespaceOid]) -> Range<Lsn> {
-    if let Some(tablespace) = tablespaces.first() {
+    if let Some(&tablespace) = tablespaces.first() {
         let relfilenode = pg_sys::RelationRelationId.to_u32();
-        let record =
-            StorageTruncate { blocks: 0, tablespace: tablespace.0, database: database.0, relfilenode, forks: 0 };
-        insert(STORAGE_MANAGER, STOCK_TRUNCATE, record.as_bytes());
+        let file = version::file_locator(PageAddress { tablespace, database, relfilenode, fork: 0, block: 0 });
+        // SAFETY: all its fields are 32-bit numbers.
+        unsafe {
+            let mut record: sys::xl_smgr_truncate = std::mem::zeroed();
+            version::file_of!(record) = file;
+            insert(STORAGE_MANAGER, STOCK_TRUNCATE, bytes_of(&record));
+        }
     }
-    let mut data = DatabaseDrop { database: database.0, tablespaces: tablespaces.len() as u32 }.as_bytes().to_vec();
+    let (db_id, ntablespaces) = (database.oid(), tablespaces.len() as c_int);
+    // SAFETY: all its fields are 32-bit numbers, and the last is an array that follows it.
+    let mut data = unsafe {
+        bytes_of(&sys::xl_dbase_drop_rec { db_id, ntablespaces, tablespace_ids: Default::default() }).to_vec()
+    };
     data.extend(tablespaces.iter().flat_map(|tablespace| tablespace.0.to_ne_bytes()));
     insert(STOCK_MANAGER, STOCK_DROP, &data)
+}
+
+/// # Safety
+/// The type must have no padding.
+unsafe fn bytes_of<T>(record: &T) -> &[u8] {
+    // SAFETY: without padding, every byte is initialised.
+    unsafe { std::slice::from_raw_parts(std::ptr::from_ref(record).cast(), size_of::<T>()) }
 }
 
 fn insert(manager: u8, info: u8, data: &[u8]) -> Range<Lsn> {
@@ -150,15 +164,4 @@ pub fn request_checkpoint() {
 pub fn checkpoint() {
     // SAFETY: the flags are valid.
     unsafe { RequestCheckpoint((AT_ONCE | pg_sys::CHECKPOINT_WAIT) as c_int) }
-}
-
-#[cfg(feature = "fault-points")]
-pub fn assumptions() -> Vec<String> {
-    let mut all = layout::assumptions();
-    all.extend([
-        crate::pg::base::c_layout::equal("BLCKSZ", size_of::<Page>()),
-        format!("MAXIMUM_ALIGNOF <= {}", align_of::<Page>()),
-        format!("RM_MIN_CUSTOM_ID <= {RESOURCE_MANAGER} && {RESOURCE_MANAGER} <= RM_MAX_CUSTOM_ID"),
-    ]);
-    all
 }

@@ -9,13 +9,9 @@ use std::ptr::{null, null_mut};
 
 use pgrx::pg_sys::{self, RmgrIds};
 
-use super::Lsn;
-use super::layout::{
-    HEAP_IN_PLACE, HEAP_OPERATION, HEAP2_PRUNE, Layout, MANAGER_INFO, RelationMapUpdate, STORAGE_TRUNCATE,
-    StorageCreate, StorageTruncate,
-};
+use super::{Lsn, MANAGER_INFO};
 use crate::pg::base::ids::{DatabaseOid, PageAddress, TablespaceOid};
-use crate::pg::base::{clock, version};
+use crate::pg::base::{clock, sys, version};
 use crate::pg::wal;
 
 pub enum Change {
@@ -87,31 +83,35 @@ unsafe fn changes(
     reader: *mut pg_sys::XLogReaderState,
     database: DatabaseOid,
 ) -> impl Iterator<Item = Change> {
-    let (manager, info) = (u32::from(record.header.xl_rmid), record.header.xl_info & MANAGER_INFO);
+    let (manager, info) = (u32::from(record.header.xl_rmid), u32::from(record.header.xl_info & MANAGER_INFO));
     let data = match record.main_data_len {
         0 => &[][..],
         // SAFETY: the record has been read whole, and has that much data.
         length => unsafe { std::slice::from_raw_parts(record.main_data.cast(), length as usize) },
     };
-    let resized = |of, tablespace, relfilenode| {
-        (of == database.0).then_some(Change::Resized(TablespaceOid(tablespace), relfilenode))
+    let resized = |file| {
+        let file = version::page_in(file, 0, 0);
+        (file.database == database).then_some(Change::Resized(file.tablespace, file.relfilenode))
     };
-    let without_page = match (manager, info) {
-        (RmgrIds::RM_SMGR_ID, STORAGE_TRUNCATE) => {
-            StorageTruncate::read(data).and_then(|file| resized(file.database, file.tablespace, file.relfilenode))
+    // SAFETY: these records consist of numbers.
+    let without_page = unsafe {
+        match (manager, info) {
+            (RmgrIds::RM_SMGR_ID, sys::XLOG_SMGR_TRUNCATE) => {
+                start_of(data).and_then(|record: sys::xl_smgr_truncate| resized(version::file_of!(record)))
+            }
+            (RmgrIds::RM_SMGR_ID, _) => {
+                start_of(data).and_then(|record: sys::xl_smgr_create| resized(version::file_of!(record)))
+            }
+            (RmgrIds::RM_RELMAP_ID, _) => start_of(data).and_then(|record: sys::xl_relmap_update| {
+                (record.dbid == database.oid()).then_some(Change::RelationMap)
+            }),
+            _ => None,
         }
-        (RmgrIds::RM_SMGR_ID, _) => {
-            StorageCreate::read(data).and_then(|file| resized(file.database, file.tablespace, file.relfilenode))
-        }
-        (RmgrIds::RM_RELMAP_ID, _) => {
-            RelationMapUpdate::read(data).filter(|update| update.database == database.0).map(|_| Change::RelationMap)
-        }
-        _ => None,
     };
     let change = match manager {
-        RmgrIds::RM_XLOG_ID if u32::from(info) == pg_sys::XLOG_FPI_FOR_HINT => Change::Hinted,
-        RmgrIds::RM_HEAP2_ID if info & HEAP_OPERATION == HEAP2_PRUNE => Change::Pruned,
-        RmgrIds::RM_HEAP_ID if info & HEAP_OPERATION == HEAP_IN_PLACE => Change::InPlace,
+        RmgrIds::RM_XLOG_ID if info == pg_sys::XLOG_FPI_FOR_HINT => Change::Hinted,
+        RmgrIds::RM_HEAP2_ID if info & sys::XLOG_HEAP_OPMASK == version::HEAP2_PRUNE => Change::Pruned,
+        RmgrIds::RM_HEAP_ID if info & sys::XLOG_HEAP_OPMASK == sys::XLOG_HEAP_INPLACE => Change::InPlace,
         _ => Change::Written,
     };
     let page = move |id| {
@@ -138,6 +138,15 @@ unsafe fn changes(
         .map(change)
         .chain(without_page)
         .chain(dropped.map(|file| Change::Dropped(file.tablespace, file.relfilenode)))
+}
+
+/// `None` if the data is too short.
+///
+/// # Safety
+/// Any bytes must be a valid `T`.
+unsafe fn start_of<T>(data: &[u8]) -> Option<T> {
+    // SAFETY: the data is long enough, and the caller's promise.
+    (data.len() >= size_of::<T>()).then(|| unsafe { data.as_ptr().cast::<T>().read_unaligned() })
 }
 
 /// The relations that a commit or an abort removes. None for any other record.

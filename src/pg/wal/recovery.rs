@@ -8,18 +8,14 @@ use clone_format::record::{self, Record, Unreadable};
 use pgrx::pg_guard;
 use pgrx::pg_sys;
 
-use super::layout::MANAGER_INFO;
+use super::MANAGER_INFO;
 use super::{Lsn, replication};
 use crate::pg::base::error::{Code, Error, Result, or_raise};
-use crate::pg::base::ffi::guarded;
 use crate::pg::base::ids::DatabaseOid;
+use crate::pg::base::sys::IsPromoteSignaled;
 use crate::pg::base::version;
 use crate::pg::process::lock::LockedDatabase;
 use crate::pg::wal;
-
-guarded! {
-    fn IsPromoteSignaled() -> bool;
-}
 
 /// Replays a record that ends at the given position.
 pub type Replay = fn(Record, Lsn) -> Result<()>;

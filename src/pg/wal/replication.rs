@@ -1,19 +1,14 @@
 //! WAL senders, replication slots and subscriptions.
 
-use std::ffi::c_int;
 use std::time::Duration;
 
-use pgrx::pg_sys::{self, Oid, WalSndState};
+use pgrx::pg_sys::{self, WalSndState};
 
 use crate::pg::base::clock;
-use crate::pg::base::ffi::guarded;
 use crate::pg::base::ids::DatabaseOid;
+use crate::pg::base::sys::CountDBSubscriptions;
 use crate::pg::process::backends;
 use crate::pg::process::lock::LockedDatabase;
-
-guarded! {
-    fn CountDBSubscriptions(database: Oid) -> c_int;
-}
 
 /// The pid and state of each running WAL sender. They are read without their locks, and can be a moment old.
 fn senders() -> impl Iterator<Item = (i32, WalSndState::Type)> {

@@ -1,8 +1,7 @@
-//! Where Rust meets PostgreSQL: errors that cross, SQL declarations, and C layouts.
+//! Where Rust meets PostgreSQL: errors that cross, and SQL declarations.
 
 mod declarations;
 mod errors;
-mod layouts;
 
 use std::process::Command;
 
