@@ -35,10 +35,6 @@ COMMENT ON FUNCTION pg_clone_orphan_folders IS 'internal: use the view pg_clone_
 CREATE VIEW pg_clone_orphans AS SELECT path, logical_bytes FROM pg_clone_orphan_folders();
 COMMENT ON VIEW pg_clone_orphans IS 'folders of pg_clone that a crash has left without a database';
 
-CREATE FUNCTION pg_clone_spare_folders() RETURNS TABLE (path text, source_oid oid, method text, logical_bytes bigint)
-LANGUAGE c ROWS 5 AS 'MODULE_PATHNAME', 'pg_clone_spare_folders_wrapper';
-COMMENT ON FUNCTION pg_clone_spare_folders IS 'internal: use the view pg_clone_spares';
-
 CREATE FUNCTION pg_clone_spare_states()
 RETURNS TABLE (path text, source_oid oid, method text, logical_bytes bigint, ready boolean)
 LANGUAGE c ROWS 5 AS 'MODULE_PATHNAME', 'pg_clone_spare_states_wrapper';
@@ -52,6 +48,6 @@ FROM pg_clone_spare_states() AS spare
 LEFT JOIN pg_catalog.pg_database AS source ON source.oid = spare.source_oid;
 COMMENT ON VIEW pg_clone_spares IS 'folders that are kept for the next clones of their sources';
 
-REVOKE EXECUTE ON FUNCTION pg_clone_orphan_folders, pg_clone_spare_folders FROM PUBLIC;
-GRANT EXECUTE ON FUNCTION pg_clone_orphan_folders, pg_clone_spare_folders TO pg_monitor;
+REVOKE EXECUTE ON FUNCTION pg_clone_orphan_folders FROM PUBLIC;
+GRANT EXECUTE ON FUNCTION pg_clone_orphan_folders TO pg_monitor;
 GRANT SELECT ON pg_clone_orphans, pg_clone_spares TO pg_monitor;

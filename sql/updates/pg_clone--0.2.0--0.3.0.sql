@@ -34,5 +34,7 @@ WHERE (earlier.oid, later.oid) IN (
 DROP FUNCTION pg_clone_new_clone_database(text, text, text, text, interval, interval, boolean),
               pg_clone_new_promote_clone(text, text, boolean, text, boolean);
 
+DROP FUNCTION pg_clone_spare_folders();
+
 -- Ties each expiry to its database's name.
 SELECT repair_clone_lineage();

@@ -33,14 +33,6 @@ fn pg_clone_spare_states() -> TableIterator<
     TableIterator::new(spare_rows())
 }
 
-/// The declaration of release 0.1.0, which lacks `ready`.
-#[checked]
-#[pg_extern(sql = false)]
-fn pg_clone_spare_folders()
--> TableIterator<'static, (name!(path, Text), name!(source_oid, Oid), name!(method, Text), name!(logical_bytes, i64))> {
-    TableIterator::new(spare_rows().into_iter().map(|(path, source, method, bytes, _)| (path, source, method, bytes)))
-}
-
 fn spare_rows() -> Vec<(Text, Oid, Text, i64, bool)> {
     let row = |spare: Spare| {
         let (source, method) = (spare.origin.source.oid(), if spare.origin.is_copy { "copy" } else { "reflink" });

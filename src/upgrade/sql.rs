@@ -36,3 +36,9 @@ fn repair_clone_lineage() {
         })
     });
 }
+
+/// Snapshots keep the declarations of releases 0.1.0 and 0.2.0, and pg_upgrade looks up their symbols. Those returned
+/// rows, so the check refuses every call.
+#[checked]
+#[pg_extern(sql = false)]
+fn pg_clone_spare_folders() {}

@@ -21,7 +21,7 @@ fn figure(usage: &Usage, pick: fn(Sharing) -> u64) -> Option<i64> {
     usage.sharing.map(pick).map(bigint)
 }
 
-/// A value of the type `pg_clone_sizes`, which has no `cached_bytes` where release 0.1.0 declared it.
+/// A value of the type `pg_clone_sizes`.
 fn sizes<State>(call: &Call<State>, usage: &Usage) -> ResultRow {
     let (logical, pending) = (bigint(usage.logical), bigint(usage.pending));
     let shared = figure(usage, |sharing| sharing.shared);
@@ -29,10 +29,7 @@ fn sizes<State>(call: &Call<State>, usage: &Usage) -> ResultRow {
     let reserved = figure(usage, |sharing| sharing.reserved);
     let extents = figure(usage, |sharing| sharing.extents);
     let compressed = figure(usage, |sharing| sharing.compressed);
-    match call.declared_columns() {
-        7 => call.row((logical, shared, exclusive, reserved, pending, extents, compressed)),
-        _ => call.row((logical, shared, exclusive, reserved, pending, extents, compressed, usage.cached.map(bigint))),
-    }
+    call.row((logical, shared, exclusive, reserved, pending, extents, compressed, usage.cached.map(bigint)))
 }
 
 /// Shared catalogs keep each name in the encoding of the database that it was made from.

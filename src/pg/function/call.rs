@@ -19,12 +19,6 @@ impl<State> Call<'_, State> {
         unsafe { &*pg_func_extra(self.0, make).as_ptr() }
     }
 
-    /// For a function whose result has gained columns since an earlier release.
-    pub fn declared_columns(&self) -> usize {
-        // SAFETY: the call is in progress, and the layout lasts as long as its memory.
-        unsafe { (*Declaration::of(self.0).row_layout()).natts as usize }
-    }
-
     /// The function's result. Raises an error unless the values match the columns that its SQL declaration gives.
     pub fn row<Row: Columns + IntoHeapTuple>(&self, values: Row) -> ResultRow {
         // SAFETY: the call is in progress, and the layout has a column of the right type for each value.

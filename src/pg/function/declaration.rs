@@ -69,7 +69,7 @@ impl Declaration {
         self.require_type(format_args!("The result"), unsafe { pg_sys::get_func_rettype(self.function()) }, actual);
     }
 
-    pub(super) fn row_layout(&self) -> pg_sys::TupleDesc {
+    fn row_layout(&self) -> pg_sys::TupleDesc {
         let mut layout = null_mut();
         // SAFETY: the call is in progress.
         let class = unsafe { pg_sys::get_call_result_type(self.0, null_mut(), &raw mut layout) };

@@ -17,7 +17,7 @@ fn a_declaration_that_does_not_match_the_library_is_refused() {
         ("database_usage", sizes(""), usage, "returns 6 columns in SQL, and 8"),
         ("database_usage", sizes(", OUT g bigint, OUT h bigint, OUT i text"), usage, "returns 9 columns in SQL, and 8"),
         ("database_usage", sizes(", OUT g bigint, OUT h text"), usage, "Column 8 has the type text in SQL, and bigint"),
-        ("database_usage", sizes(", OUT g text"), usage, "Column 7 has the type text in SQL, and bigint"),
+        ("database_usage", sizes(", OUT g bigint"), usage, "returns 7 columns in SQL, and 8"),
         ("database_usage", "(text, boolean) RETURNS text".into(), usage, "does not return a row"),
         ("pg_clone_lineages", "() RETURNS TABLE (a text, b oid)".into(), "", "returns 2 columns in SQL, and 9"),
         ("pg_clone_lineages", "() RETURNS SETOF text".into(), "", "does not return a row"),

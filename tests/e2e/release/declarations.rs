@@ -18,6 +18,8 @@ fn a_clone_of_an_old_snapshot_can_be_dumped_for_pg_upgrade_and_updated() {
     assert_eq!(inside.value("SELECT shared_bytes('t') >= pg_relation_size('t')"), "t");
 
     let call = "SELECT database FROM clone_database('app', 'made')";
-    inside.fails(call).has_code("55000").mentions("ALTER EXTENSION pg_clone UPDATE");
+    for call in [call, "SELECT * FROM pg_clone_spare_folders()"] {
+        inside.fails(call).has_code("55000").mentions("ALTER EXTENSION pg_clone UPDATE");
+    }
     assert_eq!(update_extension(&inside).value(call), "made");
 }
