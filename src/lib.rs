@@ -42,6 +42,7 @@ extern "C-unwind" fn _PG_init() {
         intercept: clone::intercept::run,
         after_alter: clone::altered::after,
         before_drop_tablespace: cleanup::leftovers::before_dropping,
+        before_drop_role: store::schedules::before_dropping,
     });
     if pg::server::shared::is_being_preloaded() {
         pg::server::shared::install(&pool::state::POOL);

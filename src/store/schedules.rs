@@ -7,9 +7,11 @@ use std::fs;
 use std::path::PathBuf;
 
 use clone_format::schedule::{Masking, Rules, Schedule};
+use pgrx::pg_sys::Oid;
 
 use super::rows::Row;
 use crate::pg::base::encoding::Encoding;
+use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Text;
 use crate::pg::catalog::database::Database;
@@ -53,6 +55,16 @@ pub fn seal_all() {
     for (_, schedule) in stored().filter(|(_, schedule)| matches!(schedule.masking, Some(Masking::Open(_)))) {
         Locked::find(&schedule.name).inspect(|(locked, schedule)| locked.store(schedule));
     }
+}
+
+/// A tool that manages roles would drop one that it does not know.
+pub fn before_dropping(role: Oid) -> Result<()> {
+    if role != secrets::KEY_ROLE || stored().all(|(_, schedule)| schedule.masking.is_none()) {
+        return Ok(());
+    }
+    Err(Error::new(Code::ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, "cannot drop the role that holds pg_clone's key")
+        .detail("The rules of masking schedules are encrypted with it.")
+        .hint("Remove those schedules first, with unschedule_snapshots."))
 }
 
 /// A source's schedules, which nobody else can change or take to another database until the transaction ends.

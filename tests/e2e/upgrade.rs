@@ -184,6 +184,8 @@ fn upgrade_keeps_a_server_that_was_cut_off_and_a_snapshots_unlogged_rows() {
          UPDATE pg_attribute SET attoptions = NULL WHERE attrelid >= 16384 AND attoptions IS NOT NULL",
     );
     old.admin().exec("SELECT branch_database('src', 'mine')").exec("SELECT snapshot_database('src', 'snap')");
+    old.kill();
+    old.start();
     old.admin().exec("SELECT prepare_clone_upgrade()");
     old.stop();
     upgrade.run("--link").unwrap();

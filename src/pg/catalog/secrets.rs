@@ -14,7 +14,7 @@ use crate::pg::base::text::{Name, Text};
 const ROLES: Catalog = Catalog::new(1260, 2677);
 
 /// `CREATE ROLE` never gives an OID this low, so nobody can make the role first, with a password of their own.
-const KEY_ROLE: Oid = Oid::from_u32(pg_sys::FirstNormalObjectId - 1);
+pub const KEY_ROLE: Oid = Oid::from_u32(pg_sys::FirstNormalObjectId - 1);
 
 /// Makes the key if there is none.
 pub fn seal(secret: &[u8]) -> Vec<u8> {

@@ -26,6 +26,7 @@ pub struct Handlers {
     pub after_alter: fn(Alteration),
     /// Runs after the statement's checks, and before it removes any folder.
     pub before_drop_tablespace: fn(TablespaceOid) -> Result<()>,
+    pub before_drop_role: fn(Oid) -> Result<()>,
 }
 
 static HANDLERS: OnceLock<Handlers> = OnceLock::new();
@@ -196,6 +197,8 @@ unsafe extern "C-unwind" fn on_access(
             }
         } else if access == pg_sys::ObjectAccessType::OAT_DROP && catalog == pg_sys::TableSpaceRelationId {
             guard(|| or_raise(|| (handlers().before_drop_tablespace)(TablespaceOid(object.to_u32()))));
+        } else if access == pg_sys::ObjectAccessType::OAT_DROP && catalog == pg_sys::AuthIdRelationId {
+            guard(|| or_raise(|| (handlers().before_drop_role)(object)));
         } else if catalog == pg_sys::DatabaseRelationId
             && matches!(access, pg_sys::ObjectAccessType::OAT_POST_CREATE | pg_sys::ObjectAccessType::OAT_POST_ALTER)
         {

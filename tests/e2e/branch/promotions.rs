@@ -206,7 +206,7 @@ fn it_keeps_the_settings_that_either_side_has_changed() {
     assert_eq!(admin.exec("SELECT restore_database('app', 'new')").rows(settings), promoted);
 
     // A clone that has been renamed into place is as real as any database.
-    admin.exec(CLONE).exec("SELECT mask_database('app', 'safe', 'DELETE FROM t')");
+    admin.exec(CLONE).exec("SELECT mask_database('app', 'safe', 'DELETE FROM public.t')");
     alter("next", &["SET app.g = 1"]);
     admin.exec("DROP DATABASE app").exec("ALTER DATABASE next RENAME TO app").exec(CLONE);
     admin.fails("SELECT restore_database('app', 'safe')").mentions("masked");

@@ -41,7 +41,11 @@ fn they_go_on_running_and_publish_nothing_that_their_last_snapshot_lacks() {
     admin.exec("SELECT clone_database('safe', 'look')");
     assert_eq!(cluster.connect("look").value("SELECT people::text = '(' || md5('pepper') || ')' FROM people"), "t");
 
-    cluster.visit("app", |app| _ = app.exec("ALTER TABLE people ADD ssn text"));
+    cluster.visit("app", |app| _ = app.exec("CREATE RULE copies AS ON UPDATE TO people DO ALSO NOTIFY copied"));
+    admin.wait_until("SELECT last_error ~ 'did not run.*rule copies' FROM pg_clone_schedules WHERE name = 'safe'");
+    admin.exec(format!("SELECT mask_database('app', 'once', {})", literal(SCRIPT))).warnings()[0]
+        .mentions("rule copies");
+    cluster.visit("app", |app| _ = app.exec("DROP RULE copies ON people; ALTER TABLE people ADD ssn text"));
     admin.wait_until("SELECT last_error ~ ': public.people.ssn$' FROM pg_clone_schedules WHERE name = 'safe'");
     admin.exec("SELECT drop_clone('safe')");
     admin.wait_until("SELECT last_error ~ 'has no snapshot' FROM pg_clone_schedules WHERE name = 'safe'");

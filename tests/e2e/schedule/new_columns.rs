@@ -8,6 +8,8 @@ fn a_run_fails_on_what_is_newer_than_its_rules_until_they_are_set_again() {
     as_ann(
         cluster,
         "CREATE SCHEMA audit; CREATE TABLE audit.old (); CREATE TABLE renamed (a int);
+         CREATE TYPE place AS (town text); CREATE DOMAIN places AS place[]; CREATE TABLE trips (stops places);
+         CREATE TABLE heir () INHERITS (users);
          CREATE TABLE parted (n int) PARTITION BY LIST (n); CREATE TABLE part_1 PARTITION OF parted FOR VALUES IN (1)",
     );
     let call = format!("SELECT schedule_snapshots('app', 'safe', '1s', 1, {SCRIPT}, empty => '{{audit.*}}')");
@@ -22,12 +24,13 @@ fn a_run_fails_on_what_is_newer_than_its_rules_until_they_are_set_again() {
         cluster,
         r#"ALTER TABLE users ADD ssn text DEFAULT 'qzx7ss'; CREATE TABLE "New, =" (a int); ALTER TABLE renamed RENAME a TO b;
            ALTER TABLE parted ADD v text; CREATE TABLE part_2 PARTITION OF parted FOR VALUES IN (2);
-           CREATE MATERIALIZED VIEW copied AS SELECT 1"#,
+           ALTER TYPE place ADD ATTRIBUTE street text; ALTER TABLE heir NO INHERIT users; CREATE MATERIALIZED VIEW copied AS SELECT 1"#,
     );
     wait_for(ann, "failures > 0");
-    let names =
-        r#": public."New, =", public.copied, public.part_2, public.parted.v, public.renamed.b, public.users.ssn"#;
-    assert!(state(ann, "last_error").ends_with(names), "{}", state(ann, "last_error"));
+    let error = state(ann, "last_error");
+    let names = r#"public."New, =", public.copied, public.heir.email,"#;
+    let more = r#"public.part_2, public.parted.v, public.renamed.b, public.trips."stops.street", public.users.ssn"#;
+    assert!(error.contains(&format!(": {names}")) && error.ends_with(more), "{error}");
     assert_masked(cluster, "safe");
 
     assert!(ann.exec(&call).notices().iter().any(|notice| notice.contains("public.users.ssn")));

@@ -47,9 +47,8 @@ fn without_its_key_a_run_fails_until_the_rules_are_set_again() {
     admin.exec("DROP ROLE pgclone_key");
     wait_for_successes(ann, 2);
 
-    for loss in
-        ["ALTER ROLE pgclone_key_ PASSWORD NULL", "ALTER ROLE pgclone_key_ PASSWORD 'other'", "DROP ROLE pgclone_key_"]
-    {
+    admin.fails("DROP ROLE pgclone_key_").has_code("2BP01").mentions("unschedule_snapshots");
+    for loss in ["ALTER ROLE pgclone_key_ PASSWORD NULL", "ALTER ROLE pgclone_key_ PASSWORD 'other'"] {
         // This keeps a run from reading the rules with the old key, and storing them with the new one.
         ann.exec("BEGIN; SELECT unschedule_snapshots('safe')");
         admin.exec(loss);
