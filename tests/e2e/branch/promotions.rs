@@ -211,7 +211,7 @@ fn it_keeps_the_settings_that_either_side_has_changed() {
     admin.exec("DROP DATABASE app").exec("ALTER DATABASE next RENAME TO app").exec(CLONE);
     admin.fails("SELECT restore_database('app', 'safe')").mentions("masked");
     admin.fails("SELECT reset_clone('app', 'safe')").mentions("masked");
-    alter("app", &["RESET app.g"]);
+    alter("app", &["RESET app.g", "RESET restrict_nonsystem_relation_kind"]);
     assert_eq!(admin.exec(PROMOTE).rows(settings), promoted);
 
     // What a clone has never had is not something that its migration has reset.
