@@ -59,7 +59,7 @@ impl Held {
     /// Takes the folder up, and forgets the files that a clone has changed. `None` if it is of no use.
     pub fn open(&self, options: Options) -> Result<Option<Mirror>> {
         let path = manifest_path(&self.spare);
-        let Some(manifest) = fs::read(&path).if_found("read file", || path.clone())? else { return Ok(None) };
+        let Ok(manifest) = fs::read(&path) else { return Ok(None) };
         fs::remove_file(&path).at("remove file", &path)?;
         let Some(mut mirror) = Mirror::resume(&self.spare.path(), &manifest, token(), options)? else {
             return Ok(None);

@@ -44,12 +44,9 @@ pub fn make_room(pool: &mut Pool, source: DatabaseOid, is_affordable: bool) -> b
     match places::find(&source, &sources, settings::max_spare_folders()) {
         _ if !is_affordable => false,
         Place::Free => true,
-        // If the spare is held, its holder gives it back, and the cleanup removes whichever is then surplus.
         Place::TakenFrom(index) => {
-            if unasked[index].is_available() {
-                pool.update(Spare { state: State::Discarded, ..unasked[index] });
-            }
-            true
+            let worst = unasked.iter().rfind(|spare| spare.is_available() && spare.origin.source == sources[index]);
+            worst.map(|&spare| pool.update(Spare { state: State::Discarded, ..spare })).is_some()
         }
         Place::None => false,
     }
