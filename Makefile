@@ -20,7 +20,7 @@ include $(PGXS)
 
 release := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" pg_clone.control)
 # With the folders, whose times show that a file has gone.
-sources := Cargo.toml Cargo.lock pg_clone.control $(shell find src crates sql scripts)
+sources := build.rs Cargo.toml Cargo.lock pg_clone.control $(shell find src crates sql scripts)
 
 # A root that scripts/install fills. Each server has its own, so that none gets another's library.
 built := target/make/$(firstword $(shell '$(PG_CONFIG)' | cksum))
