@@ -21,9 +21,11 @@ use crate::pg::base::clock::check_for_interrupts;
 use crate::pg::base::error::{Error, Result};
 use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, TablespaceOid};
 use crate::pg::catalog::database::Database;
-use crate::pg::server::settings;
-use crate::pg::storage::buffers;
+use crate::pg::process::lock::{Lock, LockedDatabase, Mode};
+use crate::pg::server::{settings, shared};
+use crate::pg::storage::{self, buffers};
 use crate::pg::wal;
+use crate::session::eviction;
 use crate::store::lineage;
 use crate::survey::{classes, unlogged};
 
@@ -77,27 +79,50 @@ fn fits(snapshot: &Database, copy: DatabaseOid) -> Result<bool> {
     Ok(horizons(&snapshot.tablespace.folder(copy))?.is_subset(&kept.split_inclusive('\n').map(Into::into).collect()))
 }
 
-/// Gives the clone of an emptied snapshot the rows that were kept, or refuses it. Before pg_upgrade, the clone is the snapshot
-/// itself. It must have no buffers of those relations.
+/// Gives the clone of an emptied snapshot the rows that were kept, or refuses it. The clone must have no buffers.
 pub fn put_back(snapshot: &Database, clone: DatabaseOid) -> Result<()> {
     if !fits(snapshot, clone)? {
         return if settings::require_unlogged_rows() { Err(lost(snapshot)) } else { Ok(()) };
     }
-    for (tablespace, listing) in unlogged::folders(clone)? {
-        let (relations, staging) = (unlogged::relations_in(&listing), listing.path.join(format!("{SUBFOLDER}_back")));
-        cowfs::remove_folder(&staging)?;
-        if relations.is_empty() {
-            continue;
-        }
-        if !copy(&tablespace.folder(snapshot.oid).join(SUBFOLDER), |file| relations.includes(file), &staging)? {
+    let mut folders = unlogged::folders(clone)?;
+    folders.retain(|(_, listing)| !unlogged::relations_in(listing).is_empty());
+    let staging = |listing: &Listing| listing.path.join(format!("{SUBFOLDER}_back"));
+    for (tablespace, listing) in &folders {
+        let relations = unlogged::relations_in(listing);
+        cowfs::remove_folder(&staging(listing))?;
+        if !copy(&tablespace.folder(snapshot.oid).join(SUBFOLDER), |file| relations.includes(file), &staging(listing))?
+        {
             return Err(lost(snapshot));
         }
-        for name in cowfs::names(&staging)? {
-            fs::rename(staging.join(&name), listing.path.join(&name)).at("rename file", &staging.join(&name))?;
+    }
+    // A cancel cannot come between these, and leave only some of the rows.
+    for (_, listing) in &folders {
+        for name in cowfs::names(&staging(listing))? {
+            fs::rename(staging(listing).join(&name), listing.path.join(&name)).at("rename into", &listing.path)?;
         }
-        cowfs::remove_folder(&staging)?;
+        cowfs::remove_folder(&staging(listing))?;
         marker::sync_folder(&listing.path)?;
     }
+    Ok(())
+}
+
+/// Gives an emptied snapshot itself the rows that were kept, if they still fit. pg_upgrade takes only the files of relations.
+pub fn refill(snapshot: &Database) -> Result<()> {
+    if !is_emptied(&lineage::of(snapshot.oid))? {
+        return Ok(());
+    }
+    let locked = LockedDatabase::acquire(snapshot.oid);
+    eviction::evict(snapshot, false)?;
+    // From here on its files hold everything, and no buffer or request to sync them is needed.
+    buffers::flush(|page| page.database == snapshot.oid, check_for_interrupts);
+    wal::checkpoint();
+    storage::forget(locked);
+    shared::get().inspect(|shared| shared.connections.note_new_files(snapshot.oid));
+    if is_emptied(&lineage::of(snapshot.oid))? && fits(snapshot, snapshot.oid)? {
+        put_back(snapshot, snapshot.oid)?;
+        storage::close_files_everywhere().wait();
+    }
+    Lock::database(snapshot.oid, Mode::AccessExclusive).release();
     Ok(())
 }
 

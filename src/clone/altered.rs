@@ -1,4 +1,4 @@
-//! What follows when a user has altered a database.
+//! What happens when a user alters a database.
 
 use clone_format::lineage::Lineage;
 use pgrx::PgLogLevel;
@@ -6,9 +6,19 @@ use pgrx::PgLogLevel;
 use super::expiry;
 use crate::pg::base::clock;
 use crate::pg::base::error::Error;
+use crate::pg::base::text::Name;
 use crate::pg::catalog::database::Database;
+use crate::pg::catalog::roles;
 use crate::pg::server::alter::Alteration;
+use crate::pg::wal::recovery;
 use crate::store::lineage;
+
+/// If the protected row has been deleted, the setting is all that binds the database, and its owner could remove that.
+pub fn before(name: &Name) {
+    Database::find(name)
+        .filter(|found| roles::acts_as(found.owner) && !recovery::in_progress())
+        .inspect(|found| lineage::protect(found.oid));
+}
 
 pub fn after(alteration: Alteration) {
     match alteration {

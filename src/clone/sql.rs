@@ -175,9 +175,11 @@ fn pg_clone_lineages() -> TableIterator<
     let rows = all.iter().map(|(database, lineage)| {
         let origin = lineage.origin.as_ref();
         // A source that still exists is shown as it is now, after any rename or restore.
-        let source = origin.map(|origin| match by_identity.get(&origin.source_identity) {
-            Some(source) => (source.name.text().clone(), source.oid.oid()),
-            None => (Text::new(&origin.source_name), origin.source_oid.into()),
+        let source = origin.filter(|origin| !origin.source_name.is_empty()).map(|origin| {
+            match by_identity.get(&origin.source_identity) {
+                Some(source) => (source.name.text().clone(), source.oid.oid()),
+                None => (Text::new(&origin.source_name), origin.source_oid.into()),
+            }
         });
         let (source, source_oid) = source.unzip();
         (

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use clone_format::lineage::Checksums;
+use clone_format::lineage::{Checksums, Lineage};
 use pgrx::PgLogLevel;
 use pgrx::pg_sys::Oid;
 
 use crate::inherit::{self, foreign_tables};
 use crate::pg::base::error::{Error, Result};
+use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Text;
 use crate::pg::catalog::attributes::Attributes;
 use crate::pg::catalog::database::Database;
@@ -53,11 +54,10 @@ impl Changes {
         let own = lineage::of(clone.oid);
         let path = sources::path_to(&own, replaced.oid).unwrap_or_else(|| vec![own]);
         let inherited = &path.last().expect("it begins with the clone").inherited;
-        let is_withheld = |key: &Key| path.iter().any(|step| step.inherited.get(key) == Some(&WITHHELD));
+        // A reset leaves a clone with older settings than its source's, which nobody has chosen.
+        let chosen = Vec::from_iter(path.iter().flat_map(changed_in));
         let (mut changes, mut conflicts) = compare(clone, replaced, inherited);
-        [&mut changes, &mut conflicts]
-            .into_iter()
-            .for_each(|set| set.retain(|key, value| value.is_some() || !is_withheld(key)));
+        [&mut changes, &mut conflicts].into_iter().for_each(|set| set.retain(|key, _| chosen.contains(key)));
         if !conflicts.is_empty() && !discards {
             let (clone, replaced, names) = (&clone.name, &replaced.name, describe(conflicts.keys()));
             return Err(Error::wrong_state(format!("both \"{clone}\" and \"{replaced}\" have changed: {names}"))
@@ -92,11 +92,21 @@ impl Changes {
 fn compare(new: &Database, old: &Database, base: &Checksums) -> (Values, Values) {
     let sides = [new, old].map(inherit::unchanged);
     let [new, old] = sides.each_ref().map(values);
-    let is_as_base = |side: &BTreeMap<Key, &[u8]>, key: &Key| {
-        side.get(key).map_or(WITHHELD, |value| checksum(value)) == base.get(key).copied().unwrap_or(WITHHELD)
+    let keys = new.keys().chain(base.keys()).filter(|key| !is_as(base, &new, key) && new.get(key) != old.get(key));
+    keys.map(|key| (key.clone(), new.get(key).map(|value| value.to_vec()))).partition(|(key, _)| is_as(base, &old, key))
+}
+
+/// The settings that have been set or reset in a database since it was made.
+fn changed_in(lineage: &Lineage) -> Vec<Key> {
+    let Some(attributes) = Database::by_oid(DatabaseOid(lineage.oid)).as_ref().map(Attributes::of) else {
+        return Vec::new();
     };
-    let keys = new.keys().chain(base.keys()).filter(|key| !is_as_base(&new, key) && new.get(key) != old.get(key));
-    keys.map(|key| (key.clone(), new.get(key).map(|value| value.to_vec()))).partition(|(key, _)| is_as_base(&old, key))
+    let now = values(&attributes);
+    now.keys().chain(lineage.inherited.keys()).filter(|key| !is_as(&lineage.inherited, &now, key)).cloned().collect()
+}
+
+fn is_as(base: &Checksums, values: &BTreeMap<Key, &[u8]>, key: &Key) -> bool {
+    values.get(key).map_or(WITHHELD, |value| checksum(value)) == base.get(key).copied().unwrap_or(WITHHELD)
 }
 
 fn checksum(value: &[u8]) -> u32 {

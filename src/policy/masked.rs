@@ -2,7 +2,7 @@
 
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::catalog::database::Database;
-use crate::store::{grants, lineage};
+use crate::store::{grants, lineage, sources};
 
 /// Refuses to put the contents of `source` in the place of `target`, if they are masked and the target's may be real, or
 /// if they are real and the target's grants were given for masked data.
@@ -16,7 +16,7 @@ pub(super) fn require_may_replace(source: &Database, target: &Database, is_reset
         return require_stays_masked(target, !is_granted).map_err(|refusal| refusal.hint("Call revoke_branch first."));
     };
     let has_its_name =
-        lineage::of(source.oid).origin.is_some_and(|origin| origin.source_name == target.name.text().as_bytes());
+        sources::origins(lineage::of(source.oid)).any(|origin| origin.source_name == target.name.text().as_bytes());
     if replaced.identity != original && (replaced.masked_from.is_some() || is_reset && !has_its_name) {
         return Ok(());
     }

@@ -124,6 +124,14 @@ pub fn store(lineage: &Lineage) {
     pending::add(Work::Lineage { expires: lineage.expires });
 }
 
+/// Gives a database that lacks its protected row one with what its setting stands for.
+pub fn protect(database: DatabaseOid) {
+    let lineage = of(database);
+    if stored_value(database).is_none() && lineage != Lineage::of_plain_database(database.0) {
+        Row::MAIN.of(database).put(ORIGIN, Some(lineage.to_string().as_bytes()));
+    }
+}
+
 /// Makes the setting agree with the protected copy again, after `RESET ALL` or the restore of a dump.
 pub fn repair_setting(database: DatabaseOid) {
     if let Some(stored) = stored_value(database) {
@@ -144,19 +152,18 @@ pub fn adopt() {
     if is_adopted() {
         return;
     }
-    for (database, _) in
-        of_all().into_iter().filter(|(database, lineage)| *lineage != Lineage::of_plain_database(database.oid.0))
-    {
-        if stored_value(database.oid).is_none() && hold(&database) && stored_value(database.oid).is_none() {
-            Row::MAIN.of(database.oid).put(ORIGIN, Some(of(database.oid).to_string().as_bytes()));
+    let is_plain = |(database, lineage): &(Database, Lineage)| *lineage == Lineage::of_plain_database(database.oid.0);
+    for (database, _) in of_all().into_iter().filter(|found| !is_plain(found)) {
+        if stored_value(database.oid).is_none() && hold(&database) {
+            protect(database.oid);
         }
     }
     Row::MAIN.of(TEMPLATE1).put(ADOPTED, Some(b"protected"));
     settings::grant_origin_to_public();
 }
 
-/// Runs [`adopt`], and makes every setting agree with the protected rows. That removes any lineage that an owner has given
-/// to a plain database, which pg_upgrade would otherwise turn into one that counts.
+/// Runs [`adopt`], and makes every setting agree with the protected rows. Of a setting without such a row, it protects the
+/// restrictions and removes the rest, which an owner can have made up and pg_upgrade would make count.
 pub fn repair_all() {
     adopt();
     for (database, lineage) in of_all() {

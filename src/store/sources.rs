@@ -10,7 +10,9 @@ use crate::pg::catalog::database::Database;
 /// The source as it is now, after a rename or a restore. Of a snapshot that has been replaced, that is the new one.
 pub fn of(lineage: &Lineage) -> Option<Database> {
     let origin = lineage.origin.as_ref()?;
-    let same = lineage::of_all().into_iter().find(|(_, other)| other.identity == origin.source_identity);
+    let same = lineage::of_all()
+        .into_iter()
+        .find(|(_, other)| other.identity == origin.source_identity && other.kind != Kind::Replaced);
     let snapshot_of = |lineage: &Lineage| {
         lineage.origin.as_ref().filter(|_| lineage.kind == Kind::Snapshot).map(|origin| origin.source_identity)
     };
@@ -35,6 +37,13 @@ pub fn path_to(clone: &Lineage, ancestor: DatabaseOid) -> Option<Vec<Lineage>> {
         path.push(source);
     }
     Some(path)
+}
+
+/// Its origin, its source's, and so on, for as long as those databases exist.
+pub fn origins(lineage: Lineage) -> impl Iterator<Item = Origin> {
+    let earlier =
+        |origin: &Origin| lineage::of(DatabaseOid(origin.source_oid)).origin.filter(|older| older.lsn < origin.lsn);
+    std::iter::successors(lineage.origin, earlier)
 }
 
 /// What `keep_as` has kept names its successor as its source, but is no copy of it. No other snapshot has an identity

@@ -30,11 +30,7 @@ pub fn prepare() -> Result<()> {
             return Err(Error::in_use(format!("pg_clone is still working on database \"{}\"", database.name))
                 .hint("Try again when the call or the scheduled run that it belongs to has ended."));
         }
-        // pg_upgrade takes over only the files of relations, and not the rows that were kept through a crash.
-        let is_emptied = !database.allows_connections && unlogged_copy::is_emptied(&lineage::of(database.oid))?;
-        if is_emptied && !unlogged_copy::is_lost(&database)? {
-            unlogged_copy::put_back(&database, database.oid)?;
-        }
+        unlogged_copy::refill(&database)?;
         visit(&database, Visit::Before)?;
         // After an upgrade that has not been finished, the setting is all there is of the protected rows.
         let closed_with_limit = carried::carried(database.oid).and_then(|earlier| earlier.closed_with_limit);

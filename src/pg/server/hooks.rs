@@ -23,6 +23,8 @@ use crate::pg::process::transaction;
 pub struct Handlers {
     /// Carries out a statement, or returns false to leave it to PostgreSQL.
     pub intercept: fn(Statement) -> Result<bool>,
+    /// Gets the name of each database that a statement is about to alter.
+    pub before_alter: fn(&Name),
     pub after_alter: fn(Alteration),
     /// Runs after the statement's checks, and before it removes any folder.
     pub before_drop_tablespace: fn(TablespaceOid) -> Result<()>,
@@ -117,7 +119,9 @@ unsafe extern "C-unwind" fn on_utility(
         let next = NEXT_UTILITY.unwrap_or(standard_ProcessUtility);
         let may_alter = alter::is_possible((*node).type_);
         if may_alter {
-            guard(|| alter::targets(node).iter().for_each(wait_for_restore));
+            guard(|| {
+                alter::targets(node).iter().inspect(|name| wait_for_restore(name)).for_each(handlers().before_alter)
+            });
         }
         next(plan, text, read_only_tree, context, parameters, environment, destination, completion);
         if may_alter {
@@ -127,12 +131,13 @@ unsafe extern "C-unwind" fn on_utility(
 }
 
 /// A statement that found the name during a restore would alter the database that the restore replaces.
-fn wait_for_restore(name: &Name) {
+fn prepare_to_alter(name: &Name) {
     let lock = Lock::login(name, Mode::AccessShare);
     lock.acquire();
     lock.release();
     // SAFETY: no precondition.
     unsafe { pg_sys::InvalidateCatalogSnapshot() };
+    (handlers().before_alter)(name);
 }
 
 /// Statements that only run others, such as `CALL`, are not writes: those others come by the hooks themselves.

@@ -190,6 +190,7 @@ fn deleting_the_protected_rows_unmasks_nothing_and_lifts_no_limit() {
         let facts = "SELECT database, is_masked, expires_at FROM pg_clone_databases ORDER BY 1";
         let before = admin.rows(facts);
         admin.exec(format!("DELETE FROM pg_db_role_setting WHERE setrole = 1262 AND NOT {spared}"));
+        ann.exec("ALTER DATABASE mine RESET ALL").exec("ALTER DATABASE mine RESET pg_clone.origin");
         for _ in ["before the repair", "after it"] {
             assert_eq!(admin.rows(facts), before);
             ann.fails("SELECT set_clone_expiry('mine', NULL)").has_code("42501");

@@ -210,9 +210,15 @@ fn it_keeps_the_settings_that_either_side_has_changed() {
     alter("next", &["SET app.g = 1"]);
     admin.exec("DROP DATABASE app").exec("ALTER DATABASE next RENAME TO app").exec(CLONE);
     admin.fails("SELECT restore_database('app', 'safe')").mentions("masked");
-    admin.fails("SELECT reset_clone('app', 'safe')").mentions("masked");
+    admin.exec("SELECT clone_database('safe', 'look')").fails("SELECT reset_clone('app', 'look')").mentions("masked");
     alter("app", &["RESET app.g", "RESET restrict_nonsystem_relation_kind"]);
     assert_eq!(admin.exec(PROMOTE).rows(settings), promoted);
+
+    // A reset leaves the clone's settings as they were, which is no change of its own.
+    admin.exec("SELECT snapshot_database('app', 'nightly')").exec("SELECT clone_database('nightly', 'next')");
+    alter("app", &["SET app.c = 4"]);
+    admin.exec("SELECT snapshot_database('app', 'nightly', replace => true)").exec("SELECT reset_clone('next')");
+    assert_eq!(admin.exec(PROMOTE).rows(settings)[1], "- app.c=4");
 
     // What a clone has never had is not something that its migration has reset.
     admin.exec(

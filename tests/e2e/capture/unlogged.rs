@@ -82,3 +82,19 @@ fn a_schedule_takes_a_new_snapshot_after_a_failover() {
     eventually("the schedule runs", || standby.database_oid("nightly") != first);
     standby.admin().exec("SELECT clone_database('nightly', 'copy')");
 }
+
+#[test]
+fn preparing_an_upgrade_puts_the_rows_back_only_where_they_fit() {
+    let cluster = &quiet_cluster(Fs::Xfs, true).start();
+    create_cache(cluster).exec("SELECT snapshot_database('app', 'frozen')");
+    cluster.kill();
+    cluster.start();
+    let admin = cluster.admin();
+    for (snapshot, sql) in [("snap", CACHE), ("frozen", "VACUUM FREEZE cache")] {
+        admin.exec(format!("ALTER DATABASE {snapshot} ALLOW_CONNECTIONS true"));
+        run_in(cluster, snapshot, sql);
+    }
+    admin.exec("SELECT prepare_clone_upgrade()").exec("SELECT finish_clone_upgrade()");
+    assert_eq!(run_in(cluster, "snap", CACHE), ["500|500"]);
+    admin.fails("SELECT clone_database('frozen', 'copy')").mentions("unlogged");
+}
