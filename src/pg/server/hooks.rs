@@ -119,9 +119,7 @@ unsafe extern "C-unwind" fn on_utility(
         let next = NEXT_UTILITY.unwrap_or(standard_ProcessUtility);
         let may_alter = alter::is_possible((*node).type_);
         if may_alter {
-            guard(|| {
-                alter::targets(node).iter().inspect(|name| wait_for_restore(name)).for_each(handlers().before_alter)
-            });
+            guard(|| alter::targets(node).iter().for_each(prepare_to_alter));
         }
         next(plan, text, read_only_tree, context, parameters, environment, destination, completion);
         if may_alter {
