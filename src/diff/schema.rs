@@ -117,7 +117,7 @@ impl Job for ReadSchema {
             // raise, counts only if none of these objects has changed since the inventory.
             let printed =
                 worker::try_in_transaction(|| self.0.canonically(|| catalogs.define(&objects, self.0.hides_options)));
-            let moved = if objects.is_empty() { BTreeSet::new() } else { before.suspects(&take()) };
+            let moved = if objects.is_empty() { BTreeSet::new() } else { before.unsettled(&take()) };
             let is_settled = !objects.iter().any(|object| moved.contains(object));
             caller.reply(&Reply::Definitions(is_settled.then(|| printed.unwrap_or_else(|error| error.raise()))));
         }

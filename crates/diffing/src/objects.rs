@@ -1,6 +1,6 @@
 //! Tells from the versions of catalog rows which objects can have different definitions.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,8 @@ pub struct Inventory {
     versions: Vec<(Address, u64)>,
     /// The second object's definition can change when the first one's rows do. In order.
     influences: Vec<(Address, Address)>,
+    /// Of the objects that influence others by their names alone, as schemas do.
+    names: BTreeMap<Address, Vec<u8>>,
 }
 
 impl Inventory {
@@ -26,12 +28,17 @@ impl Inventory {
         });
         influences.sort_unstable();
         influences.dedup();
-        Self { versions: rows, influences }
+        Self { versions: rows, influences, names: BTreeMap::new() }
+    }
+
+    /// Says that nothing but the names of these objects shows in the definitions of others.
+    pub fn with_names(self, names: BTreeMap<Address, Vec<u8>>) -> Self {
+        Self { names, ..self }
     }
 
     /// Leaves out the versions of these objects, and of all that they influence.
     pub fn without(mut self, objects: Vec<Address>) -> Self {
-        let left_out = influenced(objects, &[&self]);
+        let left_out = influenced(objects, &[&self], |_| true);
         self.versions.retain(|(object, _)| !left_out.contains(object));
         self
     }
@@ -42,6 +49,17 @@ impl Inventory {
 
     /// Every object that is not among these has the same definition in both.
     pub fn suspects(&self, other: &Self) -> BTreeSet<Address> {
+        let keeps_name = |object| self.names.get(&object).is_some_and(|name| other.names.get(&object) == Some(name));
+        influenced(self.differing(other), &[self, other], |object| !keeps_name(object))
+    }
+
+    /// Every object that is not among these had one definition all the time until `later`. Equal names do not prove that,
+    /// since a name can have been changed and changed back.
+    pub fn unsettled(&self, later: &Self) -> BTreeSet<Address> {
+        influenced(self.differing(later), &[self, later], |_| true)
+    }
+
+    fn differing(&self, other: &Self) -> Vec<Address> {
         let (mut ours, mut theirs, mut differing) = (&self.versions[..], &other.versions[..], Vec::new());
         while let (Some(one), Some(another)) = (ours.first(), theirs.first()) {
             if one != another {
@@ -50,14 +68,18 @@ impl Inventory {
             (ours, theirs) = (&ours[usize::from(one <= another)..], &theirs[usize::from(another <= one)..]);
         }
         differing.extend(ours.iter().chain(theirs).map(|&(object, _)| object));
-        influenced(differing, &[self, other])
+        differing
     }
 }
 
-fn influenced(mut pending: Vec<Address>, inventories: &[&Inventory]) -> BTreeSet<Address> {
+fn influenced(
+    mut pending: Vec<Address>,
+    inventories: &[&Inventory],
+    passes_on: impl Fn(Address) -> bool,
+) -> BTreeSet<Address> {
     let mut found = BTreeSet::new();
     while let Some(object) = pending.pop() {
-        if found.insert(object) {
+        if found.insert(object) && passes_on(object) {
             for Inventory { influences, .. } in inventories {
                 let from_here = &influences[influences.partition_point(|&(cause, _)| cause < object)..];
                 pending.extend(from_here.iter().take_while(|&&(cause, _)| cause == object).map(|&(_, effect)| effect));
@@ -103,6 +125,18 @@ mod tests {
         let rows = (1..5).map(|oid| ((0, oid), 0)).collect();
         let inventory = Inventory::new(rows, vec![((0, 1), (0, 2)), ((0, 2), (0, 3))]).without(vec![(0, 2)]);
         assert_eq!([1, 2, 3, 4].map(|oid| inventory.has((0, oid))), [true, false, false, true]);
+    }
+
+    #[test]
+    fn a_name_that_both_have_shields_others_but_may_have_changed_in_between() {
+        let (schema, table) = ((0, 1), (1, 1));
+        let [first, granted, renamed] = [(0, "a"), (1, "a"), (2, "b")].map(|(version, name)| {
+            Inventory::new(vec![(schema, version), (table, 0)], vec![(schema, table)])
+                .with_names([(schema, name.into())].into())
+        });
+        assert_eq!(first.suspects(&granted), [schema].into());
+        assert_eq!(first.suspects(&renamed), [schema, table].into());
+        assert_eq!(first.unsettled(&granted), [schema, table].into());
     }
 
     proptest! {

@@ -3,12 +3,13 @@
 //! A version is known by its place and by the transaction that wrote it. A transaction writes in one database, so two
 //! databases have the same version only if it is older than their parting. VACUUM and ANALYZE make no new versions.
 
+use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ptr::null_mut;
 
 use diffing::objects::{Address, Inventory};
-use pgrx::pg_sys::{self, Oid};
+use pgrx::pg_sys::{self, Datum, Oid};
 
 use super::Table;
 use crate::pg::base::clock::check_for_interrupts;
@@ -67,11 +68,22 @@ pub fn take(catalogs: &[Oid]) -> Inventory {
             influences.push((dependent, referenced));
         }
     });
-    Inventory::new(rows, influences).without(temporary)
+    let mut names = BTreeMap::new();
+    scan_values(pg_sys::NamespaceRelationId, [c"oid", c"nspname"], |[oid, name], _| {
+        // SAFETY: a name ends in a zero, and lasts as long as the visit.
+        let name = unsafe { CStr::from_ptr(name.cast_mut_ptr()) };
+        names.insert((pg_sys::NamespaceRelationId.to_u32(), oid.value() as u32), name.to_bytes().to_vec());
+    });
+    Inventory::new(rows, influences).with_names(names).without(temporary)
 }
 
 /// The columns must be OIDs or characters, and never NULL.
 fn scan<const N: usize>(catalog: Oid, columns: [&CStr; N], mut visit: impl FnMut([u32; N], u64)) {
+    scan_values(catalog, columns, |values, version| visit(values.map(|value| value.value() as u32), version));
+}
+
+/// The columns must never be NULL.
+fn scan_values<const N: usize>(catalog: Oid, columns: [&CStr; N], mut visit: impl FnMut([Datum; N], u64)) {
     let table = Table::open(catalog, pg_sys::AccessShareLock);
     let (layout, hasher) = (table.layout(), BuildHasherDefault::<DefaultHasher>::new());
     let numbers = columns.map(|column| layout.number(column));
@@ -81,7 +93,7 @@ fn scan<const N: usize>(catalog: Oid, columns: [&CStr; N], mut visit: impl FnMut
         let scan = pg_sys::systable_beginscan(table.0, Oid::INVALID, false, pg_sys::GetActiveSnapshot(), 0, null_mut());
         while let Some(tuple) = pg_sys::systable_getnext(scan).as_mut() {
             check_for_interrupts();
-            let values = numbers.map(|number| pg_sys::heap_getattr(tuple, number, layout.0, &mut false).value() as u32);
+            let values = numbers.map(|number| pg_sys::heap_getattr(tuple, number, layout.0, &mut false));
             let (place, writer) =
                 (pgrx::itemptr::item_pointer_to_u64(tuple.t_self), (*tuple.t_data).t_choice.t_heap.t_xmin);
             visit(values, hasher.hash_one((catalog, place, writer.into_inner())));

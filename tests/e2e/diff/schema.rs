@@ -53,3 +53,26 @@ fn both_definitions_are_shown_and_what_a_dump_lacks_is_no_change() {
     ];
     assert_eq!(b.rows("SELECT * FROM schema_diff('a', 'b') WHERE object <> 'citext'"), expected);
 }
+
+/// A deparser looks each relation up by an index, and an inventory uses none.
+#[test]
+fn objects_are_printed_for_their_schemas_name_and_not_for_its_privileges() {
+    const TABLES: i64 = 300;
+    let cluster = quiet_cluster(Fs::Xfs, false).set("fsync", "off").start();
+    let part = |n| format!("CREATE TABLE app.part{n} PARTITION OF app.whole FOR VALUES IN ({n});");
+    let parts: String = (1..TABLES).map(part).collect();
+    let whole = "CREATE SCHEMA app; CREATE TABLE app.whole (id int) PARTITION BY LIST (id)";
+    let [_, b] = twins(&cluster, &format!("CREATE ROLE someone; {whole}; {parts}"));
+    let lookups = || {
+        assert_no_job_is_left(&cluster);
+        b.exec("SELECT pg_stat_force_next_flush()")
+            .int("SELECT idx_scan FROM pg_stat_sys_tables WHERE relname = 'pg_class'")
+    };
+    b.exec("GRANT USAGE ON SCHEMA app TO PUBLIC; ALTER SCHEMA app OWNER TO someone; COMMENT ON SCHEMA app IS 'ours'");
+    let before = lookups();
+    assert_eq!(b.rows(SCHEMA_DIFF), ["schema changed app", "comment added app", "privileges added app"]);
+    assert!(lookups() - before < TABLES, "{}", lookups() - before);
+
+    b.exec("ALTER SCHEMA app RENAME TO other");
+    assert_eq!(b.int("SELECT count(*) FROM schema_diff('a', 'b') WHERE object_type = 'table'"), 2 * TABLES);
+}
