@@ -15,6 +15,19 @@ use crate::pg::base::error::Result;
 use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, GEOMETRY};
 use crate::pg::storage::{Descriptors, buffers};
 
+/// Runs of blocks, for each side and each of its parts.
+pub struct ToRead {
+    pub blocks: [Vec<Vec<Range<u32>>>; 2],
+    /// Those in which both sides can have one version of a row with TOAST values, and it means the same to both.
+    pub toasted: [Vec<Vec<Range<u32>>>; 2],
+}
+
+impl ToRead {
+    pub fn whole(parts: [&[Part]; 2]) -> Self {
+        Self { blocks: parts.map(whole), toasted: parts.map(|parts| vec![Vec::new(); parts.len()]) }
+    }
+}
+
 pub struct Blocks {
     databases: [DatabaseOid; 2],
     /// By relfilenode, the blocks whose file may be older than the snapshots on either side.
@@ -34,20 +47,23 @@ impl Blocks {
         Self { databases, dirty, _files: Descriptors::reserve(2) }
     }
 
-    /// For each side, and each of its parts, the blocks to read.
-    pub fn to_read(&self, parts: [&[Part]; 2]) -> Result<[Vec<Vec<Range<u32>>>; 2]> {
-        let mut blocks = parts.map(whole);
+    pub fn to_read(&self, parts: [&[Part]; 2]) -> Result<ToRead> {
+        let mut read = ToRead::whole(parts);
         let places: HashMap<_, _> = parts[1].iter().enumerate().map(|(place, part)| (part.oid, place)).collect();
         for (place_a, a) in parts[0].iter().enumerate() {
             let Some(&place_b) = places.get(&a.oid) else { continue };
             let b = &parts[1][place_b];
             if a.relfilenode == b.relfilenode && a.meaning.is_some() && a.meaning == b.meaning {
                 let differing = self.differing([a, b])?;
-                blocks[0][place_a] = runs::union(differing.iter().cloned(), a.blocks);
-                blocks[1][place_b] = runs::union(differing, b.blocks);
+                for (side, place, part) in [(0, place_a, a), (1, place_b, b)] {
+                    read.blocks[side][place] = runs::union(differing.iter().cloned(), part.blocks);
+                    if a.has_toast && b.has_toast {
+                        read.toasted[side][place] = runs::union(differing.iter().cloned(), a.blocks.min(b.blocks));
+                    }
+                }
             }
         }
-        Ok(blocks)
+        Ok(read)
     }
 
     fn differing(&self, parts: [&Part; 2]) -> Result<Vec<Range<u32>>> {

@@ -1,16 +1,17 @@
 //! The comparisons of rows.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use diffing::pairing::{self, Difference, NEW, OLD};
 
-use super::blocks::{self, Blocks};
+use super::blocks::{self, Blocks, ToRead};
 use super::reading::Reading;
 use super::side::Side;
 use super::table::description::Description;
 use super::table::input::ResultTable;
 use super::table::listing::TableName;
-use super::table::reader::{Form, Request, json_of};
+use super::table::reader::{Form, Request, RowVersion, Rows, json_of};
 use super::tables::{self, Version};
 use crate::fault;
 use crate::pg::base::encoding::Encoding;
@@ -100,7 +101,8 @@ pub fn rows_in(
     let (outcome, encoding) = (columns_in(other, &found), reading.encoding);
     let outcome = outcome.map(|columns| {
         if !changed_only {
-            let request = Request { columns, form: Form::Text, encoding, blocks: blocks::whole(&found[0].parts) };
+            let blocks = blocks::whole(&found[0].parts);
+            let request = Request::Rows(Rows { columns, form: Form::Text, encoding, blocks, skipped: Vec::new() });
             reading.ask((0, &found[0]), &request);
             while let Some(batch) = reading.next_rows() {
                 batch.rows().for_each(|row| report(row.key, encoding, 1));
@@ -196,17 +198,38 @@ impl Comparison {
 
     fn rows(&mut self, pair: Pair, plan: Plan, report: impl FnMut(Difference)) -> Result<()> {
         let parts = pair.map(|table| table.map_or(&[][..], |(_, table)| &table.parts));
-        let to_read = self.blocks.as_ref().map_or_else(|| Ok(parts.map(blocks::whole)), |all| all.to_read(parts))?;
-        let mut is_asked = [false; 2];
-        for (side, (columns, blocks)) in plan.columns.into_iter().zip(to_read).enumerate() {
+        let to_read = self.blocks.as_ref().map_or_else(|| Ok(ToRead::whole(parts)), |all| all.to_read(parts))?;
+        let (skipped, mut is_asked) = (self.shared_versions(pair, to_read.toasted), [false; 2]);
+        for (side, (columns, blocks)) in plan.columns.into_iter().zip(to_read.blocks).enumerate() {
             if let Some(table) = pair[side].filter(|_| blocks.iter().any(|runs| !runs.is_empty())) {
-                self.readings[side]
-                    .ask(table, &Request { columns, form: plan.form.clone(), encoding: self.encoding, blocks });
+                let (form, encoding, skipped) = (plan.form.clone(), self.encoding, skipped.clone());
+                self.readings[side].ask(table, &Request::Rows(Rows { columns, form, encoding, blocks, skipped }));
                 is_asked[side] = true;
             }
         }
         let next = |side: usize| is_asked[side].then(|| self.readings[side].next_rows())?;
         pairing::compare::<TemporaryFile>(next, spool::work_mem_bytes(), report);
         Ok(())
+    }
+
+    /// The versions of rows with TOAST values that both sides see in these blocks, in order. Those beyond `work_mem` are
+    /// left out, and so get compared like other rows.
+    fn shared_versions(&mut self, pair: Pair, blocks: [Vec<Vec<Range<u32>>>; 2]) -> Vec<RowVersion> {
+        let ([Some(old), Some(new)], false) = (pair, blocks[OLD].iter().all(Vec::is_empty)) else { return Vec::new() };
+        for ((reading, table), blocks) in self.readings.iter_mut().zip([old, new]).zip(blocks) {
+            reading.ask(table, &Request::Versions(blocks));
+        }
+        let limit = spool::work_mem_bytes() / size_of::<RowVersion>();
+        let mut take = |side: usize, is_wanted: &dyn Fn(&RowVersion) -> bool| {
+            let mut versions = Vec::new();
+            while let Some(batch) = self.readings[side].next_rows() {
+                let found = batch.rows().map(|row| RowVersion::try_from(row.key).expect("each key is a version"));
+                versions.extend(found.filter(is_wanted).take(limit - versions.len()));
+            }
+            versions.sort_unstable();
+            versions
+        };
+        let olds = take(OLD, &|_| true);
+        take(NEW, &|version| olds.binary_search(version).is_ok())
     }
 }

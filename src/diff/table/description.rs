@@ -47,6 +47,8 @@ pub struct Part {
     pub tablespace: TablespaceOid,
     /// No later block has a row that the snapshot sees.
     pub blocks: u32,
+    /// Whether its TOAST table has a block. Only the speed depends on this.
+    pub has_toast: bool,
     /// All that decides which rows a page stands for: equal pages hold equal rows if this is equal too. `None` if that
     /// cannot be told.
     pub meaning: Option<Text>,
@@ -132,8 +134,30 @@ impl Part {
         let tablespace = if class.reltablespace == Oid::INVALID { default } else { class.reltablespace };
         let meaning = columns.filter(|_| table.is_heap()).map(|columns| Text::new([columns, &places(&table)].concat()));
         let (tablespace, relfilenode) = (TablespaceOid(tablespace.to_u32()), class.relfilenode.to_u32());
-        Ok(Self { oid: member.oid, relfilenode, tablespace, blocks, meaning })
+        Ok(Self {
+            oid: member.oid,
+            relfilenode,
+            tablespace,
+            blocks,
+            has_toast: has_blocks(class.reltoastrelid),
+            meaning,
+        })
     }
+}
+
+/// Waits for no lock: a TOAST table that somebody is rewriting counts as having blocks.
+fn has_blocks(toast: Oid) -> bool {
+    let lock = pg_sys::AccessShareLock as i32;
+    // SAFETY: a locked table keeps its TOAST table, which has files, and is locked while it is open.
+    toast != Oid::INVALID
+        && unsafe {
+            !pg_sys::ConditionalLockRelationOid(toast, lock) || {
+                let blocks =
+                    pg_sys::RelationGetNumberOfBlocksInFork(Open::new(toast).raw(), pg_sys::ForkNumber::MAIN_FORKNUM);
+                pg_sys::UnlockRelationOid(toast, lock);
+                blocks > 0
+            }
+        }
 }
 
 /// Where each column lies in a row, and what it holds in the rows that are older than it.

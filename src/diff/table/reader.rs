@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::description::Description;
 use super::expression::{Expression, Prepared};
 use super::render::{Field, Shapes, Writer};
+pub use super::scan::RowVersion;
 use super::types::Output;
 use super::{Open, name_of, scan};
 use crate::pg::base::encoding::Encoding;
@@ -25,13 +26,22 @@ pub enum Form {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Request {
+pub enum Request {
+    Rows(Rows),
+    /// Those of the rows that have TOAST values, in these blocks of each part. Each is sent as a row's key.
+    Versions(Vec<Vec<Range<u32>>>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Rows {
     /// The sender has checked that they are readable.
     pub columns: Vec<Text>,
     pub form: Form,
     pub encoding: Encoding,
     /// For each of the table's parts.
     pub blocks: Vec<Vec<Range<u32>>>,
+    /// In order.
+    pub skipped: Vec<RowVersion>,
 }
 
 /// A key or a value of [`Form::Json`], without its notes.
@@ -44,8 +54,26 @@ pub(super) fn texts_of(row: &[u8]) -> impl Iterator<Item = Option<&[u8]>> {
     row.split(|&byte| byte == 0).map(|field| field.get(1..))
 }
 
-/// Visits the rows that the active snapshot sees, and row security lets through.
+/// Visits what the active snapshot sees.
 pub fn read(table: &Description, request: &Request, mut visit: impl FnMut(Row)) {
+    match request {
+        Request::Rows(request) => read_rows(table, request, visit),
+        Request::Versions(blocks) => {
+            let mut list = |version: Option<RowVersion>| {
+                version.inspect(|key| visit(Row { key, value: &[] }));
+                false
+            };
+            for (part, blocks) in table.parts.iter().zip(blocks).filter(|(_, blocks)| !blocks.is_empty()) {
+                scan::rows(&Open::new(part.oid), blocks, &mut list, &mut |_, _| ());
+            }
+        }
+    }
+}
+
+/// Leaves out those that row security hides.
+fn read_rows(table: &Description, request: &Rows, mut visit: impl FnMut(Row)) {
+    let mut is_wanted =
+        |version: Option<RowVersion>| version.is_none_or(|it| request.skipped.binary_search(&it).is_err());
     // SAFETY: all that points into either context is dropped before that is reset. Each value has its column's type,
     // which is the same in a table and its partitions.
     unsafe {
@@ -60,7 +88,7 @@ pub fn read(table: &Description, request: &Request, mut visit: impl FnMut(Row)) 
                 let part = Open::new(part.oid);
                 let places: Vec<_> =
                     part.columns().iter().map(|own| (place(own), place(&column(&name_of(own))))).collect();
-                scan::rows(&part, blocks, &mut |values, nulls| {
+                scan::rows(&part, blocks, &mut is_wanted, &mut |values, nulls| {
                     scratch.run(|| {
                         if let Some(values) = selection.select(&places, values, nulls) {
                             printer.print(values);
@@ -154,7 +182,7 @@ struct Printer {
 }
 
 impl Printer {
-    fn new(columns: &[FormData_pg_attribute], request: &Request) -> Self {
+    fn new(columns: &[FormData_pg_attribute], request: &Rows) -> Self {
         let mut shapes = Shapes::default();
         let mut fields = |wanted: &[Text]| {
             let named = request.columns.iter().zip(columns).enumerate().filter(|(_, (name, _))| wanted.contains(name));

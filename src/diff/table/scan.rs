@@ -3,6 +3,7 @@
 //! PostgreSQL's own scan sets hint bits and prunes, and each page that it writes stops being shared. This one writes none,
 //! unless its transaction has written.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 use std::ptr::null_mut;
 
@@ -15,18 +16,25 @@ use crate::pg::process::transaction;
 /// The row's values, and which are NULL, by the places of the table's columns. They last until the visit ends.
 pub type Visit<'a> = &'a mut dyn FnMut(&[Datum], &[bool]);
 
-/// A table that is not a heap is read whole, whatever the blocks.
-pub fn rows(table: &Open, blocks: &[Range<u32>], visit: Visit) {
+/// Tells a version of a row from all others: by its table, its place, the transaction that wrote it, and a hash of its
+/// bytes. A transaction writes in one database, so two have the same version only if it is older than their parting.
+pub type RowVersion = [u8; 22];
+
+/// Whether to visit a row. One that has values in the TOAST table comes with its version.
+pub type Filter<'a> = &'a mut dyn FnMut(Option<RowVersion>) -> bool;
+
+/// A table that is not a heap is read whole, whatever the blocks and the filter.
+pub fn rows(table: &Open, blocks: &[Range<u32>], filter: Filter, visit: Visit) {
     // SAFETY: the table is open, and a job and a `View` each have an active snapshot.
     unsafe {
         let snapshot = pg_sys::GetActiveSnapshot();
-        if table.is_heap() { of_heap(table, blocks, snapshot, visit) } else { of_other(table, snapshot, visit) }
+        if table.is_heap() { of_heap(table, blocks, snapshot, filter, visit) } else { of_other(table, snapshot, visit) }
     }
 }
 
 /// # Safety
 /// The table must be a heap, and the snapshot one that is in use.
-unsafe fn of_heap(table: &Open, blocks: &[Range<u32>], snapshot: Snapshot, visit: Visit) {
+unsafe fn of_heap(table: &Open, blocks: &[Range<u32>], snapshot: Snapshot, filter: Filter, visit: Visit) {
     // SAFETY: visibility is judged under the page's lock, so no VACUUM can freeze a row and discard its commit status
     // meanwhile. The rows are read from a copy, which is aligned as a page is. After an error the abort frees the buffer.
     unsafe {
@@ -61,13 +69,32 @@ unsafe fn of_heap(table: &Open, blocks: &[Range<u32>], snapshot: Snapshot, visit
             }
             copy.as_mut_ptr().copy_from_nonoverlapping(page.cast(), copy.len());
             pg_sys::UnlockReleaseBuffer(buffer);
-            for mut tuple in visible.drain(..) {
+            for mut tuple in visible.drain(..).filter(|tuple| filter(version_if_toasted(tuple))) {
                 pg_sys::heap_deform_tuple(&raw mut tuple, table.layout(), values.as_mut_ptr(), nulls.as_mut_ptr());
                 visit(&values, &nulls);
             }
         }
         pg_sys::FreeAccessStrategy(strategy);
     }
+}
+
+/// # Safety
+/// The tuple must be whole.
+unsafe fn version_if_toasted(tuple: &HeapTupleData) -> Option<RowVersion> {
+    // SAFETY: the caller's promise. A tuple begins with its header.
+    let (header, bytes) =
+        unsafe { (&*tuple.t_data, std::slice::from_raw_parts(tuple.t_data.cast::<u8>(), tuple.t_len as usize)) };
+    if u32::from(header.t_infomask) & pg_sys::HEAP_HASEXTERNAL == 0 {
+        return None;
+    }
+    // SAFETY: a tuple in a page has this side of the union. Freezing leaves it as it is.
+    let writer = unsafe { header.t_choice.t_heap.t_xmin }.into_inner();
+    // Locks, hints and updates change the header up to here.
+    let fixed = &bytes[std::mem::offset_of!(pg_sys::HeapTupleHeaderData, t_hoff)..];
+    let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(fixed).to_ne_bytes();
+    let (block, offset) = pgrx::itemptr::item_pointer_get_both(tuple.t_self);
+    let numbers = [tuple.t_tableOid.to_u32(), block, writer].map(u32::to_ne_bytes);
+    Some([numbers.as_flattened(), &offset.to_ne_bytes(), &hash].concat().try_into().expect("these fill a version"))
 }
 
 /// What PostgreSQL answers in a transaction that has not written, but without leaving hint bits.

@@ -31,6 +31,40 @@ fn only_pages_that_differ_are_read_with_or_without_extent_maps() {
 }
 
 #[test]
+fn toast_values_of_unchanged_rows_on_a_changed_page_are_not_read() {
+    let cluster = quiet_cluster(Fs::Xfs, false).start();
+    let sessions = twins(
+        &cluster,
+        "CREATE TABLE t (id int PRIMARY KEY, flag bool, body text); ALTER TABLE t ALTER body SET STORAGE EXTERNAL;
+         INSERT INTO t SELECT n, false, repeat(md5(n::text), 320) FROM generate_series(1, 1200) n",
+    );
+    let [a, b] = &sessions;
+    let blocks_read = || {
+        assert_no_job_is_left(&cluster);
+        b.exec("SELECT pg_stat_force_next_flush()");
+        b.int("SELECT toast_blks_read + toast_blks_hit FROM pg_statio_user_tables WHERE relname = 't'")
+    };
+    b.exec("UPDATE t SET flag = true WHERE id % 150 = 0");
+    for (query, expected) in
+        [(TABLE_DIFF, "public.t|0|8|0|f"), ("SELECT count(*) FROM rows_in(NULL::t, 'a', true)", "8")]
+    {
+        let before = blocks_read();
+        assert_eq!(b.value(query), expected);
+        assert!((8..8 * 4).contains(&(blocks_read() - before)), "{query}: {}", blocks_read() - before);
+    }
+
+    // Both sides put a new row in one place, and each has a version that only the other still sees.
+    for (session, id) in [(a, 2), (b, 3)] {
+        session.exec("DELETE FROM t WHERE id = 1 OR id > 20").exec("VACUUM t");
+        session.exec(format!("INSERT INTO t VALUES (1, false, repeat('{id}', 9000)); DELETE FROM t WHERE id = {id}"));
+    }
+    assert_eq!(b.rows(TABLE_DIFF), ["public.t|1|1|1|f"]);
+    assert_eq!(check_twins(&sessions), 1);
+    b.exec("ALTER TABLE t ADD more int DEFAULT 1");
+    assert_eq!(b.rows(TABLE_DIFF), ["public.t|1|18|1|f"]);
+}
+
+#[test]
 fn changes_that_touch_no_page_are_found() {
     let cluster = quiet_cluster(Fs::Xfs, false).start();
     let sessions = twins(
