@@ -36,7 +36,7 @@ fn a_restore_changes_the_contents_and_nothing_else() {
              ALTER ROLE bob IN DATABASE app SET search_path = a, b; COMMENT ON DATABASE app IS 'it''s mine'",
         );
         let before = attributes(&admin);
-        assert_eq!(before.len(), 6, "{before:?}");
+        assert_eq!(before.len(), 7, "{before:?}");
 
         for _ in 0..2 {
             let made = admin.row("SELECT * FROM restore_database('app', 'snap')");
