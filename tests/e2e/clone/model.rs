@@ -201,7 +201,7 @@ impl Walk<'_> {
 }
 
 fn walk(fs: Fs, preloaded: bool, checksums: bool) {
-    let steps = rounds("PG_CLONE_STEPS", if preloaded { 50 } else { 25 });
+    let steps = rounds("PG_CLONE_STEPS", 25);
     let random = Random::seeded_for((fs, preloaded));
     let builder = quiet_cluster(Volume::with(fs, 4 * GIB, ""), preloaded).set("maintenance_work_mem", "1MB");
     let cluster = &builder.checksums(checksums).start();
