@@ -84,7 +84,7 @@ struct Pair<'a> {
 impl<'a> Pair<'a> {
     fn changed(cluster: &'a Cluster, scale: u32, rows: i64) -> Self {
         let source = Source::Pgbench(scale).load(cluster);
-        cluster.admin().exec(format!("SELECT clone_database('{source}', 'changed')"));
+        cluster.admin().exec(format!("SELECT clone_database('{source}', 'changed', foreign_tables => true)"));
         let (clone, accounts) = (cluster.connect("changed"), i64::from(scale) * 100_000);
         clone.exec(format!(
             "UPDATE pgbench_accounts SET abalance = 1 WHERE aid % {} = 0;
