@@ -57,11 +57,11 @@ pub fn clone_files(source: &Source) -> Result<UnpublishedClone> {
     durability::run(source, &mut staged, &point)?;
     pending::add(Work::ClonedFrom(source.database.oid));
 
-    let (report, lineage) = (report::of(&staged, paused), lineage::of(source.database.oid));
+    let lineage = lineage::of(source.database.oid);
+    let is_emptied = point.facts.unlogged_bytes == Some(0) && unlogged_copy::is_emptied(&lineage)?;
+    let put_back = if is_emptied { unlogged_copy::put_back(&source.database, staged.oid)? } else { Vec::new() };
+    let report = report::of(&staged, &put_back, paused);
     report::warn(source, &staged, &report)?;
-    if point.facts.unlogged_bytes == Some(0) && unlogged_copy::is_emptied(&lineage)? {
-        unlogged_copy::put_back(&source.database, staged.oid)?;
-    }
     let CapturePoint {
         row, dependencies, facts: SourceFacts { unlogged_bytes, unlogged_versions, .. }, record, ..
     } = point;

@@ -1,5 +1,7 @@
 //! What the caller should know about a clone that has been made.
 
+use std::collections::HashMap;
+use std::ffi::CStr;
 use std::time::Duration;
 
 use cowfs::Volume;
@@ -9,11 +11,19 @@ use super::method::{Method, WhyCopy};
 use super::source::{Report, Source};
 use super::staged::StagedClone;
 use crate::pg::base::error::{Error, Result};
+use crate::pg::base::ids::TablespaceOid;
 use crate::session::progress::size;
 
-pub fn of(staged: &StagedClone, paused: Duration) -> Report {
-    let mirrors = || staged.mirrors().map(|(_, mirror)| mirror);
-    let logical_bytes = mirrors().flat_map(Mirror::files).map(|(_, size)| size).sum();
+/// `put_back` has the unlogged relations' files that were added afterwards, or replaced those of the same name.
+pub fn of(staged: &StagedClone, put_back: &[(TablespaceOid, Mirror)], paused: Duration) -> Report {
+    let added = || put_back.iter().map(|(tablespace, mirror)| (*tablespace, mirror));
+    let added_sizes: HashMap<_, _> = added().flat_map(files_in).collect();
+    let sizes = || {
+        let others = staged.mirrors().flat_map(files_in).filter(|(file, _)| !added_sizes.contains_key(file));
+        others.map(|(_, size)| size).chain(added_sizes.values().copied())
+    };
+    let mirrors = || staged.mirrors().chain(added()).map(|(_, mirror)| mirror);
+    let logical_bytes = sizes().sum();
     let copied_bytes = mirrors().map(Mirror::copied_bytes).sum();
     let method = match (mirrors().any(Mirror::has_reflinks), mirrors().any(Mirror::has_copies)) {
         // On ZFS, the reflinks of a source in use include copies of its dirty records.
@@ -21,7 +31,11 @@ pub fn of(staged: &StagedClone, paused: Duration) -> Report {
         (false, true) => Method::Copy,
         _ => Method::Mixed,
     };
-    Report { method, files: mirrors().flat_map(Mirror::files).count() as u64, logical_bytes, copied_bytes, paused }
+    Report { method, files: sizes().count() as u64, logical_bytes, copied_bytes, paused }
+}
+
+fn files_in((tablespace, mirror): (TablespaceOid, &Mirror)) -> impl Iterator<Item = ((TablespaceOid, &CStr), u64)> {
+    mirror.files().map(move |(name, size)| ((tablespace, name), size))
 }
 
 pub fn warn(source: &Source, staged: &StagedClone, report: &Report) -> Result<()> {

@@ -80,20 +80,21 @@ fn fits(snapshot: &Database, copy: DatabaseOid) -> Result<bool> {
 }
 
 /// Gives the clone of an emptied snapshot the rows that were kept, or refuses it. The clone must have no buffers.
-pub fn put_back(snapshot: &Database, clone: DatabaseOid) -> Result<()> {
+/// Returns the files that it has put into each tablespace.
+pub fn put_back(snapshot: &Database, clone: DatabaseOid) -> Result<Vec<(TablespaceOid, Mirror)>> {
     if !fits(snapshot, clone)? {
-        return if settings::require_unlogged_rows() { Err(lost(snapshot)) } else { Ok(()) };
+        return if settings::require_unlogged_rows() { Err(lost(snapshot)) } else { Ok(Vec::new()) };
     }
     let mut folders = unlogged::folders(clone)?;
     folders.retain(|(_, listing)| !unlogged::relations_in(listing).is_empty());
     let staging = |listing: &Listing| listing.path.join(format!("{SUBFOLDER}_back"));
+    let mut mirrors = Vec::new();
     for (tablespace, listing) in &folders {
         let relations = unlogged::relations_in(listing);
         cowfs::remove_folder(&staging(listing))?;
-        if !copy(&tablespace.folder(snapshot.oid).join(SUBFOLDER), |file| relations.includes(file), &staging(listing))?
-        {
-            return Err(lost(snapshot));
-        }
+        let kept = tablespace.folder(snapshot.oid).join(SUBFOLDER);
+        let mirror = copy(&kept, |file| relations.includes(file), &staging(listing))?;
+        mirrors.push((*tablespace, mirror.ok_or_else(|| lost(snapshot))?));
     }
     // A cancel cannot come between these, and leave only some of the rows.
     for (_, listing) in &folders {
@@ -103,7 +104,7 @@ pub fn put_back(snapshot: &Database, clone: DatabaseOid) -> Result<()> {
         cowfs::remove_folder(&staging(listing))?;
         marker::sync_folder(&listing.path)?;
     }
-    Ok(())
+    Ok(mirrors)
 }
 
 /// Gives an emptied snapshot itself the rows that were kept, if they still fit. pg_upgrade takes only the files of relations.
@@ -134,18 +135,18 @@ fn lost(snapshot: &Database) -> Error {
         )
 }
 
-/// False if there is no folder to copy from.
-fn copy(from: &Path, is_wanted: impl Fn(RelationFile) -> bool, to: &Path) -> Result<bool> {
+/// `None` if there is no folder to copy from.
+fn copy(from: &Path, is_wanted: impl Fn(RelationFile) -> bool, to: &Path) -> Result<Option<Mirror>> {
     let (tick, durable) = (&mut check_for_interrupts, wal::fsync_is_on());
     let Some(files) = Listing::of(from, |name| RelationFile::parse(name).is_some_and(&is_wanted), tick)? else {
-        return Ok(false);
+        return Ok(None);
     };
     let mut mirror = Mirror::create(to, &files, Options { durable, reusable: false })?;
     mirror.refresh(&files, Sharing::WherePossible, &|_| None, &Progress::default(), tick)?;
     if durable {
         mirror.sync(to.parent(), tick)?;
     }
-    Ok(true)
+    Ok(Some(mirror))
 }
 
 /// Whether each unlogged table is empty, and each unlogged sequence is at its start. On a standby they have no files.

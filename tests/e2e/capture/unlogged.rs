@@ -42,6 +42,11 @@ fn the_rows_outlast_a_crash() {
         admin.exec("SELECT clone_database('safe', 'copy'), clone_database('snap', 'other')");
         assert_eq!([run_in(cluster, "copy", CACHE), run_in(cluster, "other", CACHE)], [["7|500"], ["500|500"]]);
         assert!(files_below(&cluster.dirs_of("other")[0]).iter().all(|file| !file.ends_with("horizons")));
+
+        let made = admin.row("SELECT * FROM clone_database('kept', 'sized')");
+        let files: Vec<_> = cluster.dirs_of("sized").iter().flat_map(|folder| files_below(folder)).collect();
+        let bytes = files.iter().map(|file| file.metadata().unwrap().len()).sum::<u64>();
+        assert_eq!((made.get("files"), made.get("logical_bytes")), (files.len(), bytes));
     });
 }
 
