@@ -40,7 +40,6 @@ fn files_in((tablespace, mirror): (TablespaceOid, &Mirror)) -> impl Iterator<Ite
 
 pub fn warn(source: &Source, staged: &StagedClone, report: &Report) -> Result<()> {
     let name = &source.database.name;
-    let warning = |message: String| Error::warning(message);
 
     if let Some(WhyCopy::Refused(refusal)) = staged.why_copy
         && source.options.warns_of_copy
@@ -50,7 +49,7 @@ pub fn warn(source: &Source, staged: &StagedClone, report: &Report) -> Result<()
         let cure = refusal.cure().map_or("On XFS or btrfs a clone shares its source's blocks".into(), |cure| {
             format!("To share blocks, {cure}")
         });
-        warning(format!("{part}database \"{name}\" was copied, not reflinked: {refusal}"))
+        Error::warning(format!("{part}database \"{name}\" was copied, not reflinked: {refusal}"))
             .hint(format!("{cure}. Pass reflink => 'never' to copy without this warning."))
             .warn();
     }
@@ -59,7 +58,7 @@ pub fn warn(source: &Source, staged: &StagedClone, report: &Report) -> Result<()
         for (_, mirror) in staged.mirrors().filter(|(_, mirror)| mirror.has_reflinks()) {
             let (bytes, free) = (mirror.files().map(|(_, size)| size).sum(), Volume::of(mirror.path())?.free_bytes);
             if bytes > free {
-                warning("replaying this clone makes a full copy, which would not fit on a disk like this one".into())
+                Error::warning("replaying this clone makes a full copy, which would not fit on a disk like this one")
                     .detail(format!(
                         "Recovery from a crash during a clone needs {}, and {} are free.",
                         size(bytes),

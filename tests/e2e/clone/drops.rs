@@ -114,10 +114,8 @@ fn a_source_dropped_with_its_cloning_is_whole_if_the_commit_fails() {
 #[test]
 fn a_restored_database_is_whole_if_the_commit_that_drops_its_old_state_fails() {
     let cluster = &quiet_cluster(Fs::Xfs, false).start();
-    create_small(cluster, "app");
-    let (admin, replaced) = (cluster.admin(), format!("pg_clone_replaced_{}", cluster.database_oid("app")));
-    admin.exec("SELECT snapshot_database('app', 'snap')");
-    insert(cluster, "app", 2);
+    let admin = app_with_snapshot(cluster);
+    let replaced = format!("pg_clone_replaced_{}", cluster.database_oid("app"));
     for (keep_as, old) in [("'before'", "before"), ("NULL", &replaced)] {
         admin.exec(format!("BEGIN; SELECT restore_database('app', 'snap', keep_as => {keep_as}), drop_clone('{old}')"));
         admin.exec("SET LOCAL pg_clone.fault = 'before_commit:error'").fails("COMMIT").mentions("fault injected");
