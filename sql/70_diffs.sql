@@ -23,8 +23,9 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'rows_in_wrapper';
 COMMENT ON FUNCTION rows_in(anyelement, text, boolean) IS
     'the rows that the table NULL::name has in another database, or only those that are different or gone here';
 
-CREATE FUNCTION rehearse(source text, script text, keep_as text DEFAULT NULL)
-RETURNS TABLE (step integer, statement text, elapsed interval, locks jsonb, rewritten text[], wal_bytes bigint, error text)
+CREATE FUNCTION rehearse(source text, script text, keep_as text DEFAULT NULL, single_transaction boolean DEFAULT false)
+RETURNS TABLE (step integer, statement text, elapsed interval, locks jsonb, rewritten text[], wal_bytes bigint, error text,
+               detail text, hint text)
 LANGUAGE c AS 'MODULE_PATHNAME', 'rehearse_wrapper';
-COMMENT ON FUNCTION rehearse(text, text, text) IS
+COMMENT ON FUNCTION rehearse(text, text, text, boolean) IS
     'run a script on a throw-away clone, and report each statement''s time, locks, rewrites, WAL and error';

@@ -7,6 +7,7 @@ use pgrx::{PgList, PgMemoryContexts};
 
 use super::Link;
 use crate::pg::base::error::{Code, Error};
+use crate::pg::base::guard::Caught;
 use crate::pg::base::sys::TimeoutId::STATEMENT_TIMEOUT;
 use crate::pg::base::sys::{Port, disable_timeout, enable_timeout_after};
 use crate::pg::base::text::Text;
@@ -27,8 +28,18 @@ impl Session {
         Self(())
     }
 
+    /// Whether the script has nothing to run.
+    pub fn is_empty(&self, script: &Text) -> bool {
+        self.split(script).is_empty()
+    }
+
+    /// Runs a user's script to its end, or raises its first error.
+    pub fn run_script(&self, script: &Text) {
+        self.split(script).iter().for_each(|statement| self.run(statement, || ()));
+    }
+
     /// Raises a syntax error anywhere in the script.
-    pub fn split(&self, script: &Text) -> Vec<Text> {
+    fn split(&self, script: &Text) -> Vec<Text> {
         let (bytes, places) = (script.as_bytes(), places(script));
         places
             .into_iter()
@@ -64,12 +75,11 @@ impl Session {
         statements
     }
 
-    /// As [`Self::run`], but an error rolls the transaction back, and its message is returned.
-    pub fn try_run(&self, statement: &Text) -> Result<(), Text> {
-        worker::try_transactions(|| self.run(statement, || ())).map_err(|error| {
+    /// As [`Self::run`], but an error rolls the transaction back, and is returned.
+    pub fn try_run(&self, statement: &Text) -> Result<(), Caught> {
+        worker::try_transactions(|| self.run(statement, || ())).inspect_err(|_| {
             // SAFETY: the timer has been registered. It need not be running.
             unsafe { disable_timeout(STATEMENT_TIMEOUT, false) };
-            error.text()
         })
     }
 

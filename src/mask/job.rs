@@ -59,8 +59,8 @@ impl Job for Mask {
         let session = Session::begin(caller);
         let Self { rules, published } = self;
         let convert = |bytes: &Vec<u8>| worker::in_transaction(|| Encoding(rules.encoding).import(bytes));
-        let statements = rules.script.iter().flat_map(|script| session.split(&convert(script))).collect::<Vec<_>>();
-        if statements.is_empty() && (rules.script.is_some() || rules.empty.is_empty()) {
+        let script = rules.script.as_ref().map(convert);
+        if script.as_ref().map_or(rules.empty.is_empty(), |script| session.is_empty(script)) {
             return Err(nothing_to_do());
         }
         targets::watch(&session);
@@ -74,7 +74,7 @@ impl Job for Mask {
         rules.known.iter().try_for_each(|known| new_columns::refuse(known, &emptied))?;
         let before_script = Tables::read();
         fault::point("mask_emptied");
-        run_script(&session, &statements, &triggers)?;
+        run_script(&session, script.as_ref(), &triggers)?;
         name_skipped(&triggers, &before_script, published.is_some())?;
         empty::again(&session, &emptied, to_set(targets::so_far().filled_indirectly));
         published.iter().try_for_each(|published| new_columns::refuse(published, &emptied))?;
@@ -88,8 +88,8 @@ impl Job for Mask {
     }
 }
 
-fn run_script(session: &Session, statements: &[Text], triggers: &TurnedOff) -> Result<()> {
-    statements.iter().for_each(|statement| session.run(statement, || ()));
+fn run_script(session: &Session, script: Option<&Text>, triggers: &TurnedOff) -> Result<()> {
+    script.into_iter().for_each(|script| session.run_script(script));
     if session.is_in_block() {
         return Err(Error::new(Code::ERRCODE_ACTIVE_SQL_TRANSACTION, "the script has left a transaction open")
             .hint("End it with COMMIT."));

@@ -30,7 +30,14 @@ pub struct Effects {
     pub locks: BTreeMap<Text, String>,
     pub rewritten: Vec<Text>,
     pub wal_bytes: u64,
-    pub error: Option<Text>,
+    pub error: Option<Failure>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Failure {
+    pub message: Text,
+    pub detail: Option<Text>,
+    pub hint: Option<Text>,
 }
 
 /// A relation that is neither temporary, nor a catalog, nor for TOAST.
@@ -71,6 +78,7 @@ impl<'a> Observer<'a> {
         let (began, wal_before) = (Instant::now(), wal_bytes());
         let error = self.session.try_run(statement).err();
         let (elapsed, wal_bytes) = (began.elapsed(), wal_bytes() - wal_before);
+        let error = error.map(|error| Failure { message: error.text(), detail: error.detail(), hint: error.hint() });
         let mut effects = Effects { elapsed, locks: BTreeMap::new(), rewritten: Vec::new(), wal_bytes, error };
         self.session.between_statements(|| {
             let mut taken = self.newly_locked();

@@ -1,5 +1,6 @@
 //! Rehearsals of scripts.
 
 mod effects;
+mod inside;
 mod run;
 mod sql;

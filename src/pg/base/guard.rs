@@ -130,12 +130,21 @@ impl Caught {
     }
 
     pub fn text(&self) -> Text {
-        // SAFETY: the copy lives as long as its memory context, and a message is a C string.
-        let whole = self
-            .1
-            .as_ref()
-            .and_then(|copy| unsafe { (!(*copy.1).message.is_null()).then(|| Text::from_ptr((*copy.1).message)) });
-        whole.unwrap_or_else(|| Text::new(self.report().message()))
+        self.field(|error| error.message).unwrap_or_else(|| Text::new(self.report().message()))
+    }
+
+    pub fn detail(&self) -> Option<Text> {
+        self.field(|error| error.detail).or_else(|| self.report().detail().map(Text::new))
+    }
+
+    pub fn hint(&self) -> Option<Text> {
+        self.field(|error| error.hint).or_else(|| self.report().hint().map(Text::new))
+    }
+
+    fn field(&self, choose: impl FnOnce(&ErrorData) -> *mut std::ffi::c_char) -> Option<Text> {
+        let ErrorCopy(_, error) = self.1.as_ref()?;
+        // SAFETY: the copy lives as long as its memory context, and each of its texts is null or a C string.
+        unsafe { Some(choose(&**error)).filter(|text| !text.is_null()).map(|text| Text::from_ptr(text)) }
     }
 
     /// Valid in the database's encoding.
