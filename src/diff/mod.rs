@@ -10,5 +10,5 @@ pub mod rows;
 pub mod schema;
 pub mod side;
 mod sql;
-mod table;
+pub mod table;
 mod tables;

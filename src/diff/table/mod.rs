@@ -11,7 +11,7 @@ pub mod input;
 pub mod listing;
 pub mod reader;
 mod render;
-mod scan;
+pub mod scan;
 mod types;
 pub mod view;
 
@@ -44,24 +44,24 @@ fn name_of(column: &FormData_pg_attribute) -> Text {
 }
 
 /// A table that the transaction has locked.
-struct Open(Table);
+pub struct Open(Table);
 
 impl Open {
-    fn new(oid: Oid) -> Self {
+    pub fn new(oid: Oid) -> Self {
         Self(Table::open(oid, pg_sys::NoLock))
     }
 
-    fn raw(&self) -> pg_sys::Relation {
+    pub fn raw(&self) -> pg_sys::Relation {
         self.0.0
     }
 
     /// Its row in pg_class.
-    fn class(&self) -> pg_sys::FormData_pg_class {
+    pub fn class(&self) -> pg_sys::FormData_pg_class {
         // SAFETY: the table is open.
         unsafe { *(*self.raw()).rd_rel }
     }
 
-    fn layout(&self) -> pg_sys::TupleDesc {
+    pub fn layout(&self) -> pg_sys::TupleDesc {
         // SAFETY: the table is open.
         unsafe { (*self.raw()).rd_att }
     }
@@ -71,7 +71,7 @@ impl Open {
     }
 
     /// Whether its files are pages that `scan` can read one by one.
-    fn is_heap(&self) -> bool {
+    pub fn is_heap(&self) -> bool {
         self.class().relam == pg_sys::HEAP_TABLE_AM_OID
     }
 
