@@ -52,6 +52,10 @@ impl Job for Branch {
     const RIGHTS: Rights = Rights::Commits;
     const ACTIVITY: &'static CStr = c"pg_clone: making a branch";
 
+    fn wait(&self) -> Option<Duration> {
+        Some(self.wait)
+    }
+
     fn run(self, caller: &Link<Report>) -> Result<()> {
         let (handover, given) = (Handing::default(), Cell::new(None));
         let begin = |caller: &Caller| {

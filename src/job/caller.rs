@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::marker::PhantomData;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use pgrx::pg_guard;
@@ -9,8 +10,9 @@ use pgrx::pg_sys::{self, BackgroundWorkerHandle, BgwHandleStatus, Datum};
 use serde::Serialize;
 
 use super::queues::{Queues, Received, decode, encode};
+use super::turn::{self, BETWEEN_DEADLOCK_CHECKS, Turn};
 use super::{DONE, Greeting, Job, REPLY, Rights};
-use crate::pg::base::error::{Code, Error, Result};
+use crate::pg::base::error::{Error, Result, or_raise};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::sys::pq_parse_errornotice;
 use crate::pg::base::text::Text;
@@ -36,7 +38,8 @@ const SETTINGS: [&str; 13] = [
     "pg_clone.require_unlogged_rows",
 ];
 
-const BETWEEN_DEADLOCK_CHECKS: Duration = Duration::from_secs(1);
+/// A parallel query or another extension can take a worker that a turn has counted on.
+const WAIT_IN_TURN: Duration = Duration::from_secs(30);
 
 /// Before release 18, the postmaster signals a cancel to the backend and to its process group, so it can arrive twice.
 const SAME_CANCEL: Duration = Duration::from_millis(500);
@@ -57,25 +60,29 @@ pub struct Running<J> {
     queues: Queues,
     worker: *mut BackgroundWorkerHandle,
     is_done: bool,
+    turn: Rc<Turn>,
     job: PhantomData<J>,
 }
 
 impl<J: Job> Running<J> {
     pub fn start(database: DatabaseOid, job: &J) -> Result<Self> {
+        let turn = Turn::take(job.wait())?;
         // SAFETY: we are in a transaction, whose running statement owns the segment.
         let (segment, handle) = unsafe {
             let segment = Queues::create_segment();
             (segment, pg_sys::dsm_segment_handle(segment))
         };
-        let Some(worker) = Worker { name: backends::JOB_TYPE, main: J::MAIN }.run_watched(handle.into()) else {
-            // SAFETY: nothing uses the segment after this.
-            unsafe { pg_sys::dsm_detach(segment) };
-            return Err(Error::new(
-                Code::ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
-                "no background worker is free for pg_clone",
-            )
-            .detail("This function needs up to two background workers, and all of max_worker_processes are taken.")
-            .hint("Try again, or raise max_worker_processes."));
+        let began = Instant::now();
+        let worker = loop {
+            if let Some(worker) = (Worker { name: backends::JOB_TYPE, main: J::MAIN }).run_watched(handle.into()) {
+                break worker;
+            }
+            if began.elapsed() > WAIT_IN_TURN {
+                // SAFETY: nothing uses the segment after this.
+                unsafe { pg_sys::dsm_detach(segment) };
+                return Err(turn::no_worker(0));
+            }
+            clock::nap((began.elapsed() / 16).clamp(Duration::from_millis(1), Duration::from_millis(20)));
         };
         // SAFETY: callbacks run latest first. So the queues are detached before ours waits for a worker that may be
         // writing to a full one, and before it frees the handle.
@@ -84,9 +91,10 @@ impl<J: Job> Running<J> {
             pg_sys::on_dsm_detach(segment, Some(stop), worker.into());
             Queues::for_caller(segment, worker)
         };
-        let running = Self { queues, worker, is_done: false, job: PhantomData };
+        let ticket = turn.ticket;
+        let running = Self { queues, worker, is_done: false, turn, job: PhantomData };
         let (version, role) = (env!("CARGO_PKG_VERSION").into(), roles::current());
-        running.send(&Greeting { version, database: database.oid(), role, settings: settings() });
+        running.send(&Greeting { version, ticket, database: database.oid(), role, settings: settings() });
         running.send(job);
         Ok(running)
     }
@@ -95,23 +103,6 @@ impl<J: Job> Running<J> {
     /// the job has failed, the next reply says why.
     pub fn send(&self, message: &impl Serialize) {
         self.queues.send(&encode(message));
-    }
-
-    fn pid(&self) -> Option<i32> {
-        let mut pid = 0;
-        // SAFETY: the handle is valid.
-        (unsafe { pg_sys::GetBackgroundWorkerPid(self.worker, &raw mut pid) } == BgwHandleStatus::BGWH_STARTED)
-            .then_some(pid)
-    }
-
-    /// The deadlock detector does not know that the caller waits for the job.
-    fn require_no_deadlock(&self) {
-        if self.pid().is_some_and(|job| backends::waits_for(job, backends::own_pid())) {
-            Error::new(Code::ERRCODE_T_R_DEADLOCK_DETECTED, "deadlock detected")
-                .detail("pg_clone's background worker waits for a lock that this session holds.")
-                .hint("Commit or roll back first.")
-                .raise();
-        }
     }
 
     /// After an error in the caller, has a job that commits undo its work, and waits for that. A second cancel ends the
@@ -154,7 +145,7 @@ impl<J: Job> Iterator for Running<J> {
                 },
                 Received::NothingYet if Instant::now() < next_check => clock::nap(BETWEEN_DEADLOCK_CHECKS),
                 Received::NothingYet => {
-                    self.require_no_deadlock();
+                    or_raise(|| self.turn.require_no_deadlock());
                     next_check = Instant::now() + BETWEEN_DEADLOCK_CHECKS;
                 }
                 Received::Gone => Error::wrong_state("pg_clone's background worker ended early")

@@ -9,9 +9,11 @@ pub mod caller;
 pub mod confine;
 mod queues;
 pub mod script;
+pub mod turn;
 pub mod worker;
 
 use std::ffi::CStr;
+use std::time::Duration;
 
 use pgrx::pg_sys::Oid;
 use serde::de::DeserializeOwned;
@@ -25,6 +27,11 @@ pub trait Job: Exported + Serialize + DeserializeOwned {
     const RIGHTS: Rights;
     /// What pg_stat_activity shows as its query.
     const ACTIVITY: &'static CStr;
+
+    /// The call's `wait`, if it has one. See [`turn::Turn::take`].
+    fn wait(&self) -> Option<Duration> {
+        None
+    }
 
     /// Runs in the worker, outside any transaction, with an empty `search_path`.
     fn run(self, caller: &Link<Self::Reply>) -> Result<()>;
@@ -59,6 +66,7 @@ pub struct Link<Reply> {
 #[derive(Serialize, Deserialize)]
 struct Greeting {
     version: String,
+    ticket: u64,
     database: Oid,
     role: Oid,
     settings: Vec<(String, Vec<u8>)>,

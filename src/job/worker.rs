@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::queues::{Queues, Received, decode, encode};
+use super::turn::Turn;
 use super::{DONE, Greeting, Job, Link, REPLY, Rights};
 use crate::pg::base::error::{Code, Error, or_raise};
 use crate::pg::base::sys::pq_redirect_to_shm_mq;
@@ -45,7 +46,8 @@ pub fn main<J: Job>(segment: Datum) {
     if decode::<String>(&greeting) != env!("CARGO_PKG_VERSION") {
         Error::wrong_state("the pg_clone library has been replaced").hint("Connect again.").raise();
     }
-    let Greeting { database, role, settings, .. } = decode(&greeting);
+    let Greeting { ticket, database, role, settings, .. } = decode(&greeting);
+    Turn::join(ticket);
     let login = if J::RIGHTS == Rights::Caller { role } else { Oid::INVALID };
     let search_path = worker::connect(database.into(), login, version::JOB_CONNECTION);
 

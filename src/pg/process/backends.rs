@@ -89,15 +89,21 @@ pub fn in_database(database: DatabaseOid) -> impl Iterator<Item = Backend> {
     all().filter(move |backend| backend.database == database)
 }
 
-/// Whether one process waits for a lock of the other, or for a process that does.
-pub fn waits_for(waiter: i32, holder: i32) -> bool {
-    let (waiting, mut blockers): (Vec<_>, _) = (all().filter(|backend| backend.waits_for_lock).collect(), vec![waiter]);
-    for index in 0.. {
-        let Some(&pid) = blockers.get(index) else { break };
-        let more = waiting.iter().filter(|backend| backend.pid == pid).flat_map(Backend::blocked_by);
-        blockers.extend(more.filter(|pid| !blockers.contains(pid)).collect::<Vec<_>>());
+/// The `backend_type` of a background worker. `None` for any other process.
+pub fn worker_type(pid: i32) -> Option<Text> {
+    // SAFETY: the result is null, or a C string that lasts until the next call.
+    unsafe {
+        let kind = pg_sys::GetBackgroundWorkerTypeByPid(pid);
+        (!kind.is_null()).then(|| Text::from_ptr(kind))
     }
-    blockers.contains(&holder)
+}
+
+/// How many of `max_worker_processes` the running workers that are no jobs leave.
+pub fn workers_for_jobs() -> usize {
+    let pids = all().map(|backend| backend.pid).chain([own_pid()]).filter(|&pid| pid != 0);
+    let others = pids.filter_map(worker_type).filter(|kind| kind.as_c_str() != JOB_TYPE);
+    // SAFETY: set at start-up.
+    (unsafe { pg_sys::max_worker_processes } as usize).saturating_sub(others.count())
 }
 
 /// Asks a process to end, with no check of privileges. A prepared transaction's 0 is ignored.
@@ -119,11 +125,7 @@ impl Backend {
 
     /// Whether it is the background worker of one of pg_clone's jobs.
     pub fn is_job(&self) -> bool {
-        // SAFETY: the result is null, or a C string that lasts until the next call.
-        unsafe {
-            let kind = pg_sys::GetBackgroundWorkerTypeByPid(self.pid);
-            !kind.is_null() && std::ffi::CStr::from_ptr(kind) == JOB_TYPE
-        }
+        worker_type(self.pid).is_some_and(|kind| kind.as_c_str() == JOB_TYPE)
     }
 
     pub fn prevents_wraparound(&self) -> bool {

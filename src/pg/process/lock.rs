@@ -31,6 +31,8 @@ enum Purpose {
     Schedules,
     RunningSchedule,
     Scheduler,
+    NextTicket,
+    Ticket,
 }
 
 #[derive(Clone, Copy)]
@@ -110,6 +112,17 @@ impl Lock {
     /// One of the places for such workers.
     pub fn scheduler(place: u32) -> Self {
         Self::private(Purpose::Scheduler, &place, Mode::AccessExclusive)
+    }
+
+    /// The right to draw a ticket.
+    pub fn next_ticket() -> Self {
+        Self::private(Purpose::NextTicket, &(), Mode::AccessExclusive)
+    }
+
+    /// A call's place in the queue for background workers.
+    pub fn ticket(number: u64) -> Self {
+        let fields = [0, (number >> 32) as u32, number as u32];
+        Self::new(LockTagType::LOCKTAG_ADVISORY, fields, Purpose::Ticket as u16, Mode::AccessShare)
     }
 
     /// An advisory lock in no database, which SQL's own advisory locks cannot collide with.
@@ -288,6 +301,15 @@ pub fn own_relation_locks() -> Vec<(Oid, i32)> {
     all_locks(|lock| {
         let is_own = u32::from(lock.locktag.locktag_type) == LockTagType::LOCKTAG_RELATION && lock.pid == pid;
         (is_own && lock.holdMask != 0).then(|| (lock.locktag.locktag_field2.into(), lock.holdMask))
+    })
+}
+
+/// The number and the pid for each holder of a [`Lock::ticket`].
+pub fn tickets() -> Vec<(u64, i32)> {
+    all_locks(|&pg_sys::LockInstanceData { locktag: tag, pid, .. }| {
+        let is_ticket = u32::from(tag.locktag_type) == LockTagType::LOCKTAG_ADVISORY
+            && tag.locktag_field4 == Purpose::Ticket as u16;
+        is_ticket.then_some((u64::from(tag.locktag_field2) << 32 | u64::from(tag.locktag_field3), pid))
     })
 }
 

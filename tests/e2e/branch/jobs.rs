@@ -59,7 +59,8 @@ fn a_lack_of_workers_is_a_clear_error() {
     for workers in [0, 1] {
         let server = quiet_cluster(Fs::Xfs, false).set("max_logical_replication_workers", 0);
         let cluster = &team_on(server.set("max_worker_processes", workers));
-        login(cluster, "keeper").fails(BRANCH).has_code("53400").mentions("max_worker_processes");
+        let call = "SELECT branch_database('app', 'mine', wait => '0.1 s')";
+        login(cluster, "keeper").fails(call).has_code("53400").mentions("max_worker_processes");
         assert_nothing_is_left(cluster);
     }
 }

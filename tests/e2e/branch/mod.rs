@@ -6,6 +6,7 @@ mod grants;
 mod handover;
 mod jobs;
 mod promotions;
+mod queue;
 mod resets;
 mod threats;
 
