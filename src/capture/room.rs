@@ -7,14 +7,23 @@ use super::source::Source;
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::server::settings;
+use crate::pool::cleanup;
 use crate::session::progress::size;
 
 pub fn require(source: &Source) -> Result<()> {
+    if is_short(source.database.oid)? {
+        cleanup::remove_unkept()?;
+    }
     fullest(source.database.oid)?.inspect(|&volume| require_after(source, volume, 0));
     Ok(())
 }
 
-pub(super) fn require_for_copy(source: &Source, volume: Volume, needed: u64, why: WhyCopy) -> Result<()> {
+pub(super) fn require_for_copy(source: &Source, mut volume: Volume, needed: u64, why: WhyCopy) -> Result<()> {
+    if needed + settings::min_free_space() > volume.free_bytes && cleanup::remove_unkept()? {
+        volume = Some(Volume::of(&TablespaceOid::DEFAULT.root())?)
+            .filter(|now| now.device == volume.device)
+            .unwrap_or(volume);
+    }
     if needed <= volume.free_bytes {
         require_after(source, volume, needed);
         return Ok(());

@@ -10,6 +10,7 @@ use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Name;
 use crate::pg::catalog::database::Database;
 use crate::pg::process::lock::Mode;
+use crate::pg::server::queue::Turn;
 use crate::pg::storage::buffers;
 use crate::policy::branches::Permission;
 use crate::policy::{check_source, require_createdb};
@@ -61,6 +62,7 @@ pub struct Source {
     pub(super) options: CloneOptions,
     pub(super) deadline: Instant,
     pub(super) reporter: Reporter,
+    _turn: Option<Turn>,
 }
 
 impl Source {
@@ -74,8 +76,9 @@ impl Source {
             require_createdb()?;
             Database::find(name).as_ref().map(check).transpose()?;
         }
-        let (reporter, deadline) =
-            (Reporter::new(format!("cloning database \"{name}\"")), Instant::now() + options.wait);
+        let reporter = Reporter::new(format!("cloning database \"{name}\""));
+        let _turn = Turn::wait(|| reporter.tick(|| "waiting for its turn".into()));
+        let deadline = Instant::now() + options.wait;
         names::reserve_by(names, deadline)?;
         // `CREATE DATABASE` takes a share lock, which would hold new connections until the caller commits.
         let database = Database::lock_named(name, Mode::AccessShare, check, |lock| {
@@ -90,7 +93,7 @@ impl Source {
                 .detail("The transaction's outcome would show in the clone too.")
                 .hint("Commit first, or clone before you write."));
         }
-        Ok(Self { database, options, deadline, reporter })
+        Ok(Self { database, options, deadline, reporter, _turn })
     }
 
     /// Writes out the source's dirty buffers, so that its files hold every change made so far.

@@ -230,10 +230,9 @@ impl<'a> StagedClone<'a> {
                 .mirror
                 .sync(Some(marker::MARKERS.as_ref()), &mut || reporter.tick(|| "making the files durable".into()))?;
         }
-        match self.mirrors().collect::<Vec<_>>()[..] {
-            [(TablespaceOid::DEFAULT, mirror)] if self.options.reusable => {
-                notes::note_clone(self.oid, self.source.database.oid, mirror)
-            }
+        let is_reusable = self.options.reusable && self.folders.len() == 1;
+        match self.folders.get_mut(&TablespaceOid::DEFAULT) {
+            Some(Folder { mirror, .. }) if is_reusable => notes::note_clone(self.oid, self.source.database.oid, mirror),
             _ => Ok(()),
         }
     }

@@ -1,4 +1,4 @@
-//! Counts what a database shares only with its own spare folders as exclusive, since they go when it does.
+//! Counts what a database shares only with its family's spare folders as exclusive, since those are given up.
 
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,7 @@ use crate::pg::base::error::Result;
 use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::catalog::database::Database;
 use crate::pool::spare::Spare;
-use crate::pool::state;
+use crate::pool::{notes, state};
 
 /// The folders that a database's files can share blocks with.
 pub struct Neighbours {
@@ -20,10 +20,11 @@ pub struct Neighbours {
 }
 
 impl Neighbours {
-    /// `None` unless the database has spare folders that share its blocks.
+    /// `None` unless there are spare folders that can share its blocks.
     pub fn of(database: DatabaseOid) -> Option<Self> {
-        let is_own = |spare: &&Spare| spare.origin.source == database && !spare.origin.is_copy;
-        let spares: Vec<_> = state::spares().iter().filter(is_own).map(Spare::path).collect();
+        let origin = notes::origin_of(database, false);
+        let spares: Vec<_> =
+            state::spares().iter().filter(|spare| spare.origin.serves(origin)).map(Spare::path).collect();
         (!spares.is_empty()).then(|| {
             let others = Database::all().into_iter().filter(|other| other.oid != database);
             let databases = others.map(|other| TablespaceOid::DEFAULT.folder(other.oid)).collect();

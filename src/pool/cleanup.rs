@@ -9,7 +9,7 @@ use cowfs::Volume;
 use cowfs::mirror::{Listing, Mirror, Options};
 
 use super::held::{Held, manifest_path};
-use super::spare::{PREFIX, Spare, State, token};
+use super::spare::{PREFIX, Spare, token};
 use super::{limits, state};
 use crate::pg::base::clock;
 use crate::pg::base::error::Result;
@@ -26,7 +26,7 @@ pub fn run() -> Result<()> {
     for spare in all.iter().filter(|spare| spare.holder.is_none()) {
         let may_stay = match unasked.iter().position(|other| other.number == spare.number) {
             _ if is_short => false,
-            _ if spare.state == State::Discarded => has_preparer,
+            _ if !spare.is_kept() => has_preparer,
             _ if !spare.path().exists() || !limits::can_have_spares(spare.origin.source) => false,
             None => true,
             Some(place) => place < settings::max_spare_folders() && is_useful(spare).unwrap_or(false),
@@ -38,11 +38,22 @@ pub fn run() -> Result<()> {
     remove_strays()
 }
 
+/// Removes the folders that are waiting to be removed, for a clone that needs their space. False if there were none.
+pub fn remove_unkept() -> Result<bool> {
+    let mut has_removed = false;
+    while let Some(held) = Held::take(|pool| pool.spares().into_iter().filter(|spare| !spare.is_kept()).collect()) {
+        held.remove()?;
+        has_removed = true;
+        clock::check_for_interrupts();
+    }
+    Ok(has_removed)
+}
+
 fn is_useful(spare: &Spare) -> Result<bool> {
     if clock::now() - spare.since > LONGEST_IDLE {
         return Ok(false);
     }
-    if spare.is_current() {
+    if spare.is_current() || limits::waits_for_a_relative(spare) {
         return Ok(true);
     }
     // Another process can have taken it meanwhile.

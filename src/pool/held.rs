@@ -10,9 +10,11 @@ use std::path::{Path, PathBuf};
 use cowfs::Context;
 use cowfs::mirror::{Mirror, Options};
 
+use super::notes;
 use super::spare::{Origin, Spare, State, token};
 use super::state::{self, Pool};
 use crate::pg::base::error::Result;
+use crate::pg::base::ids::DatabaseOid;
 use crate::pg::server::process::ProcessId;
 use crate::pg::server::shared;
 
@@ -32,39 +34,51 @@ impl Held {
         state::with(|pool| admit(pool).and_then(|state| pool.add(origin, state))).map(|spare| Self { spare })
     }
 
-    /// Takes the most useful of the wanted spares out of the pool.
-    pub fn take(wanted: impl Fn(&Spare) -> bool) -> Option<Self> {
+    /// Takes the first of the wanted spares that nobody holds out of the pool.
+    pub fn take(wanted: impl FnOnce(&mut Pool) -> Vec<Spare>) -> Option<Self> {
         Self::hold(wanted, Some(State::Discarded))
     }
 
     /// Takes this spare out of the pool, unless it has changed or another process was first.
     pub fn take_unchanged(seen: &Spare) -> Option<Self> {
-        Self::take(|spare| (spare.number, spare.state) == (seen.number, seen.state))
+        Self::take(|pool| unchanged(pool, seen))
     }
 
     /// As `take_unchanged`, but the spare keeps its place.
     pub fn borrow(seen: &Spare) -> Option<Self> {
-        Self::hold(|spare| (spare.number, spare.state) == (seen.number, seen.state), None)
+        Self::hold(|pool| unchanged(pool, seen), None)
     }
 
-    fn hold(wanted: impl Fn(&Spare) -> bool, state: Option<State>) -> Option<Self> {
+    fn hold(wanted: impl FnOnce(&mut Pool) -> Vec<Spare>, state: Option<State>) -> Option<Self> {
         let found = state::with(|pool| {
-            let spare = pool.spares().into_iter().find(|spare| spare.holder.is_none() && wanted(spare))?;
+            let spare = wanted(pool).into_iter().find(|spare| spare.holder.is_none())?;
             pool.update(Spare { holder: Some(ProcessId::own()), state: state.unwrap_or(spare.state), ..spare });
             Some(spare)
         });
         found.map(|spare| Self { spare })
     }
 
-    /// Takes the folder up, and forgets the files that a clone has changed. `None` if it is of no use.
-    pub fn open(&self, options: Options) -> Result<Option<Mirror>> {
+    /// Takes the folder up as a mirror of `source`. It forgets the files that a clone has changed, and those in which its
+    /// last source can differ from this one. `None` if it is of no use.
+    pub fn open(&mut self, source: DatabaseOid, options: Options) -> Result<Option<Mirror>> {
         let path = manifest_path(&self.spare);
         let Ok(manifest) = fs::read(&path) else { return Ok(None) };
         fs::remove_file(&path).at("remove file", &path)?;
         let Some(mut mirror) = Mirror::resume(&self.spare.path(), &manifest, token(), options)? else {
             return Ok(None);
         };
-        Ok((self.spare.state != State::Used || mirror.discard_changes()?).then_some(mirror))
+        if self.spare.state <= State::Used && !mirror.discard_changes()? {
+            return Ok(None);
+        }
+        if self.spare.origin.source != source {
+            if !notes::with_originals(source, |originals| mirror.change_source(originals))? {
+                return Ok(None);
+            }
+            // Nothing that was known of the last source holds for this one.
+            let origin = Origin { source, ..self.spare.origin };
+            self.spare = Spare { origin, state: State::Behind, refreshed_at: None, whole: None, ..self.spare };
+        }
+        Ok(Some(mirror))
     }
 
     /// Makes it available, as `self.spare` describes it.
@@ -94,6 +108,10 @@ impl Held {
         state::with(|pool| change(pool, spare));
         spare
     }
+}
+
+fn unchanged(pool: &mut Pool, seen: &Spare) -> Vec<Spare> {
+    pool.spares().into_iter().filter(|spare| (spare.number, spare.state) == (seen.number, seen.state)).collect()
 }
 
 impl Drop for Held {

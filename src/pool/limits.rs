@@ -6,8 +6,8 @@ use clone_format::file_name::RELATION_MAP;
 use clone_format::places::{self, Place};
 use cowfs::Volume;
 
-use super::spare::{Spare, State};
-use super::state::Pool;
+use super::spare::{Origin, Spare, State};
+use super::state::{self, Pool};
 use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::server::settings;
 
@@ -31,23 +31,38 @@ pub fn unasked(pool: &mut Pool) -> Vec<Spare> {
     let mut asked: HashMap<_, _> = pool.requests().collect();
     let mut is_asked =
         |spare: &Spare| asked.get_mut(&spare.origin.source).filter(|left| **left > 0).map(|left| *left -= 1).is_some();
-    pool.spares().into_iter().filter(|spare| spare.state != State::Discarded && !is_asked(spare)).collect()
+    pool.spares().into_iter().filter(|spare| spare.is_kept() && !is_asked(spare)).collect()
 }
 
-/// Whether the source may have one more spare, perhaps in the place of another source's, which is discarded.
-pub fn make_room(pool: &mut Pool, source: DatabaseOid, is_affordable: bool) -> bool {
+/// Whether the source may have one more spare, perhaps in the place of another family's, which is discarded.
+pub fn make_room(pool: &mut Pool, Origin { source, family, .. }: Origin, is_affordable: bool) -> bool {
     if pool.spares().iter().filter(|spare| spare.counts_for(source)).count() < pool.requested(source) {
         return true;
     }
     let unasked = unasked(pool);
-    let sources: Vec<_> = unasked.iter().map(|spare| spare.origin.source).collect();
-    match places::find(&source, &sources, settings::max_spare_folders()) {
+    let families: Vec<_> = unasked.iter().map(|spare| spare.origin.family).collect();
+    match places::find(&family, &families, settings::max_spare_folders()) {
         _ if !is_affordable => false,
         Place::Free => true,
         Place::TakenFrom(index) => {
-            let worst = unasked.iter().rfind(|spare| spare.is_available() && spare.origin.source == sources[index]);
+            let worst = unasked.iter().rfind(|spare| spare.is_available() && spare.origin.family == families[index]);
             worst.map(|&spare| pool.update(Spare { state: State::Discarded, ..spare })).is_some()
         }
         Place::None => false,
     }
+}
+
+/// Whether the spare is as good as it need be, even if its source has changed. It holds nothing of a dropped clone, and in
+/// a family that is branching, the next clone is likely to be of another source.
+pub fn waits_for_a_relative(spare: &Spare) -> bool {
+    matches!(spare.state, State::Refreshed(_)) && state::last_branched(spare.origin).is_some()
+}
+
+/// Whether this source was the last to be cloned in a family that has too few spares for its demand.
+pub fn has_demand_for_more(pool: &mut Pool, source: DatabaseOid) -> bool {
+    let Some(demand) = pool.demands.all().find(|demand| demand.origin.source == source) else { return false };
+    let is_relative = |spare: &&Spare| spare.origin.serves(demand.origin) && spare.state != State::Discarded;
+    // The last place is left for a dropped clone, whose folder is cheaper to reuse than a new one is to make.
+    pool.spares().iter().filter(is_relative).count() < demand.folders()
+        && unasked(pool).len() + 1 < settings::max_spare_folders()
 }

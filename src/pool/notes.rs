@@ -1,15 +1,16 @@
-//! What a clone keeps in its folder marker, so that its folder can become a spare after a drop.
+//! What a clone keeps in its folder marker, so that its folder can become a spare after a drop, and so that its own
+//! clones can use its relatives' spares.
 //!
 //! Notes count only until the server restarts, so their format can change freely.
 
-use cowfs::mirror::Mirror;
+use cowfs::mirror::{Mirror, Originals};
 use serde::{Deserialize, Serialize};
 
 use super::spare::{Origin, token};
 use super::state;
 use crate::folders::marker::FolderMarker;
 use crate::pg::base::error::Result;
-use crate::pg::base::ids::DatabaseOid;
+use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Notes {
@@ -37,23 +38,36 @@ impl Notes {
 }
 
 /// Of a folder that mirrors this source. The family is handed down in the notes, so that it needs no catalog, and outlives
-/// any ancestor. A source without notes begins a family.
-pub(super) fn origin_of(source: DatabaseOid, is_copy: bool) -> Origin {
-    Origin { source, family: Notes::of(source).map_or(source, |notes| notes.origin.family), is_copy }
+/// any ancestor. A source without notes begins a family. So does a copy for its reflinks, which must share its blocks
+/// and not its ancestors'.
+pub fn origin_of(source: DatabaseOid, is_copy: bool) -> Origin {
+    let inherited = Notes::of(source).map(|notes| notes.origin).filter(|origin| origin.is_copy == is_copy);
+    Origin { source, family: inherited.map_or(source, |origin| origin.family), is_copy }
 }
 
-pub fn note_clone(clone: DatabaseOid, source: DatabaseOid, mirror: &Mirror) -> Result<()> {
+pub(super) fn with_originals<T>(source: DatabaseOid, work: impl FnOnce(&Originals) -> cowfs::Result<T>) -> Result<T> {
+    let manifest = Notes::of(source).map(|notes| notes.manifest).unwrap_or_default();
+    Ok(work(&Originals::of(&TablespaceOid::DEFAULT.folder(source), &manifest, token()))?)
+}
+
+/// Of a mirror that has been refreshed from this source, and synced.
+pub(super) fn manifest_of(mirror: &mut Mirror, source: DatabaseOid) -> Result<Vec<u8>> {
+    with_originals(source, |originals| mirror.note_originals(originals))?;
+    Ok(mirror.manifest(token()))
+}
+
+pub fn note_clone(clone: DatabaseOid, source: DatabaseOid, mirror: &mut Mirror) -> Result<()> {
     let is_copy = mirror.has_copies();
     // A folder of both copies and reflinks would suit neither kind of clone.
     if is_copy && mirror.has_reflinks() {
         return Ok(());
     }
-    if state::with(|pool| pool.count_clone(source)) {
+    let origin = origin_of(source, is_copy);
+    if state::with(|pool| pool.demands.count_clone(origin) || pool.requested(source) > 0) {
         state::call_preparer();
     }
     let copied_bytes = if is_copy { mirror.files().map(|(_, size)| size).sum() } else { 0 };
-    Notes { origin: origin_of(source, is_copy), is_clone: true, copied_bytes, manifest: mirror.manifest(token()) }
-        .write(clone)
+    Notes { origin, is_clone: true, copied_bytes, manifest: manifest_of(mirror, source)? }.write(clone)
 }
 
 /// A database that a restore replaces shares most of its blocks with the snapshot, whether or not it is a clone of that.

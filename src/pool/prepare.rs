@@ -10,7 +10,7 @@ use cowfs::Volume;
 use cowfs::mirror::{Mirror, Options, Progress, Sharing};
 
 use super::held::Held;
-use super::spare::{Spare, State, connections_to, token};
+use super::spare::{Spare, State, connections_to};
 use super::{limits, notes, state};
 use crate::fault;
 use crate::folders::pending;
@@ -27,9 +27,12 @@ use crate::survey::{self, SourceFolder, Survey};
 
 /// Refreshes a spare, and returns its new state. `None` if it has been taken, or could not be refreshed and is gone.
 pub fn refresh(spare: &Spare) -> Result<Option<State>> {
-    let Some(held) = Held::borrow(spare) else { return Ok(None) };
-    if let Some(mirror) = held.open(options())?
-        && let Some(pass) = Pass::begin(spare.origin.source, held.spare.refreshed_at)?
+    let Some(mut held) = Held::borrow(spare) else { return Ok(None) };
+    // A branch can outlive its source. Its folder then serves a relative.
+    let is_orphan = spare.state == State::Used && !limits::can_have_spares(spare.origin.source);
+    let source = state::last_branched(spare.origin).filter(|_| is_orphan).unwrap_or(spare.origin.source);
+    if let Some(mirror) = held.open(source, options())?
+        && let Some(pass) = Pass::begin(source, held.spare.refreshed_at)?
     {
         return pass.run(held, mirror);
     }
@@ -108,7 +111,7 @@ impl Pass {
     fn run(&self, mut held: Held, mut mirror: Mirror) -> Result<Option<State>> {
         let Some(spare) = self.mirror(held.spare, &mut mirror)? else { return held.remove().map(|()| None) };
         held.spare = spare;
-        held.give_back(&mirror.manifest(token()))?;
+        held.give_back(&notes::manifest_of(&mut mirror, spare.origin.source)?)?;
         fault::point("ready_given_back");
         Ok(Some(spare.state))
     }
@@ -116,8 +119,10 @@ impl Pass {
     /// Returns what is then known of the spare.
     fn mirror(&self, spare: Spare, mirror: &mut Mirror) -> Result<Option<Spare>> {
         let SourceFolder { listing, unlogged } = self.folder();
-        // Following a source that changes keeps its blocks shared, which fragments it. So that too needs a request.
-        if !self.is_requested && !mirror.matches(listing) {
+        // Following a source that changes keeps its blocks shared, which fragments it. So that too needs a request,
+        // unless the source is at rest and its family is branching.
+        let is_wanted = self.is_requested || self.idle_after.is_some() && state::last_branched(spare.origin).is_some();
+        if !is_wanted && !mirror.matches(listing) {
             return Ok(Some(Spare { state: State::Behind, refreshed_at: None, whole: None, ..spare }));
         }
         if spare.origin.is_copy && limits::is_short_after(Volume::of(mirror.path())?, mirror.growth(listing)) {

@@ -16,13 +16,10 @@ use crate::pg::base::ids::DatabaseOid;
 use crate::pg::process::backends;
 use crate::pg::process::worker::{self, Worker};
 use crate::pg::server::process::ProcessId;
-use crate::pg::server::settings;
 use crate::pg::storage::Descriptors;
 
 pub const PREPARER: Worker = Worker { name: c"pg_clone preparer", main: c"pg_clone_preparer" };
 
-/// For a source in demand. A clone can take one while the other, from the last drop, is being refreshed.
-const FOLDERS_ON_DEMAND: usize = 2;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 const AFTER_A_REFUSAL: Duration = Duration::from_secs(1);
 const AFTER_AN_ERROR: Duration = Duration::from_secs(30);
@@ -56,7 +53,10 @@ pub fn run() {
 
 /// Those that have spares, or are to have some.
 fn sources(all: &[Spare]) -> BTreeSet<DatabaseOid> {
-    let wanted: Vec<_> = state::with(|pool| pool.requests().map(|request| request.0).chain(pool.in_demand()).collect());
+    let wanted: Vec<_> = state::with(|pool| {
+        let in_demand = pool.demands.all().map(|demand| demand.origin.source);
+        pool.requests().map(|request| request.0).chain(in_demand).collect()
+    });
     let kept = all.iter().filter(|spare| spare.is_available()).map(|spare| spare.origin.source);
     wanted.into_iter().filter(|&source| limits::can_have_spares(source)).chain(kept).collect()
 }
@@ -87,8 +87,8 @@ impl Preparer {
                 None => _ = self.rests.insert((source, None), Instant::now() + AFTER_AN_ERROR),
             }
         }
-        let discarded = Held::take(|spare| spare.state == State::Discarded);
-        has_worked | discarded.and_then(|held| or_log(held.remove())).is_some()
+        let spent = Held::take(|pool| pool.spares().into_iter().filter(Spare::is_spent).collect());
+        has_worked | spent.and_then(|held| or_log(held.remove())).is_some()
     }
 
     /// Refreshes one of the source's spares, or adds one. False if neither is due.
@@ -97,7 +97,7 @@ impl Preparer {
         own.retain(|spare| spare.counts_for(source));
         let (is_idle, began) = (backends::in_database(source).next().is_none(), Instant::now());
         let is_due = |&(place, spare): &(usize, &Spare)| {
-            (spare.state == State::Used || is_idle || place < requested)
+            (spare.state == State::Used || place < requested || is_idle && !limits::waits_for_a_relative(spare))
                 && spare.is_available()
                 && !spare.is_current()
                 && !self.rests.contains_key(&(source, Some(spare.number)))
@@ -116,12 +116,7 @@ impl Preparer {
             }
             return Ok(true);
         }
-        // The last place is left for a dropped clone, whose folder is cheaper to reuse than a new one is to make.
-        let has_demand = |pool: &mut state::Pool| {
-            pool.in_demand().any(|wanted| wanted == source)
-                && limits::unasked(pool).len() + 1 < settings::max_spare_folders()
-        };
-        if own.len() >= requested && !(is_idle && own.len() < FOLDERS_ON_DEMAND && state::with(has_demand)) {
+        if own.len() >= requested && !(is_idle && state::with(|pool| limits::has_demand_for_more(pool, source))) {
             return Ok(false);
         }
         let is_added = prepare::add(source)?;

@@ -8,9 +8,10 @@ use cowfs::mirror::{Mirror, Options};
 use cowfs::{Context, Volume};
 
 use super::held::Held;
-use super::notes::Notes;
+use super::limits;
+use super::notes::{self, Notes};
 use super::spare::{Origin, Spare, State};
-use super::{limits, state};
+use super::state::{self, Pool};
 use crate::fault;
 use crate::folders::marker;
 use crate::folders::state::FolderState;
@@ -19,7 +20,7 @@ use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::server::settings;
 
 /// With this many folders waiting to be removed, a drop removes its own.
-const MOST_DISCARDED: usize = 16;
+const MOST_TO_REMOVE: usize = 1000;
 
 /// Whether a clone of this source can take a spare, and leave one.
 pub fn is_on_for(source: DatabaseOid) -> Result<bool> {
@@ -27,21 +28,32 @@ pub fn is_on_for(source: DatabaseOid) -> Result<bool> {
     Ok(is_wanted && Volume::of(&TablespaceOid::DEFAULT.root())?.suits_reuse())
 }
 
-fn serves(spare: &Spare, source: DatabaseOid, is_copy: bool) -> bool {
-    spare.is_available() && spare.origin.source == source && spare.origin.is_copy == is_copy
+/// The spares that a clone of this origin can take, the best first: its source's, and then those of its relatives that
+/// nobody has asked for.
+fn serving(pool: &mut Pool, origin: Origin) -> Vec<Spare> {
+    let all = pool.spares();
+    let own = all.iter().filter(|spare| spare.origin.source == origin.source && spare.state != State::Discarded);
+    let (unasked, surplus) = (limits::unasked(pool), all.iter().filter(|spare| spare.state == State::Surplus));
+    let candidates = own.chain(&unasked).chain(surplus);
+    candidates.filter(|spare| spare.holder.is_none() && spare.origin.serves(origin)).copied().collect()
 }
 
 pub fn has_only_copies(source: DatabaseOid) -> bool {
-    let all = state::spares();
-    [false, true].map(|is_copy| all.iter().any(|spare| serves(spare, source, is_copy))) == [false, true]
+    let has = |is_copy| {
+        let origin = notes::origin_of(source, is_copy);
+        state::with(|pool| !serving(pool, origin).is_empty())
+    };
+    has(true) && !has(false)
 }
 
-/// Moves the source's best spare of this method to `path`.
+/// Moves the best spare for this source and method to `path`.
 pub fn take(source: DatabaseOid, is_copy: bool, path: &Path, options: Options) -> Result<Option<(Spare, Mirror)>> {
-    while let Some(held) = Held::take(|spare| serves(spare, source, is_copy)) {
-        if let Some(mut mirror) = held.open(options)? {
+    let origin = notes::origin_of(source, is_copy);
+    while let Some(mut held) = Held::take(|pool| serving(pool, origin)) {
+        let Origin { source: last, family, .. } = held.spare.origin;
+        if let Some(mut mirror) = held.open(source, options)? {
             let spare = held.move_out(&mut mirror, path)?;
-            pgrx::debug1!("pg_clone reuses a folder of database {source}, of the family of {}", spare.origin.family);
+            pgrx::debug1!("pg_clone reuses a folder of database {last}, of the family of {family}");
             return Ok(Some((spare, mirror)));
         }
     }
@@ -67,11 +79,11 @@ pub fn take_over(dropped: DatabaseOid) -> Result<bool> {
         notes.as_ref().map_or(Origin { source: dropped, family: dropped, is_copy: false }, |notes| notes.origin);
     let held = Held::new(origin, |pool| {
         let is_affordable = |notes: &Notes| limits::is_affordable(notes.copied_bytes, volume);
-        if notes.as_ref().is_some_and(|notes| limits::make_room(pool, origin.source, is_affordable(notes))) {
+        if notes.as_ref().is_some_and(|notes| limits::make_room(pool, origin, is_affordable(notes))) {
             return Some(State::Used);
         }
-        let discarded = pool.spares().iter().filter(|spare| spare.state == State::Discarded).count();
-        (discarded < MOST_DISCARDED).then_some(State::Discarded)
+        let to_remove = pool.spares().iter().filter(|spare| !spare.is_kept()).count();
+        (to_remove < MOST_TO_REMOVE).then_some(if notes.is_some() { State::Surplus } else { State::Discarded })
     });
     let Some(held) = held else { return Ok(false) };
 
@@ -85,7 +97,7 @@ pub fn take_over(dropped: DatabaseOid) -> Result<bool> {
     }
     cowfs::exchange(&folder, &path)?;
     fault::point("drop_exchanged");
-    match notes.filter(|_| held.spare.state == State::Used) {
+    match notes {
         Some(notes) => held.give_back(&notes.manifest)?,
         None => drop(held),
     }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::pg::base::clock;
 use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::server::process::ProcessId;
 use crate::pg::server::shared;
@@ -12,6 +13,9 @@ use crate::survey::SourceFacts;
 
 /// Also begins the names of the folders that earlier releases kept, and of their index.
 pub const PREFIX: &str = "pgsql_tmp_clone_spare";
+
+/// In microseconds. Under a crowd, drops come in bursts, and the next clones want those folders.
+const SURPLUS_STAYS: i64 = 1_000_000;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Origin {
@@ -23,11 +27,24 @@ pub struct Origin {
     pub is_copy: bool,
 }
 
+impl Origin {
+    pub fn is_related_to(self, other: Self) -> bool {
+        (self.family, self.is_copy) == (other.family, other.is_copy)
+    }
+
+    /// Whether a folder of this origin can become one of the other.
+    pub fn serves(self, other: Self) -> bool {
+        self.is_related_to(other) || (self.source, self.is_copy) == (other.source, other.is_copy)
+    }
+}
+
 /// From the least useful to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
     /// It no longer counts as a spare. Unless its holder moves it away, it is removed.
     Discarded,
+    /// It is as its clone left it, and the pool had no place for it. Unless a clone takes it at once, it is removed.
+    Surplus,
     /// It is as its clone left it.
     Used,
     /// Its files are the source's as of some time, and a clone has to catch up.
@@ -57,12 +74,23 @@ impl Spare {
         TablespaceOid::DEFAULT.root().join(format!("{PREFIX}_{:x}_{}", token(), self.number))
     }
 
+    /// Whether it has a place in the pool, and is not just waiting to be removed.
+    pub(super) fn is_kept(&self) -> bool {
+        self.state >= State::Used
+    }
+
+    /// Whether nothing is left to do with it but remove it.
+    pub(super) fn is_spent(&self) -> bool {
+        self.state == State::Discarded
+            || self.state == State::Surplus && !(0..SURPLUS_STAYS).contains(&(clock::now() - self.since))
+    }
+
     pub(super) fn counts_for(&self, source: DatabaseOid) -> bool {
-        self.origin.source == source && self.state != State::Discarded
+        self.origin.source == source && self.is_kept()
     }
 
     pub(super) fn is_available(&self) -> bool {
-        self.holder.is_none() && self.state != State::Discarded
+        self.holder.is_none() && self.is_kept()
     }
 
     /// Whether nobody has connected to the source since the spare was refreshed, so that its data cannot have changed.

@@ -5,7 +5,7 @@ use pgrx::iter::TableIterator;
 use pgrx::pg_sys::Oid;
 use pgrx::{name, pg_extern};
 
-use super::spare::{Spare, State};
+use super::spare::Spare;
 use super::{keep_ready, state};
 use crate::folders::state::measure;
 use crate::pg::base::error::{Error, Result, or_raise};
@@ -39,6 +39,6 @@ fn spare_rows() -> Vec<(Text, Oid, Text, i64, bool)> {
         let is_ready = keep_ready::is_ready(&spare);
         Ok(measure(&spare.path())?.map(|(path, bytes)| (path, source, Text::new(method), bytes, is_ready)))
     };
-    let spares = state::spares().into_iter().filter(|spare| spare.state != State::Discarded);
+    let spares = state::spares().into_iter().filter(Spare::is_kept);
     or_raise(|| spares.map(row).filter_map(Result::transpose).collect())
 }

@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::spare::{Origin, Spare, State, connections_to};
+use super::demand::Demands;
+use super::spare::{Origin, Spare, State};
 use crate::pg::base::clock;
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::server::locked::Locked;
@@ -10,46 +11,25 @@ use crate::pg::server::process::ProcessId;
 use crate::pg::server::settings::MOST_FOLDERS;
 use crate::pg::server::shared;
 
-/// A source that is cloned this often with no session in between, each time within so many microseconds of the last,
-/// gets ready folders without being asked.
-const REPEATED_CLONES: u32 = 3;
-const REPEATED_WITHIN: i64 = 60_000_000;
-
 pub static POOL: Locked<Pool> = Locked::new(c"pg_clone pool");
 
 #[derive(Clone, Copy)]
 pub struct Pool {
-    /// Up to the first `None`. There is room for the most that both settings allow, and for some discarded ones.
+    /// Up to the first `None`. There is room for the most that both settings allow. The rest is for those to be removed.
     spares: [Option<Spare>; 2 * MOST_FOLDERS + 48],
     last_number: u64,
     /// What `keep_ready` has been asked for, up to the first `None`: each source with its number of folders.
     requests: [Option<(DatabaseOid, usize)>; MOST_FOLDERS],
-    /// By a hash of the source.
-    demand: [Option<Demand>; 64],
+    pub(super) demands: Demands,
     pub(super) preparer: Option<ProcessId>,
     /// Set when there may be work for a preparer.
     pub(super) is_called: bool,
 }
 
-/// A run of clones of one source.
-#[derive(Clone, Copy)]
-struct Demand {
-    source: DatabaseOid,
-    clones: u32,
-    connections: u64,
-    last_at: i64,
-}
-
-impl Demand {
-    fn goes_on(&self) -> bool {
-        self.connections == connections_to(self.source) && clock::now() - self.last_at < REPEATED_WITHIN
-    }
-}
-
 impl Default for Pool {
     fn default() -> Self {
-        let (spares, requests, demand) = ([None; _], [None; _], [None; _]);
-        Self { spares, last_number: 0, requests, demand, preparer: None, is_called: false }
+        let (spares, requests, demands) = ([None; _], [None; _], Demands::NONE);
+        Self { spares, last_number: 0, requests, demands, preparer: None, is_called: false }
     }
 }
 
@@ -61,6 +41,11 @@ pub(super) fn with<R: Default>(work: impl FnOnce(&mut Pool) -> R) -> R {
 /// The most useful first.
 pub fn spares() -> Vec<Spare> {
     with(Pool::spares)
+}
+
+/// The source of the last clone in this origin's family, while several of its databases are being cloned.
+pub(super) fn last_branched(origin: Origin) -> Option<DatabaseOid> {
+    with(|pool| pool.demands.last_branched(origin))
 }
 
 /// Wakes the preparer, or has the launcher start one.
@@ -123,21 +108,6 @@ impl Pool {
 
     pub(super) fn set_requests(&mut self, requests: &[(DatabaseOid, usize)]) {
         self.requests.iter_mut().enumerate().for_each(|(place, request)| *request = requests.get(place).copied());
-    }
-
-    /// Returns whether the source is to have ready folders.
-    pub(super) fn count_clone(&mut self, source: DatabaseOid) -> bool {
-        let demand = &mut self.demand[source.0 as usize % self.demand.len()];
-        let earlier = demand.filter(|demand| demand.source == source && demand.goes_on());
-        let clones = earlier.map_or(1, |demand| demand.clones.saturating_add(1));
-        *demand = Some(Demand { source, clones, connections: connections_to(source), last_at: clock::now() });
-        clones >= REPEATED_CLONES || self.requested(source) > 0
-    }
-
-    /// The unchanging sources that are being cloned again and again.
-    pub(super) fn in_demand(&self) -> impl Iterator<Item = DatabaseOid> {
-        let repeated = self.demand.iter().flatten().filter(|demand| demand.clones >= REPEATED_CLONES);
-        repeated.filter(|demand| demand.goes_on()).map(|demand| demand.source)
     }
 
     pub(super) fn running_preparer(&self) -> Option<ProcessId> {

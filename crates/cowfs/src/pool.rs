@@ -27,7 +27,7 @@ static BUSY_WORKERS: AtomicUsize = AtomicUsize::new(0);
 pub(crate) type Proceed<'a> = &'a mut dyn FnMut() -> bool;
 
 /// One thread for each core, for work that the processor limits.
-pub(crate) fn cores() -> usize {
+pub fn cores() -> usize {
     static CORES: std::sync::LazyLock<usize> =
         std::sync::LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS));
     *CORES

@@ -8,6 +8,7 @@ pub mod gate;
 pub mod hooks;
 pub mod locked;
 pub mod process;
+pub mod queue;
 pub mod settings;
 pub mod shared;
 pub mod statement;

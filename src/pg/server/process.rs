@@ -27,6 +27,11 @@ impl ProcessId {
         unsafe { pg_sys::SetLatch(&raw mut (*self.entry()).procLatch) }
     }
 
+    /// Wakes whichever process has this place in the array.
+    pub(super) fn wake_at(number: usize) {
+        Self((number as u64) << 32).wake();
+    }
+
     fn entry(self) -> *mut pg_sys::PGPROC {
         // SAFETY: the number is that of an entry in the array.
         unsafe { (*pg_sys::ProcGlobal).allProcs.add((self.0 >> 32) as usize) }

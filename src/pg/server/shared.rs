@@ -30,6 +30,8 @@ pub struct Shared {
     pub has_removed_files: AtomicBool,
     pub closed_gates: AtomicU32,
     pub gate_opened: UnsafeCell<pg_sys::ConditionVariable>,
+    /// Of the queue for clones.
+    pub last_ticket: AtomicU64,
     /// How often a write may have been lost, and how many of those times a checkpoint has ruled out since.
     pub suspected_losses: AtomicU64,
     pub ruled_out_losses: AtomicU64,
@@ -56,6 +58,9 @@ pub struct Slot {
     pub waved_on: AtomicBool,
     /// Its pid, between `pg_backup_start` and `pg_backup_stop`.
     pub backing_up: AtomicI32,
+    /// Its place in the queue for clones, and until when that counts, in microseconds of the monotonic clock.
+    pub ticket: AtomicU64,
+    pub ticket_until: AtomicU64,
 }
 
 static SHARED: AtomicPtr<Shared> = AtomicPtr::new(std::ptr::null_mut());

@@ -127,7 +127,7 @@ fn everything_works_on_a_standby() {
 #[test]
 fn what_only_a_spare_folder_shares_counts_as_exclusive() {
     for fs in Fs::REFLINKING {
-        let cluster = quiet(fs).preloaded(true).start();
+        let cluster = quiet(fs).preloaded(true).set("pg_clone.max_spare_folders", 1).start();
         let (source, admin) = (create_pages(&cluster, 300), cluster.admin());
         let sizes = |database: &str| {
             let columns = "shared_bytes, exclusive_bytes";

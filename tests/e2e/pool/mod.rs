@@ -1,4 +1,6 @@
 //! Spare and ready folders.
 
+mod crowds;
 mod ready;
+mod relatives;
 mod reuse;

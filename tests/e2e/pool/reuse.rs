@@ -29,21 +29,21 @@ fn set_up(fs: Fs) -> Cluster {
 }
 
 /// Takes every worker slot, so that the preparer cannot start, and each clone does all of its work itself.
-fn leave_out_preparer(cluster: &Cluster) {
+pub fn leave_out_preparer(cluster: &Cluster) {
     cluster.configure([("max_worker_processes", "1"), ("max_logical_replication_workers", "0")]);
     cluster.restart();
 }
 
-fn folder(cluster: &Cluster, database: &str) -> PathBuf {
+pub fn folder(cluster: &Cluster, database: &str) -> PathBuf {
     cluster.dirs_of(database).remove(0)
 }
 
-fn each_file<T>(folder: &Path, look: impl Fn(&Path) -> T) -> BTreeMap<OsString, T> {
+pub fn each_file<T>(folder: &Path, look: impl Fn(&Path) -> T) -> BTreeMap<OsString, T> {
     files_below(folder).iter().map(|file| (file.file_name().unwrap().to_owned(), look(file))).collect()
 }
 
 /// A file system can give a new file the inode of a removed one, but not its time of birth.
-fn identity(file: &Path) -> (u64, SystemTime) {
+pub fn identity(file: &Path) -> (u64, SystemTime) {
     let metadata = fs::metadata(file).unwrap();
     (metadata.ino(), metadata.created().unwrap())
 }
@@ -57,8 +57,13 @@ fn assert_reused_and_exact(cluster: &Cluster, before: (u64, SystemTime)) {
 
 #[track_caller]
 fn assert_exact(cluster: &Cluster) {
+    assert_same_files(cluster, "app", "test");
+}
+
+#[track_caller]
+pub fn assert_same_files(cluster: &Cluster, source: &str, clone: &str) {
     let [mut source, clone] =
-        ["app", "test"].map(|name| each_file(&folder(cluster, name), |file| fs::read(file).unwrap()));
+        [source, clone].map(|name| each_file(&folder(cluster, name), |file| fs::read(file).unwrap()));
     // A clone can do without this file, but must have no other than the source's.
     source.retain(|name, _| name != "pg_internal.init" || clone.contains_key(name));
     let differing: Vec<_> =

@@ -29,7 +29,7 @@ impl FileVersion {
     pub const UNKNOWN: Self = Self { inode: 0, size: 0, time: 0 };
 
     /// Uses the time of the last change, which no program can set.
-    fn of_source(stat: &Stat) -> Self {
+    pub fn of_source(stat: &Stat) -> Self {
         Self {
             inode: stat.st_ino,
             size: stat.st_size as u64,
@@ -42,7 +42,7 @@ impl FileVersion {
         Self { time: nanoseconds(stat.st_mtime, stat.st_mtime_nsec as _), ..Self::of_source(stat) }
     }
 
-    fn is_settled_at(&self, now: i64) -> bool {
+    pub fn is_settled_at(&self, now: i64) -> bool {
         let whole_seconds_only = self.time % SECOND == 0;
         self.time + if whole_seconds_only { SECOND } else { 0 } < now
     }

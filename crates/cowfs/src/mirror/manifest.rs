@@ -44,7 +44,14 @@ impl Mirror {
             let btree_map::Entry::Vacant(changed) = self.entries.entry(file.name.clone()) else { continue };
             if is_reflinked && file.size() >= SMALLEST_PATCHED {
                 let (source, target) = (FileVersion::UNKNOWN, file.version);
-                changed.insert(Entry { source, is_settled: false, target, is_copy: false, is_synced: false });
+                changed.insert(Entry {
+                    source,
+                    is_settled: false,
+                    target,
+                    is_copy: false,
+                    is_synced: false,
+                    original: None,
+                });
             } else {
                 rustix::fs::unlinkat(&self.folder, &file.name, AtFlags::empty())
                     .with("remove file", || join(&self.path, &file.name))?;
@@ -55,14 +62,14 @@ impl Mirror {
 }
 
 fn encode(token: u64, epoch: i64, entries: &BTreeMap<CString, Entry>) -> Vec<u8> {
-    let mut out = Vec::with_capacity(24 + 64 * entries.len());
+    let mut out = Vec::with_capacity(24 + 88 * entries.len());
     out.put_u64_le(token);
     out.put_i64_le(epoch);
     out.put_u64_le(entries.len() as u64);
     for (name, entry) in entries {
         out.put_slice(name.as_bytes_with_nul());
         out.put_slice(&[entry.is_settled, entry.is_copy, entry.is_synced].map(u8::from));
-        for version in [entry.source, entry.target] {
+        for version in [entry.source, entry.target, entry.original.unwrap_or(FileVersion::UNKNOWN)] {
             out.put_u64_le(version.inode);
             out.put_u64_le(version.size);
             out.put_i64_le(version.time);
@@ -71,7 +78,7 @@ fn encode(token: u64, epoch: i64, entries: &BTreeMap<CString, Entry>) -> Vec<u8>
     out
 }
 
-fn decode(mut bytes: &[u8], token: u64, epoch: i64) -> Option<BTreeMap<CString, Entry>> {
+pub(super) fn decode(mut bytes: &[u8], token: u64, epoch: i64) -> Option<BTreeMap<CString, Entry>> {
     if bytes.try_get_u64_le().ok()? != token || bytes.try_get_i64_le().ok()? != epoch {
         return None;
     }
@@ -89,7 +96,9 @@ fn decode(mut bytes: &[u8], token: u64, epoch: i64) -> Option<BTreeMap<CString, 
                 time: bytes.try_get_i64_le().ok()?,
             })
         };
-        Some((name, Entry { source: version()?, target: version()?, is_settled, is_copy, is_synced }))
+        let (source, target, original) =
+            (version()?, version()?, Some(version()?).filter(|&it| it != FileVersion::UNKNOWN));
+        Some((name, Entry { source, target, is_settled, is_copy, is_synced, original }))
     };
     (0..count).map(entry).collect()
 }
@@ -103,13 +112,14 @@ mod tests {
 
     fn entries() -> impl Strategy<Value = BTreeMap<CString, Entry>> {
         let version = || any::<(u64, u64, i64)>().prop_map(|(inode, size, time)| FileVersion { inode, size, time });
-        let entry = (version(), version(), any::<[bool; 3]>()).prop_map(
-            |(source, target, [is_settled, is_copy, is_synced])| Entry {
+        let entry = (version(), version(), proptest::option::of(version()), any::<[bool; 3]>()).prop_map(
+            |(source, target, original, [is_settled, is_copy, is_synced])| Entry {
                 source,
                 target,
                 is_settled,
                 is_copy,
                 is_synced,
+                original,
             },
         );
         proptest::collection::btree_map("[0-9a-z_.]{1,12}".prop_map(|name| CString::new(name).unwrap()), entry, 0..8)

@@ -3,6 +3,7 @@
 mod durable;
 mod listing;
 mod manifest;
+mod originals;
 mod records;
 mod transfer;
 
@@ -15,6 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use listing::FileVersion;
 pub use listing::{Listed, Listing};
+pub use originals::Originals;
 use transfer::{Job, Outcome, Patch, Shared, Transfer};
 pub use transfer::{Options, Progress, Sharing};
 
@@ -39,6 +41,8 @@ struct Entry {
     target: FileVersion,
     is_copy: bool,
     is_synced: bool,
+    /// See [`originals`]. Whatever changes the file must forget this.
+    original: Option<FileVersion>,
 }
 
 pub struct Mirror {
@@ -135,7 +139,8 @@ impl Mirror {
                 }
                 // The version can count a write that came too late for the known ranges, and that the next ones name.
                 let is_settled = file.is_settled && !matches!(patch, Some(Patch::Known(_)));
-                let entry = Entry { source: file.version, is_settled, target, is_copy, is_synced: false };
+                let entry =
+                    Entry { source: file.version, is_settled, target, is_copy, is_synced: false, original: None };
                 self.entries.insert(file.name.clone(), entry);
             }
         }

@@ -9,7 +9,8 @@ use super::*;
 const PAGES: u32 = 2600;
 
 fn source_becomes_contiguous_and_its_family_keeps_sharing(fs: Fs, options: &str) {
-    let cluster = quiet(Volume::with(fs, 4 * GIB, options)).preloaded(true).start();
+    let cluster =
+        quiet(Volume::with(fs, 4 * GIB, options)).preloaded(true).set("pg_clone.max_spare_folders", 1).start();
     create_aged(&cluster, PAGES);
     // These two share pages that the source no longer has.
     cluster.admin().exec("SELECT snapshot_database('old', 'older')").exec("SELECT snapshot_database('src', 'newer')");
