@@ -4,6 +4,7 @@ mod aged;
 mod branch;
 mod clone;
 mod copy;
+mod crowd;
 mod cycles;
 mod defragment;
 mod diffs;
@@ -20,6 +21,7 @@ mod restore;
 mod rounds;
 mod scale;
 mod statistics;
+mod tree;
 mod unsynced;
 
 use crate::bench::Bench;
@@ -34,6 +36,8 @@ pub const SECTIONS: &[Section] = &[
     ("dirty", "Beside another database's dirty buffers", dirty::run),
     ("neighbour", "What cloning costs the neighbours", neighbour::run),
     ("cycles", "A database for every test", cycles::run),
+    ("crowd", "A thousand clients at once", crowd::run),
+    ("tree", "A tree of branches", tree::run),
     ("restore", "Restoring a snapshot", restore::run),
     ("aged", "A source that has been lived in", aged::run),
     ("ready", "Clones made ahead", ready::run),
