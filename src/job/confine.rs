@@ -33,8 +33,8 @@ const OUTWARD_FUNCTIONS: [&str; 12] = [
     "_replication_slot",
 ];
 
-/// The volatile functions of these libraries reach other databases.
-const OUTWARD_LIBRARIES: [&str; 3] = ["dblink", "pg_clone", "pg_stat_statements"];
+/// The volatile functions of libraries whose names end in these reach other databases. A wrapper's can use its user mappings.
+const OUTWARD_LIBRARIES: [&str; 4] = ["_fdw", "dblink", "pg_clone", "pg_stat_statements"];
 
 static mut NEXT_UTILITY: pg_sys::ProcessUtility_hook_type = None;
 static mut NEXT_EXECUTOR: pg_sys::ExecutorStart_hook_type = None;

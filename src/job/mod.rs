@@ -7,6 +7,7 @@
 
 pub mod caller;
 pub mod confine;
+mod copy_input;
 mod queues;
 pub mod script;
 pub mod turn;

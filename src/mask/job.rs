@@ -11,7 +11,7 @@ use super::tables::{Set, Tables, to_set};
 use super::triggers::{self, TurnedOff};
 use super::{empty, new_columns, scrub, targets, views};
 use crate::fault;
-use crate::job::script::Session;
+use crate::job::script::{Session, without_byte_order_mark};
 use crate::job::worker::export_job;
 use crate::job::{Job, Link, Rights, confine};
 use crate::pg::base::encoding::Encoding;
@@ -25,7 +25,8 @@ use crate::pg::process::worker;
 pub fn rules(script: Option<Text>, patterns: Vec<Text>) -> Result<Option<Rules>> {
     patterns.iter().try_for_each(|pattern| empty::parse(pattern).map(drop))?;
     let bytes = |text: Text| text.as_bytes().to_vec();
-    let (script, empty) = (script.map(bytes), Vec::from_iter(patterns.into_iter().map(bytes)));
+    let (script, empty) =
+        (script.map(without_byte_order_mark).map(bytes), Vec::from_iter(patterns.into_iter().map(bytes)));
     Ok((script.is_some() || !empty.is_empty()).then(|| Rules {
         encoding: Encoding::of_database().0,
         script,

@@ -6,21 +6,44 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::{CStr, c_void};
 use std::time::{Duration, Instant};
 
-use pgrx::pg_sys::{self, Oid, XactEvent};
+use pgrx::pg_sys::{self, Oid, SubTransactionId, SubXactEvent, XactEvent};
 use serde::{Deserialize, Serialize};
 
-use crate::job::script::Session;
+use crate::job::script::{Session, Statement};
 use crate::pg::base::guard::guard;
 use crate::pg::base::text::{Name, Text};
 use crate::pg::catalog::objects::RELATIONS;
 use crate::pg::catalog::{Key, Row};
-use crate::pg::process::lock;
+use crate::pg::process::own_locks::OwnLocks;
 
 thread_local! {
-    /// The modes, as bits, in which relations were locked at any commit or abort since the statement began.
-    static LOCKS: RefCell<HashMap<Oid, i32>> = RefCell::default();
+    static LOCKS: RefCell<Locks> = RefCell::default();
     /// The relations whose catalog rows can have changed since they were read. The invalid OID stands for all.
     static CHANGED: RefCell<HashSet<Oid>> = RefCell::default();
+}
+
+#[derive(Default)]
+struct Locks {
+    /// What the open transaction held when the statement began.
+    before: OwnLocks,
+    now: OwnLocks,
+    /// The modes, as bits, that the statement has taken or strengthened, whether or not it has given them up again.
+    taken: HashMap<Oid, i32>,
+}
+
+impl Locks {
+    fn note(&mut self) {
+        self.now.read();
+        for (relation, modes) in self.now.stronger_than(&self.before) {
+            *self.taken.entry(relation).or_default() |= modes;
+        }
+    }
+
+    fn end_statement(&mut self) -> HashMap<Oid, i32> {
+        self.note();
+        std::mem::swap(&mut self.before, &mut self.now);
+        std::mem::take(&mut self.taken)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,8 +78,6 @@ pub struct Observer<'a> {
     relations: HashMap<Oid, Relation>,
     /// A rollback brings one of these back, which is no rewrite.
     files: HashSet<Oid>,
-    /// The modes that the open transaction holds.
-    held: HashMap<Oid, i32>,
 }
 
 impl<'a> Observer<'a> {
@@ -65,23 +86,24 @@ impl<'a> Observer<'a> {
         // SAFETY: the callbacks last as long as the process.
         unsafe {
             pg_sys::RegisterXactCallback(Some(on_event), std::ptr::null_mut());
+            pg_sys::RegisterSubXactCallback(Some(on_subtransaction), std::ptr::null_mut());
             pg_sys::CacheRegisterRelcacheCallback(Some(on_change), pg_sys::Datum::null());
         }
         let found = session.between_statements(|| RELATIONS.map(&[], read));
         let relations: HashMap<_, _> = found.into_iter().flatten().collect();
         let files = relations.values().filter_map(|relation| relation.file).collect();
-        Self { session, relations, files, held: HashMap::new() }
+        Self { session, relations, files }
     }
 
-    pub fn run(&mut self, statement: &Text) -> Effects {
-        LOCKS.take();
+    pub fn run(&mut self, statement: &Statement) -> Effects {
+        LOCKS.with_borrow_mut(|locks| locks.taken.clear());
         let (began, wal_before) = (Instant::now(), wal_bytes());
         let error = self.session.try_run(statement).err();
         let (elapsed, wal_bytes) = (began.elapsed(), wal_bytes() - wal_before);
         let error = error.map(|error| Failure { message: error.text(), detail: error.detail(), hint: error.hint() });
         let mut effects = Effects { elapsed, locks: BTreeMap::new(), rewritten: Vec::new(), wal_bytes, error };
         self.session.between_statements(|| {
-            let mut taken = self.newly_locked();
+            let mut taken = LOCKS.with_borrow_mut(Locks::end_statement);
             let mut changed = CHANGED.take();
             if changed.contains(&Oid::INVALID) {
                 changed.extend(self.relations.keys());
@@ -93,19 +115,6 @@ impl<'a> Observer<'a> {
         });
         effects.rewritten.sort();
         effects
-    }
-
-    /// The locks that the last statement has taken or strengthened, whether or not it has given them up again.
-    fn newly_locked(&mut self) -> HashMap<Oid, i32> {
-        let before = std::mem::take(&mut self.held);
-        add_locks(&mut self.held);
-        let mut taken = HashMap::new();
-        for (oid, modes) in LOCKS.take().iter().chain(&self.held) {
-            if before.get(oid).is_none_or(|held| modes.ilog2() > held.ilog2()) {
-                *taken.entry(*oid).or_default() |= modes;
-            }
-        }
-        taken
     }
 
     fn account(&mut self, oid: Oid, modes: i32, effects: &mut Effects) {
@@ -149,12 +158,6 @@ fn wal_bytes() -> u64 {
     unsafe { pg_sys::pgWalUsage.wal_bytes }
 }
 
-fn add_locks(locks: &mut HashMap<Oid, i32>) {
-    for (relation, modes) in lock::own_relation_locks() {
-        *locks.entry(relation).or_default() |= modes;
-    }
-}
-
 /// PostgreSQL calls this when it changes a relation's catalog rows, and again when it rolls that back.
 unsafe extern "C-unwind" fn on_change(_: pg_sys::Datum, relation: Oid) {
     // The process can be past its thread's end.
@@ -165,6 +168,26 @@ unsafe extern "C-unwind" fn on_change(_: pg_sys::Datum, relation: Oid) {
 unsafe extern "C-unwind" fn on_event(event: XactEvent::Type, _: *mut c_void) {
     if event == XactEvent::XACT_EVENT_PRE_COMMIT || event == XactEvent::XACT_EVENT_ABORT {
         // SAFETY: this frame has nothing to drop.
-        unsafe { guard(|| LOCKS.with_borrow_mut(add_locks)) }
+        unsafe { note_locks() }
     }
+}
+
+/// A block whose `EXCEPTION` handler fires gives up its locks, just after this event. Others have waited for them.
+unsafe extern "C-unwind" fn on_subtransaction(
+    event: SubXactEvent::Type,
+    _: SubTransactionId,
+    _: SubTransactionId,
+    _: *mut c_void,
+) {
+    if event == SubXactEvent::SUBXACT_EVENT_ABORT_SUB {
+        // SAFETY: this frame has nothing to drop.
+        unsafe { note_locks() }
+    }
+}
+
+/// # Safety
+/// The caller's frame must have nothing to drop.
+unsafe fn note_locks() {
+    // SAFETY: the caller's promise. A process that exits in a transaction aborts it, and can be past its thread's end.
+    unsafe { guard(|| _ = LOCKS.try_with(|locks| locks.borrow_mut().note())) }
 }

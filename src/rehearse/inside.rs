@@ -2,11 +2,12 @@
 
 use std::ffi::CStr;
 
+use pgrx::PgLogLevel;
 use serde::{Deserialize, Serialize};
 
 use super::effects::{Effects, Observer};
 use crate::draft::Draft;
-use crate::job::script::Session;
+use crate::job::script::{Session, Statement};
 use crate::job::worker::export_job;
 use crate::job::{Job, Link, Rights, confine};
 use crate::pg::base::error::{Error, Result};
@@ -26,14 +27,22 @@ pub struct Step {
     pub effects: Effects,
 }
 
-/// Cuts the draft off from foreign servers, and runs the script as the draft's owner.
+/// Runs the script as the draft's owner, and leaves the draft cut off from foreign servers.
 pub fn run(draft: &mut Draft, script: &Script) -> Vec<Step> {
-    draft.lineage.is_cut_off |= draft.run(&CutOff) == [true];
-    draft.run(script)
+    let has_servers = draft.run(&CutOff { keeps_options: true }) == [true];
+    let steps = draft.run(script);
+    if has_servers {
+        draft.run(&CutOff { keeps_options: false });
+        draft.lineage.is_cut_off = true;
+    }
+    steps
 }
 
 #[derive(Serialize, Deserialize)]
-struct CutOff;
+struct CutOff {
+    /// User mappings too. A script can alter only what is there.
+    keeps_options: bool,
+}
 
 export_job!(pg_clone_cut_off => CutOff);
 
@@ -44,7 +53,7 @@ impl Job for CutOff {
     const ACTIVITY: &'static CStr = c"pg_clone: cutting a clone off from foreign servers";
 
     fn run(self, caller: &Link<bool>) -> Result<()> {
-        caller.reply(&worker::in_transaction(foreign::cut_off));
+        caller.reply(&worker::in_transaction(if self.keeps_options { foreign::disable } else { foreign::cut_off }));
         Ok(())
     }
 }
@@ -60,11 +69,17 @@ impl Job for Script {
         confine::to_this_database();
         let session = Session::begin(caller);
         let mut observer = Observer::new(&session);
-        let wrap = |command| self.single_transaction.then(|| Text::new(command));
-        for statement in wrap("BEGIN").into_iter().chain(session.split_until_error(&self.text)).chain(wrap("COMMIT")) {
+        session.take_login_settings();
+        let is_wrapped = self.is_wrapped();
+        if is_wrapped {
+            session.run(&Text::new("BEGIN"), || ());
+        }
+        // It is a step, since deferred constraints take their time and fail there.
+        let commit = std::iter::once(Statement::added("COMMIT")).filter(|_| is_wrapped && session.is_in_block());
+        for statement in session.statements(&self.text).chain(commit) {
             let effects = observer.run(&statement);
             let has_failed = effects.error.is_some();
-            caller.reply(&Step { statement, effects });
+            caller.reply(&Step { statement: statement.text, effects });
             if has_failed {
                 break;
             }
@@ -75,5 +90,26 @@ impl Job for Script {
                 .warn();
         }
         Ok(())
+    }
+}
+
+impl Script {
+    /// Tells the caller if its argument and the script's annotations disagree.
+    fn is_wrapped(&self) -> bool {
+        match (self.single_transaction, sql_script::wants_transaction(self.text.as_bytes())) {
+            (true, Some(false)) => {
+                Error::news("the script runs without a transaction, as its annotation asks").report(PgLogLevel::NOTICE);
+                false
+            }
+            (false, Some(true)) => {
+                Error::news(
+                    "the script's migration tool would run it in one transaction, and hold its locks to the end",
+                )
+                .hint("Pass single_transaction => true to do the same.")
+                .report(PgLogLevel::NOTICE);
+                false
+            }
+            (is_asked_for, _) => is_asked_for,
+        }
     }
 }

@@ -10,6 +10,7 @@ use pgrx::pg_extern;
 use super::effects::Failure;
 use super::inside::{Script, Step};
 use super::run::Rehearsal;
+use crate::job::script::without_byte_order_mark;
 use crate::pg::base::error::or_raise;
 use crate::pg::base::jsonb::Jsonb;
 use crate::pg::base::text::Text;
@@ -27,7 +28,7 @@ fn rehearse(
 ) -> Set {
     let result = call.rows();
     let steps = or_raise(|| {
-        let (source, text) = (name("source", source)?, required("script", script)?);
+        let (source, text) = (name("source", source)?, without_byte_order_mark(required("script", script)?));
         let script = Script { text, single_transaction: required("single_transaction", single_transaction)? };
         Rehearsal { source, script, keep_as: optional_name("keep_as", keep_as)? }.call()
     });

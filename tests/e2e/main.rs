@@ -18,6 +18,7 @@ mod recovery;
 mod rehearse;
 mod release;
 mod schedule;
+mod scripts;
 mod store;
 mod upgrade;
 mod workers;

@@ -108,6 +108,120 @@ fn a_step_in_a_transaction_lists_only_the_locks_that_it_adds() {
 }
 
 #[test]
+fn locks_that_a_handled_exception_gives_up_are_listed() {
+    let (_cluster, owner) = shop();
+    let block = |body| format!("DO $$ BEGIN {body}; PERFORM 1 / 0; EXCEPTION WHEN division_by_zero THEN END $$;");
+    let script = [block("LOCK u"), "BEGIN;".into(), block("DELETE FROM u"), block("LOCK u"), "LOCK u; COMMIT".into()];
+    let locks = rehearse(&owner, "locks->>'public.u'", &script.concat());
+    assert_eq!(
+        locks,
+        ["AccessExclusiveLock", "NULL", "RowExclusiveLock", "AccessExclusiveLock", "AccessExclusiveLock", "NULL"]
+    );
+}
+
+/// The tables outnumber the slots of the fast path, and a strong lock moves a weak one out of it.
+#[test]
+fn the_locks_of_a_long_transaction_are_those_that_pg_locks_shows() {
+    let (_cluster, owner) = shop();
+    owner.exec(String::from_iter((0..100).map(|n| format!("CREATE TABLE t{n} ();"))));
+    let modes = ["ACCESS SHARE", "ROW SHARE", "ROW EXCLUSIVE", "ACCESS SHARE", "SHARE", "ACCESS EXCLUSIVE"];
+    let statement = |n: usize| match n % 90 {
+        60 => "SAVEPOINT s".into(),
+        89 => "ROLLBACK TO s".into(),
+        _ => format!("LOCK t{} IN {} MODE", n * 37 % 100, modes[(n * n + n / 100) % 7 % 6]),
+    };
+    let script = Vec::from_iter(std::iter::once("BEGIN".into()).chain((0..400).map(statement)));
+    let order = "ARRAY['AccessShareLock', 'RowShareLock', 'RowExclusiveLock', 'ShareLock', 'AccessExclusiveLock']";
+    let strongest = format!(
+        "SELECT relation::regclass::text AS name, max(array_position({order}, mode)) AS level FROM pg_locks
+         WHERE pid = pg_backend_pid() AND relation >= 16384 GROUP BY 1"
+    );
+    let mut held = "{}".to_owned();
+    let added = |statement: &String| {
+        let row = owner.exec(statement).row(format!(
+            "SELECT coalesce(jsonb_object_agg(name, level), '{{}}') AS held,
+                    coalesce(jsonb_object_agg('public.' || name, ({order})[level])
+                             FILTER (WHERE level > coalesce(('{held}'::jsonb->name)::int, 0)), '{{}}') AS added
+             FROM ({strongest}) locks"
+        ));
+        held = row.get("held");
+        row.get::<String>("added")
+    };
+    let expected = Vec::from_iter(script.iter().map(added));
+    assert_eq!(rehearse(owner.exec("ROLLBACK"), "locks", &script.join(";")), expected);
+}
+
+#[test]
+fn a_single_transaction_holds_its_locks_and_fails_as_one() {
+    let (_cluster, owner) = shop();
+    let wrapped = |columns: &str, script: &str, more: &str| {
+        owner
+            .rows(format!("SELECT {columns} FROM rehearse('a', {}, single_transaction => true{more})", literal(script)))
+    };
+    let locks = wrapped("step, statement, locks->>'public.u'", "LOCK u; TABLE u", "");
+    assert_eq!(locks, ["1|LOCK u|AccessExclusiveLock", "2|TABLE u|NULL", "3|COMMIT|NULL"]);
+    let late = "DELETE FROM t; ALTER TABLE u ADD UNIQUE (id) INITIALLY DEFERRED; INSERT INTO u VALUES (1), (1)";
+    assert_eq!(wrapped("statement, detail", late, ", keep_as => 'kept'")[3], "COMMIT|Key (id)=(1) already exists.");
+    assert_eq!(owner.rows("SELECT * FROM table_diff('a', 'kept')"), [""; 0]);
+    assert_eq!(wrapped("statement", "BEGIN; COMMIT", ""), ["BEGIN", "COMMIT"]);
+
+    let index = "\nCREATE INDEX CONCURRENTLY ON t (n);";
+    assert!(wrapped("error", &format!("-- +goose Up{index}"), "")[0].contains("inside a transaction block"));
+    for start in
+        ["-- +goose NO TRANSACTION\n-- +goose Up", "-- migrate:up transaction:false", "-- +migrate Up notransaction"]
+    {
+        owner.notices();
+        assert_eq!(wrapped("error", &format!("{start}{index}"), ""), ["NULL"]);
+        assert!(owner.notices().iter().any(|notice| notice.contains("without a transaction")));
+    }
+}
+
+#[test]
+fn a_rehearsal_has_the_settings_and_libraries_of_its_owners_login() {
+    let (cluster, owner) = shop();
+    let admin = cluster.admin();
+    admin.exec(
+        "CREATE ROLE deployer; GRANT deployer TO owner; ALTER ROLE owner IN DATABASE a SET role = deployer;
+         ALTER ROLE owner SET lock_timeout = '7s'; ALTER DATABASE a SET statement_timeout = '9min';
+         ALTER DATABASE a SET default_transaction_isolation = serializable; ALTER DATABASE a SET TimeZone = 'Asia/Tokyo';
+         ALTER DATABASE a SET session_preload_libraries = auto_explain; ALTER DATABASE a SET auto_explain.log_level = notice",
+    );
+    let settings = "SELECT jsonb_object_agg(name, setting) || jsonb_build_object('role', current_user) FROM pg_settings
+                    WHERE name !~ '^(application_name|client_|pg_clone|restrict_nonsystem)'";
+    let real = cluster.connect_as("owner", "a").value(settings);
+    assert!(real.contains("auto_explain.log_verbose") && real.contains("deployer"));
+    owner.exec("SET work_mem = '77MB'; SET lock_timeout = '1h'");
+    let script = format!("SET lock_timeout = 1; RESET ALL; DO $$ BEGIN RAISE '%', ({settings}); END $$");
+    let rehearsed = &rehearse(&owner, "error", &script)[2];
+    let differences =
+        format!("SELECT * FROM jsonb_each({}) EXCEPT SELECT * FROM jsonb_each({})", literal(&real), literal(rehearsed));
+    assert_eq!(admin.rows(differences), [""; 0]);
+
+    admin.exec("ALTER DATABASE a SET statement_timeout = '50ms'");
+    assert_eq!(rehearse(&owner, "error", "SELECT pg_sleep(60)"), ["canceling statement due to statement timeout"]);
+    admin.exec("ALTER DATABASE a RESET statement_timeout; ALTER DATABASE a SET default_transaction_read_only = on");
+    assert!(rehearse(&owner, "error", "CREATE TEMP TABLE w ()")[0].contains("read-only"));
+}
+
+#[test]
+fn a_script_alters_foreign_servers_and_the_kept_clone_has_none_of_their_secrets() {
+    let (cluster, _) = shop();
+    let admin = cluster.admin();
+    cluster.connect("a").exec(
+        "CREATE EXTENSION postgres_fdw; CREATE FOREIGN DATA WRAPPER w OPTIONS (debug 'on');
+         CREATE SERVER s FOREIGN DATA WRAPPER postgres_fdw OPTIONS (dbname 'far', fetch_size '5'); ALTER SERVER s OWNER TO owner;
+         CREATE USER MAPPING FOR owner SERVER s OPTIONS (password 'secret'); CREATE USER MAPPING FOR PUBLIC SERVER s",
+    );
+    let script = "ALTER SERVER s OPTIONS (SET dbname 'other', DROP fetch_size); DROP USER MAPPING FOR PUBLIC SERVER s;
+                  ALTER USER MAPPING FOR owner SERVER s OPTIONS (SET password 'new'); ALTER SERVER s OPTIONS (ADD dbname 'x')";
+    let errors = admin.rows(format!("SELECT error FROM rehearse('a', {}, keep_as => 'kept')", literal(script)));
+    assert_eq!(errors, ["NULL", "NULL", "NULL", r#"option "dbname" provided more than once"#]);
+    let left = "SELECT (SELECT count(*) FROM pg_user_mapping), (SELECT count(srvoptions) FROM pg_foreign_server),
+                       count(fdwoptions), count(nullif(fdwhandler, 0)) FROM pg_foreign_data_wrapper";
+    assert_eq!(run_in(&cluster, "kept", left), ["0|0|0|0"]);
+}
+
+#[test]
 fn a_script_stops_at_its_first_error_of_any_kind() {
     let (cluster, owner) = shop();
     for (script, last) in [
@@ -118,7 +232,8 @@ fn a_script_stops_at_its_first_error_of_any_kind() {
             "BEGIN; CREATE INDEX CONCURRENTLY ON t (n); COMMIT",
             "2|CREATE INDEX CONCURRENTLY cannot run inside a transaction block",
         ),
-        ("COPY t FROM STDIN", "1|a script cannot use COPY with STDIN or STDOUT"),
+        ("COPY t TO STDOUT", "1|a script cannot use COPY TO STDOUT"),
+        ("SELECT 1; /* open; SELECT 3", r#"2|unterminated /* comment at or near "/* open; SELECT 3""#),
         ("BEGIN; PREPARE TRANSACTION 'x'", "2|a script cannot use PREPARE TRANSACTION"),
         (
             "ALTER TABLE u ADD UNIQUE (id) INITIALLY DEFERRED; BEGIN; INSERT INTO u VALUES (1), (1); COMMIT",
@@ -176,6 +291,7 @@ fn nothing_outside_the_clone_is_changed_or_reached() {
         "ALTER TABLESPACE pg_default SET (seq_page_cost = 2)".into(),
         "UPDATE pg_database SET datconnlimit = 7".into(),
         "PERFORM drop_clone('b')".into(),
+        "PERFORM postgres_fdw_disconnect_all()".into(),
         "PERFORM pg_create_physical_replication_slot('slot')".into(),
         format!("PERFORM dblink_exec('{}', 'DELETE FROM real')", cluster.conninfo("postgres")),
         format!("COPY (SELECT) TO '{}'", file.display()),

@@ -115,6 +115,15 @@ impl Caught {
         self.0.rethrow()
     }
 
+    /// Raises it as the reason for something else, with all of its other fields.
+    pub fn raise_explaining(self, outcome: String) -> ! {
+        let Some(ErrorCopy(memory, error)) = self.1 else { self.to_error().explaining(outcome).raise() };
+        let message = Text::new([outcome.as_bytes(), b": ", self.text().as_bytes()].concat());
+        // SAFETY: the copy is our own, and so is its memory context.
+        unsafe { (*error).message = pg_sys::MemoryContextStrdup(memory, message.as_ptr()) };
+        self.raise()
+    }
+
     /// Writes the error to the server's log, with all of its fields.
     pub fn log(&self) {
         if let Some(ErrorCopy(_, error)) = self.1 {
@@ -123,10 +132,14 @@ impl Caught {
                 pg_sys::ThrowErrorData(&mut ErrorData { elevel: pg_sys::LOG_SERVER_ONLY as i32, ..*error })
             };
         }
+        self.to_error().report(PgLogLevel::LOG);
+    }
+
+    fn to_error(&self) -> Error {
         let report = self.report();
         let error = Error::new(report.sql_error_code(), report.message());
         let error = report.detail().into_iter().fold(error, Error::detail);
-        report.hint().into_iter().fold(error, Error::hint).report(PgLogLevel::LOG);
+        report.hint().into_iter().fold(error, Error::hint)
     }
 
     pub fn text(&self) -> Text {

@@ -148,6 +148,26 @@ pub const JOB_CONNECTION: u32 = pg_sys::BGWORKER_BYPASS_ALLOWCONN;
 #[cfg(any(feature = "pg17", feature = "pg18"))]
 pub const JOB_CONNECTION: u32 = pg_sys::BGWORKER_BYPASS_ALLOWCONN | pg_sys::BGWORKER_BYPASS_ROLELOGINCHECK;
 
+/// The bits of each group of a process's fast-path locks, and the relation of each slot.
+///
+/// # Safety
+/// The process's `fpInfoLock` must be held for as long as they are used.
+pub unsafe fn fast_path_slots<'a>(process: *mut pg_sys::PGPROC) -> (&'a [u64], &'a [Oid]) {
+    #[cfg(any(feature = "pg15", feature = "pg16", feature = "pg17"))]
+    // SAFETY: the caller's promise.
+    return unsafe { (std::slice::from_ref(&(*process).fpLockBits), &(*process).fpRelId) };
+    #[cfg(feature = "pg18")]
+    // SAFETY: the caller's promise. The arrays get these lengths when the server starts.
+    unsafe {
+        let groups = pg_sys::FastPathLockGroupsPerBackend as usize;
+        let slots = groups * pg_sys::FP_LOCK_SLOTS_PER_GROUP as usize;
+        (
+            std::slice::from_raw_parts((*process).fpLockBits, groups),
+            std::slice::from_raw_parts((*process).fpRelId, slots),
+        )
+    }
+}
+
 /// Runs a top-level statement to its end.
 ///
 /// # Safety

@@ -8,6 +8,7 @@ use super::objects::{Address, FUNCTIONS};
 use super::{Catalog, Key, Value, erase, settings};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Text;
+use crate::pg::process::transaction;
 
 const WRAPPERS: Catalog = Catalog::new(2328, 112);
 const SERVERS: Catalog = Catalog::new(1417, 113);
@@ -15,13 +16,10 @@ const MAPPINGS: Catalog = Catalog::new(1418, 174);
 const SUBSCRIPTIONS: Catalog = Catalog::new(6100, 6114);
 const SUBSCRIBED_TABLES: Catalog = Catalog::new(6102, 6117);
 
-/// Drops every user mapping, empties the options of servers and wrappers, and takes each wrapper's handler away. Only a
-/// superuser can give one back. Without it no foreign table can be used, not even file_fdw's, which need no mapping.
-/// dblink needs no server either, so its functions are left to superusers.
+/// Drops every user mapping, empties the options of servers and wrappers, and does what [`disable`] does.
 ///
 /// This writes the catalogs itself, since DDL would fire the database's event triggers. False if it has found nothing.
 pub fn cut_off() -> bool {
-    let mut has_found = !WRAPPERS.rows(&[]).is_empty();
     for oid in MAPPINGS.map(&[], |row| row.get::<Oid>(c"oid")) {
         Address { catalog: MAPPINGS.table, oid }.drop();
     }
@@ -29,11 +27,24 @@ pub fn cut_off() -> bool {
         SERVERS.update(&server.with(&[Value { column: c"srvoptions", datum: None }]));
     }
     for wrapper in WRAPPERS.rows(&[]) {
-        let no_handler = Value { column: c"fdwhandler", datum: Some(Oid::INVALID.into()) };
-        WRAPPERS.update(&wrapper.with(&[no_handler, Value { column: c"fdwoptions", datum: None }]));
+        WRAPPERS.update(&wrapper.with(&[Value { column: c"fdwoptions", datum: None }]));
     }
     // `pg_stats` would go on showing the options.
     [WRAPPERS, SERVERS, MAPPINGS].iter().for_each(|catalog| erase::forget_samples(catalog.table));
+    transaction::see_own_changes();
+    disable()
+}
+
+/// Takes each wrapper's handler away. Only a superuser can give one back. Without it no foreign table can be used, not even
+/// file_fdw's, which need no mapping. dblink needs no server either, so its functions are left to superusers.
+///
+/// Options and user mappings stay, so that a script can alter them. False if it has found nothing.
+pub fn disable() -> bool {
+    let mut has_found = false;
+    for wrapper in WRAPPERS.rows(&[]) {
+        WRAPPERS.update(&wrapper.with(&[Value { column: c"fdwhandler", datum: Some(Oid::INVALID.into()) }]));
+        has_found = true;
+    }
     let is_dblinks =
         |row: &super::Row| row.nullable::<Text>(c"probin").is_some_and(|file| file.as_bytes().ends_with(b"dblink"));
     for function in FUNCTIONS.rows(&[Key::AfterInitdb(c"oid")]).into_iter().filter(is_dblinks) {

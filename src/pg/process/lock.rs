@@ -295,15 +295,6 @@ pub fn relation_locks(database: DatabaseOid) -> Vec<RelationLock> {
     })
 }
 
-/// The relations that this process has locked, each with the modes as bits. One can come twice.
-pub fn own_relation_locks() -> Vec<(Oid, i32)> {
-    let pid = super::backends::own_pid();
-    all_locks(|lock| {
-        let is_own = u32::from(lock.locktag.locktag_type) == LockTagType::LOCKTAG_RELATION && lock.pid == pid;
-        (is_own && lock.holdMask != 0).then(|| (lock.locktag.locktag_field2.into(), lock.holdMask))
-    })
-}
-
 /// The number and the pid for each holder of a [`Lock::ticket`].
 pub fn tickets() -> Vec<(u64, i32)> {
     all_locks(|&pg_sys::LockInstanceData { locktag: tag, pid, .. }| {

@@ -3,5 +3,6 @@
 pub mod autovacuum;
 pub mod backends;
 pub mod lock;
+pub mod own_locks;
 pub mod transaction;
 pub mod worker;

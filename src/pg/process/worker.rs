@@ -1,5 +1,7 @@
 //! Background workers.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::ptr::null_mut;
 use std::time::Duration;
@@ -120,8 +122,29 @@ pub fn connect(database: DatabaseOid, role: Oid, flags: u32) -> Text {
     }
 }
 
+thread_local! {
+    /// What each setting was before [`set`] first changed it.
+    static AT_LOGIN: RefCell<BTreeMap<Text, Text>> = RefCell::default();
+}
+
+/// Undoes [`set`] for the chosen settings. This needs a transaction.
+pub fn set_back(is_chosen: impl Fn(&Text) -> bool) {
+    AT_LOGIN
+        .with_borrow(Clone::clone)
+        .iter()
+        .filter(|(name, _)| is_chosen(name))
+        .for_each(|(name, value)| set(name, value));
+}
+
 /// Gives a setting the value that `RESET` then returns to, with no check of privileges.
 pub fn set(name: &Text, value: &Text) {
+    // SAFETY: the result is a C string, or null for a setting that does not exist.
+    unsafe {
+        let before = pg_sys::GetConfigOption(name.as_ptr(), true, false);
+        if !before.is_null() {
+            AT_LOGIN.with_borrow_mut(|values| _ = values.entry(name.clone()).or_insert(Text::from_ptr(before)));
+        }
+    }
     // SAFETY: both are C strings, which are copied.
     unsafe { pg_sys::SetConfigOption(name.as_ptr(), value.as_ptr(), GucContext::PGC_SUSET, GucSource::PGC_S_OVERRIDE) }
 }
