@@ -46,7 +46,7 @@ extern "C-unwind" fn _PG_init() {
         before_drop_role: store::schedules::before_dropping,
     });
     if pg::server::shared::is_being_preloaded() {
-        pg::server::shared::install(&pool::state::POOL);
+        pg::server::shared::install([&pool::state::POOL, &survey::recent::RECENT]);
         pg::wal::recovery::register(recovery::replay);
         workers::launcher::LAUNCHER.keep_running();
     }

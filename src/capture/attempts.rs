@@ -4,6 +4,7 @@
 use std::time::{Duration, Instant};
 
 use super::obstacle::{Obstacle, Pausing};
+use super::pass::Pass;
 use super::point::{self, CapturePoint};
 use super::source::Source;
 use super::staged::StagedClone;
@@ -163,11 +164,13 @@ impl Attempts<'_, '_> {
         let (mut before, mut stalls) = (Duration::MAX, 0);
         for _ in 0..MOST_PASSES {
             let began = Instant::now();
-            let changes = self.staged.follower.changes_until(wal::end());
-            self.source.flush();
+            let pass = self.staged.plan_pass(wal::end())?;
+            pass.flush(self.source);
             let survey = self.staged.survey()?;
-            self.staged.refresh(&survey, changes.as_ref(), false)?;
+            self.staged.refresh(&survey, &pass, false)?;
             let took = self.finish_refresh(began);
+            pgrx::debug1!("pg_clone's pass took {took:?}, and has left {} bytes as copies", self.staged.copied_bytes());
+            fault::point("passed");
             stalls = if took > before / 4 * 3 { stalls + 1 } else { 0 };
             if took < SHORT_PASS || stalls == 2 || self.staged.why_copy.is_some() || Instant::now() > self.deadline {
                 break;
@@ -188,13 +191,13 @@ impl Attempts<'_, '_> {
         let outcome = match writers::drain(source, gate.as_ref(), limit) {
             Ok(start) => {
                 let refreshed_before = self.staged.follower.refreshed_at;
-                let changes = if is_in_use { self.staged.follower.changes_until(start) } else { None };
+                let pass = if is_in_use { self.staged.plan_pass(start)? } else { Pass::default() };
                 let outcome = point::take(
                     source,
                     self.staged,
                     point::AttemptContext {
                         start,
-                        changes,
+                        pass,
                         is_in_use,
                         is_locked_idle: self.is_locked_idle,
                         gate,
@@ -202,7 +205,7 @@ impl Attempts<'_, '_> {
                     },
                 )?;
                 // A refresh that was broken off has not applied the changes.
-                if matches!(outcome, Err(Obstacle::Unsettled)) {
+                if matches!(outcome, Err(Obstacle::Unsettled)) && self.staged.follower.refreshed_at.is_some() {
                     self.staged.follower.refreshed_at = refreshed_before;
                 }
                 self.finish_refresh(began);

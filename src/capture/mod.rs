@@ -4,10 +4,10 @@
 //! |---|---|
 //! | 1. Check privileges, and lock the source. | `source` |
 //! | 2. Choose an OID, and mark its folders as pg_clone's. | `oid` |
-//! | 3. Mirror a source that is in use, while its writers run. | `attempts`, `staged` |
+//! | 3. Mirror a source that is in use, while its writers run. | `attempts`, `pass`, `staged` |
 //! | 4. Reach a point with no open writer. | `attempts`, `writers` |
 //! | 5. Mirror the rest, write the WAL record, and prove that nothing changed meanwhile. | `point`, `record` |
-//! | 6. Make the files durable, and checkpoint if that is needed. | `durability` |
+//! | 6. Make the files durable, and log images of recent pages or begin a checkpoint. | `durability`, `images` |
 //! | 7. Insert the catalog rows. | [`UnpublishedClone::publish`] |
 //!
 //! `pool::prepare` does steps 3 and 6 ahead of time, for a spare folder.
@@ -16,10 +16,12 @@
 
 mod attempts;
 mod durability;
+mod images;
 pub mod method;
 mod obstacle;
 mod oid;
 pub mod outside;
+mod pass;
 mod point;
 mod record;
 mod report;

@@ -3,35 +3,34 @@
 //! Safety does not rest on writers being paused. The WAL proves that logged relations did not change during the
 //! attempt, and file versions prove it of the other files.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use clone_format::file_name::{Fork, RelationFile};
-use cowfs::Context;
 use cowfs::mirror::Listed;
 
 use super::obstacle::Obstacle;
+use super::pass::Pass;
 use super::source::Source;
 use super::staged::StagedClone;
 use super::{outside, record, stock_record, writers};
 use crate::fault;
 use crate::pg::base::clock;
 use crate::pg::base::error::Result;
-use crate::pg::base::ids::{DatabaseOid, GEOMETRY, PageAddress, TablespaceOid};
+use crate::pg::base::ids::{PageAddress, TablespaceOid};
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::lifecycle::Dependencies;
 use crate::pg::server::backups;
 use crate::pg::server::gate::Gate;
 use crate::pg::storage::buffers;
-use crate::pg::wal::{self, Lsn, Page};
-use crate::survey::changes::{Changes, Watch};
+use crate::pg::wal::{self, Lsn};
+use crate::survey::changes::Watch;
 use crate::survey::{self, SourceFacts, SourceFolder, Survey, tablespaces};
 
 pub struct AttemptContext<'a> {
     /// Where the WAL ended just before the source was seen to have no writer.
     pub start: Lsn,
-    pub changes: Option<Changes>,
+    pub pass: Pass,
     pub is_in_use: bool,
     /// Whether nobody else is connected to the source, or can connect.
     pub is_locked_idle: bool,
@@ -41,10 +40,11 @@ pub struct AttemptContext<'a> {
 }
 
 pub struct CapturePoint {
-    pub start: Lsn,
     pub record: Range<Lsn>,
-    /// Whether the WAL is silent about the source from the start to the record.
+    /// Whether the WAL is silent about the source from the start of the attempt to the record.
     pub is_untouched: bool,
+    /// The pages that readers have pruned in that time. The clone holds each as it was before, or as it was after.
+    pub pruned: BTreeSet<PageAddress>,
     pub facts: SourceFacts,
     pub row: Database,
     pub dependencies: Dependencies,
@@ -67,8 +67,7 @@ pub fn take(
         record::withdraw(staged)?;
         return Ok(Err(if is_backing_up { Obstacle::Backup } else { Obstacle::Changed }));
     }
-    point.is_untouched = !watch.saw_anything;
-    watch.pruned.iter().try_for_each(|&page| log_clones_page(page, staged.oid))?;
+    (point.is_untouched, point.pruned) = (!watch.saw_anything, watch.pruned);
     fault::point("validated");
     Ok(Ok(point))
 }
@@ -89,7 +88,12 @@ fn mirror_and_log(
             (facts, Vec::new())
         }
         None => match mirror(source, staged, context)? {
-            Ok(survey) => (survey::facts(&survey), survey::left_out(&survey)),
+            Ok(survey) => {
+                // The files' versions say nothing of the changes that are only in buffers.
+                let facts = survey::facts(&survey);
+                let fingerprint = facts.fingerprint.filter(|_| context.pass.flushes_all());
+                (SourceFacts { fingerprint, ..facts }, survey::left_out(&survey))
+            }
             Err(obstacle) => return Ok(Err(obstacle)),
         },
     };
@@ -121,17 +125,17 @@ fn mirror_and_log(
         return Ok(Err(Obstacle::Backup));
     }
 
-    Ok(Ok(CapturePoint { start: context.start, record, is_untouched: false, facts, row, dependencies }))
+    Ok(Ok(CapturePoint { record, is_untouched: false, pruned: BTreeSet::new(), facts, row, dependencies }))
 }
 
 /// The last pass. Afterwards, only the WAL is left to show a change.
 fn mirror(source: &Source, staged: &mut StagedClone, context: &AttemptContext) -> Result<Result<Survey, Obstacle>> {
-    let Some(survey) = flush_and_survey(source, staged)? else { return Ok(Err(Obstacle::Unsettled)) };
+    let Some(survey) = flush_and_survey(source, staged, &context.pass)? else { return Ok(Err(Obstacle::Unsettled)) };
     if !context.is_locked_idle && survey.values().any(|folder| !folder.listing.has_reliable_times()) {
         return Ok(Err(Obstacle::Unsettled));
     }
     fault::point("flushed");
-    if !staged.refresh(&survey, context.changes.as_ref(), context.gate.is_some())? {
+    if !staged.refresh(&survey, &context.pass, context.gate.is_some())? {
         return Ok(Err(Obstacle::Unsettled));
     }
     fault::point("mirrored");
@@ -145,12 +149,12 @@ fn mirror(source: &Source, staged: &mut StagedClone, context: &AttemptContext) -
     Ok(Ok(survey))
 }
 
-/// Lists the source at an instant when its files hold all of its data. The version of each file that is copied or
+/// Lists the source at an instant when its files hold all that the pass does not copy from buffers. The version of each file that is copied or
 /// bypasses the WAL is settled, so it will show any later write. `None` if the source keeps changing.
-fn flush_and_survey(source: &Source, staged: &mut StagedClone) -> Result<Option<Survey>> {
+fn flush_and_survey(source: &Source, staged: &mut StagedClone, pass: &Pass) -> Result<Option<Survey>> {
     let oid = source.database.oid;
     for _ in 0..12 {
-        source.flush();
+        pass.flush(source);
         fault::point("written_out");
         let survey = staged.survey_at_rest()?;
         let is_settled = |(&tablespace, folder): (&TablespaceOid, &SourceFolder)| {
@@ -173,15 +177,4 @@ fn flush_and_survey(source: &Source, staged: &mut StagedClone) -> Result<Option<
         }
     }
     Ok(None)
-}
-
-/// Logs the clone's copy of a page that a reader pruned during the attempt. The page is sound in either state, but
-/// replay takes the pruned one, and the clone's later records must find the same page on a standby as here.
-fn log_clones_page(pruned: PageAddress, clone: DatabaseOid) -> Result<()> {
-    let (segment, offset) = GEOMETRY.locate(pruned.block);
-    let file = RelationFile { relfilenode: pruned.relfilenode, fork: Fork::Main, segment };
-    let (path, mut image) = (pruned.tablespace.folder(clone).join(file.to_string()), Page([0; _]));
-    std::fs::File::open(&path).and_then(|file| file.read_exact_at(&mut image.0, offset)).at("read file", &path)?;
-    wal::log_page(PageAddress { database: clone, ..pruned }, image);
-    Ok(())
 }

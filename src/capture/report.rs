@@ -24,9 +24,9 @@ pub fn of(staged: &StagedClone, put_back: &[(TablespaceOid, Mirror)], paused: Du
     };
     let mirrors = || staged.mirrors().chain(added()).map(|(_, mirror)| mirror);
     let logical_bytes = sizes().sum();
-    let copied_bytes = mirrors().map(Mirror::copied_bytes).sum();
+    let copied_bytes = staged.copied_bytes() + added().map(|(_, mirror)| mirror.copied_bytes()).sum::<u64>();
     let method = match (mirrors().any(Mirror::has_reflinks), mirrors().any(Mirror::has_copies)) {
-        // On ZFS, the reflinks of a source in use include copies of its dirty records.
+        // The reflinks of a source in use include copies of the pages that changed meanwhile.
         (_, false) if copied_bytes <= logical_bytes / 2 => Method::Reflink,
         (false, true) => Method::Copy,
         _ => Method::Mixed,

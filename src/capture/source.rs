@@ -11,7 +11,6 @@ use crate::pg::base::text::Name;
 use crate::pg::catalog::database::Database;
 use crate::pg::process::lock::Mode;
 use crate::pg::server::queue::Turn;
-use crate::pg::storage::buffers;
 use crate::policy::branches::Permission;
 use crate::policy::{check_source, require_createdb};
 use crate::session::caller::Caller;
@@ -94,11 +93,5 @@ impl Source {
                 .hint("Commit first, or clone before you write."));
         }
         Ok(Self { database, options, deadline, reporter, _turn })
-    }
-
-    /// Writes out the source's dirty buffers, so that its files hold every change made so far.
-    pub(super) fn flush(&self) {
-        let tick = || self.reporter.tick(|| "writing out its changes".into());
-        buffers::flush(|page| page.database == self.database.oid, tick);
     }
 }

@@ -4,28 +4,32 @@ use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;
 
-use clone_format::file_name::{belongs_in_clone, is_useful_in_clone};
+use clone_format::file_name::{RelationFile, belongs_in_clone, is_useful_in_clone};
 use cowfs::mirror::{Listing, Mirror, Options, Progress, Sharing};
 use cowfs::pool::BackgroundTask;
 use cowfs::reflink::{self, Refusal};
 use cowfs::{Context, Volume, pool};
 
 use super::method::{Reflink, WhyCopy};
+use super::pass::Pass;
 use super::source::Source;
 use super::{oid, room};
 use crate::folders::marker;
 use crate::folders::wal_mode::WalMode;
 use crate::pg::base::error::{Code, Error, Result};
-use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
+use crate::pg::base::ids::{DatabaseOid, GEOMETRY, PageAddress, TablespaceOid};
 use crate::pg::process::backends;
 use crate::pg::server::backups;
 use crate::pg::storage::{Descriptors, buffers};
-use crate::pg::wal;
+use crate::pg::wal::{self, Lsn};
 use crate::pool::spare::Spare;
 use crate::pool::{notes, recycling};
 use crate::session::progress::size;
-use crate::survey::changes::{Changes, Follower};
+use crate::survey::changes::Follower;
 use crate::survey::{self, MOST_TABLESPACES, SourceFacts, SourceFolder, Survey};
+
+/// More copied pages than this are synced in their files, and not logged.
+const MOST_LOGGED_PAGES: usize = 16 << 10;
 
 struct Folder {
     mirror: Mirror,
@@ -41,6 +45,9 @@ pub struct StagedClone<'a> {
     /// Set once it is known that some file has to be copied.
     pub why_copy: Option<WhyCopy>,
     pub follower: Follower,
+    has_refreshed: bool,
+    /// What has been written to the clone's files after the last refresh.
+    pub rewritten_bytes: u64,
     /// The spare folder that this began as, until the first refresh.
     ready: Option<Spare>,
     options: Options,
@@ -66,6 +73,8 @@ impl<'a> StagedClone<'a> {
             folders,
             why_copy,
             follower,
+            has_refreshed: false,
+            rewritten_bytes: 0,
             ready: None,
             options,
             marker_sync,
@@ -140,14 +149,27 @@ impl<'a> StagedClone<'a> {
         Ok(Folder { mirror, shares: is_wanted && refusal.is_none() })
     }
 
-    /// Mirrors the latest survey. Returns false if a file would have had to be copied while writers are paused.
-    pub fn refresh(&mut self, survey: &Survey, changes: Option<&Changes>, is_paused: bool) -> Result<bool> {
+    /// Reads what has changed up to `end`. The pass must follow: its flush, a survey, and a refresh.
+    pub fn plan_pass(&mut self, end: Lsn) -> Result<Pass> {
+        let Some(changes) = self.follower.changes_until(end) else { return Ok(Pass::default()) };
+        let mut mirrors = Vec::new();
+        // A stock record is followed by no images.
+        for (&tablespace, folder) in self.folders.iter().filter(|_| self.wal_mode == WalMode::Own) {
+            mirrors.extend((folder.shares && folder.mirror.takes_pages()?).then_some((tablespace, &folder.mirror)));
+        }
+        Ok(Pass::plan(self.source, changes, &mirrors, !self.has_refreshed))
+    }
+
+    /// Mirrors the latest survey. Returns false if a file would have had to be copied while writers are paused, or is not as the
+    /// WAL has described it.
+    pub fn refresh(&mut self, survey: &Survey, pass: &Pass, is_paused: bool) -> Result<bool> {
         let (progress, source) = (Progress::default(), self.source);
-        self.ready = None;
+        let mut is_whole = true;
+        (self.ready, self.has_refreshed) = (None, true);
         // With direct I/O, a write can have changed its file's version and still be under way, and a copy would not
         // wait for it. Flushing the buffers does.
         if buffers::writes_data_directly() {
-            source.flush();
+            pass.flush(source);
         }
         let describe = || {
             let Progress { files, files_due, bytes, bytes_due } = &progress;
@@ -163,15 +185,21 @@ impl<'a> StagedClone<'a> {
                 true if is_paused || source.options.reflink == Reflink::Always => Sharing::Always,
                 true => Sharing::WherePossible,
             };
-            let known = |name: &CStr| changes?.ranges(tablespace, unlogged, name);
-            if let Some(refusal) = folder.mirror.refresh(listing, sharing, &known, &progress, &mut tick)? {
+            if !pass.copy_pages((source.database.oid, tablespace), listing, &mut folder.mirror, is_paused, &mut tick)? {
+                (self.follower.refreshed_at, is_whole) = (None, false);
+            }
+            let is_done = |name: &CStr| pass.copies(tablespace, name);
+            let known = |name: &CStr| pass.changes.as_ref()?.ranges(tablespace, unlogged, name);
+            if let Some(refusal) =
+                folder.mirror.refresh_except(&is_done, listing, sharing, &known, &progress, &mut tick)?
+            {
                 self.note(refusal)?;
                 if is_paused {
                     return Ok(false);
                 }
             }
         }
-        Ok(true)
+        Ok(is_whole)
     }
 
     fn note(&mut self, refusal: Refusal) -> Result<()> {
@@ -221,6 +249,34 @@ impl<'a> StagedClone<'a> {
 
     pub fn mirrors(&self) -> impl Iterator<Item = (TablespaceOid, &Mirror)> {
         self.folders.iter().map(|(&tablespace, folder)| (tablespace, &folder.mirror))
+    }
+
+    pub fn copied_bytes(&self) -> u64 {
+        self.mirrors().map(|(_, mirror)| mirror.copied_bytes()).sum::<u64>() + self.rewritten_bytes
+    }
+
+    /// The copied pages that [`Self::sync`] will leave to the WAL, in order, by their addresses in the source.
+    pub fn unsynced_pages(&mut self) -> Vec<PageAddress> {
+        let (database, mut pages) = (self.source.database.oid, Vec::new());
+        for (tablespace, mirror) in self.mirrors() {
+            for (name, offsets) in mirror.unsynced_pages() {
+                let RelationFile { relfilenode, fork, segment } =
+                    RelationFile::parse(name.to_bytes()).expect("it has pages");
+                let blocks = offsets.iter().map(|&offset| GEOMETRY.block_at(segment, offset));
+                pages.extend(blocks.map(|block| PageAddress {
+                    database,
+                    tablespace,
+                    relfilenode,
+                    fork: fork as i32,
+                    block,
+                }));
+            }
+        }
+        if pages.len() > MOST_LOGGED_PAGES {
+            self.folders.values_mut().for_each(|folder| folder.mirror.include_pages_in_sync());
+            pages.clear();
+        }
+        pages
     }
 
     pub fn sync(&mut self) -> Result<()> {

@@ -100,6 +100,7 @@ pub fn drop_orphans(databases: &[LockedDatabase]) -> Result<()> {
 /// This waits for no other process, since it can run while the transaction aborts.
 pub fn withdraw(database: DatabaseOid, wal_mode: WalMode, rescue: impl FnOnce() -> Result<()>) -> Result<()> {
     let dropped_at = log_drop(database, wal_mode)?;
+    storage::cancel_syncs(database);
     rescue()?;
     if wal_mode.keeps_folders() { empty_folders(database, dropped_at) } else { remove_folders(database) }
 }

@@ -79,17 +79,21 @@ impl Follower {
 impl Changes {
     /// Returns how many pages have changed so far.
     fn note(&mut self, change: &Change) -> usize {
-        match *change {
-            Change::Hinted(page) | Change::Pruned(page) | Change::Written(page) | Change::InPlace(page)
-                if page.fork == Fork::Main as i32 =>
-            {
-                let blocks = self.blocks.entry((page.tablespace, page.relfilenode)).or_default();
-                self.pages += usize::from(blocks.insert(page.block));
-            }
-            Change::Resized(tablespace, relfilenode) => _ = self.resized.insert((tablespace, relfilenode)),
-            _ => {}
+        if let Some(page) = change.page().filter(|page| page.fork == Fork::Main as i32) {
+            let blocks = self.blocks.entry((page.tablespace, page.relfilenode)).or_default();
+            self.pages += usize::from(blocks.insert(page.block));
+        } else if let Change::Resized(tablespace, relfilenode) = *change {
+            self.resized.insert((tablespace, relfilenode));
         }
         self.pages
+    }
+
+    /// The file's changed blocks, if it is logged. `None` if the WAL cannot tell.
+    pub fn blocks(&self, tablespace: TablespaceOid, file: RelationFile) -> Option<Vec<u32>> {
+        let relation = (tablespace, file.relfilenode);
+        let changed =
+            self.blocks.get(&relation).into_iter().flat_map(|blocks| GEOMETRY.blocks_in(file.segment, blocks));
+        (file.fork == Fork::Main && !self.resized.contains(&relation)).then(|| changed.collect())
     }
 
     /// The byte ranges in which the file has changed, if the WAL can tell.
@@ -135,9 +139,4 @@ impl Watch {
             if is_harmless { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })
     }
-}
-
-/// Whether the WAL provably does not mention the source in this range.
-pub fn are_none(range: Range<Lsn>, source: DatabaseOid) -> bool {
-    reader::read(range, source, |_| ControlFlow::Break(()))
 }

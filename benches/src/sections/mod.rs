@@ -2,6 +2,7 @@
 
 mod aged;
 mod branch;
+mod busy;
 mod clone;
 mod copy;
 mod crowd;
@@ -47,6 +48,7 @@ pub const SECTIONS: &[Section] = &[
     ("rounds", "A hundred scheduled snapshots", rounds::run),
     ("branch", "Branches and resets", branch::run),
     ("hooks", "The cost of preloading", hooks::run),
+    ("busy", "A source that is being written to", busy::run),
     ("pause", "Cloning a database that is in use", pause::run),
     ("scale", "Ten times the data", scale::run),
     ("look", "Extent maps, usage and the diff", inspect::run),

@@ -43,13 +43,6 @@ pub fn run(bench: &Bench) {
         let (large, peer) = (Ready::of(bench, cluster, "aged").clones, ("a ready clone of 30 tables", &small));
         row(&format!("aged, scale {}: a clone", 10 * scale), Unit::Seconds, &large, peer, Target::UnderTimes(2.0));
         aged.remove(cluster);
-
-        let aged = bench.aged(cluster, "aged");
-        let (before, calls) = (built_in(bench, cluster, "aged"), under_load(bench, cluster, "aged"));
-        row("aged, under `pgbench -c 8`", Unit::Seconds, &calls, ("built-in clone, idle", &before), Target::Ratio(3.0));
-        let [followed, alone] = throughputs(bench, cluster, "aged");
-        row("… its transactions", Unit::PerSecond, &followed, ("without `keep_ready`", &alone), Target::None);
-        aged.remove(cluster);
     }
 }
 
@@ -92,29 +85,4 @@ impl Ready {
         session.exec("DROP DATABASE saved");
         Self { clones, restores, rate: Samples::one(2.0 * runs as f64 / batch) }
     }
-}
-
-fn under_load(bench: &Bench, cluster: &Cluster, source: &str) -> Samples {
-    let session = Strategy::PgClone.connect(cluster);
-    session.exec(format!("SELECT keep_ready('{source}', 2)"));
-    cluster.wait_until_ready_folders(source, 2);
-    let call = |_| {
-        cluster.wait_until_ready_folders(source, 1);
-        session.exec("SELECT pg_sleep(1)");
-        let time = seconds(|| session.exec(format!("SELECT clone_database('{source}', 'copy', wait => '5min')")));
-        Strategy::PgClone.drop(&session, "copy");
-        time
-    };
-    pgbench::under_load(cluster, source, 8, &[], || (0..bench.plan(7, 0.0).most).map(call).collect())
-}
-
-/// Those of pgbench while two folders follow the source, and while none does.
-fn throughputs(bench: &Bench, cluster: &Cluster, source: &str) -> [Samples; 2] {
-    let results = bench.plan(3, f64::INFINITY).interleave(&[2, 0], |&folders| {
-        cluster.admin().exec(format!("SELECT keep_ready('{source}', {folders})"));
-        cluster.wait_until_ready_folders(source, folders);
-        rest(cluster);
-        [pgbench::throughput(cluster, source, bench.size(4, 1), &["--client=8"])]
-    });
-    [0, 1].map(|side| results[side][0].clone())
 }

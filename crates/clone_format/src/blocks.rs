@@ -27,10 +27,20 @@ impl Geometry {
         start / self.block_bytes..end.div_ceil(self.block_bytes)
     }
 
+    /// Those of the blocks that lie in a segment.
+    pub fn blocks_in(self, segment: u32, blocks: &BTreeSet<u32>) -> impl Iterator<Item = u32> {
+        let first = segment.checked_mul(self.segment_blocks).into_iter();
+        first.flat_map(move |first| blocks.range(first..=first.saturating_add(self.segment_blocks - 1))).copied()
+    }
+
+    /// The block of the fork that begins at this offset in a segment.
+    pub fn block_at(self, segment: u32, offset: u64) -> u32 {
+        (self.offset_in_fork(segment, offset) / self.block_bytes) as u32
+    }
+
     /// The bytes of a segment that hold any of these blocks. Blocks at most `gap` apart share one range.
     pub fn byte_ranges(self, segment: u32, blocks: &BTreeSet<u32>, gap: u32) -> Vec<Range<u64>> {
-        let Some(first) = segment.checked_mul(self.segment_blocks) else { return Vec::new() };
-        let inside: Vec<_> = blocks.range(first..=first.saturating_add(self.segment_blocks - 1)).copied().collect();
+        let inside: Vec<_> = self.blocks_in(segment, blocks).collect();
         let runs = inside.chunk_by(|one, next| next - one <= gap);
         runs.map(|run| self.locate(run[0]).1..self.locate(run[run.len() - 1]).1 + self.block_bytes).collect()
     }
@@ -55,6 +65,7 @@ mod tests {
         #[test]
         fn a_located_block_is_found_again(block: u32) {
             let (segment, offset) = SMALL.locate(block);
+            prop_assert_eq!(SMALL.block_at(segment, offset), block);
             prop_assert_eq!(SMALL.blocks_of(segment, offset..offset + 8), block.into()..u64::from(block) + 1);
         }
 

@@ -45,10 +45,27 @@ pub fn is_heap(page: &[u8]) -> bool {
 
 /// The last value of a sequence, and whether that has been given out. `None` for the page of any other relation.
 pub fn sequence_state(page: &[u8]) -> Option<(i64, u8)> {
+    let row = sequence_row(page)?;
+    Some((i64::from_ne_bytes(*row.first_chunk()?), *row.get(16)?))
+}
+
+/// Sets `log_cnt`, the number of values that a sequence may give out without a WAL record, to 0. `page` must be a relation's
+/// first. False if nothing has changed.
+pub fn clear_log_count(page: &mut [u8]) -> bool {
+    let count = sequence_row(page).and_then(|row| row.get(8..16)).filter(|count| *count != [0; 8]);
+    let start = count.map(|count| count.as_ptr().addr() - page.as_ptr().addr());
+    start.map(|start| page[start..start + 8].fill(0)).is_some()
+}
+
+fn sequence_row(page: &[u8]) -> Option<&[u8]> {
     const MAGIC: u32 = 0x1717;
     let special = special_space(page);
-    let row = heap_rows(page).next().filter(|_| special.len() <= 8 && number_at(special, 0) == Some(MAGIC))?;
-    Some((i64::from_ne_bytes(*row.first_chunk()?), *row.get(16)?))
+    heap_rows(page).next().filter(|_| special.len() <= 8 && number_at(special, 0) == Some(MAGIC))
+}
+
+/// Whether there are only zeros between the line pointers and the rows, so that an image of the page can leave them out.
+pub fn has_clean_free_space(page: &[u8]) -> bool {
+    page.get(half_at(page, 12)..half_at(page, 14)).is_some_and(|free| free.iter().fold(0, |all, byte| all | byte) == 0)
 }
 
 /// Looks a catalog up in the contents of `pg_filenode.map`: a magic number, a count, and pairs of OID and relfilenode.
@@ -81,6 +98,21 @@ mod tests {
     #[test]
     fn the_high_half_of_an_lsn_comes_first() {
         assert_eq!(lsn([1, 2u32].map(u32::to_ne_bytes).as_flattened()), Some(0x1_0000_0002));
+    }
+
+    #[test]
+    fn only_a_sequence_loses_its_log_count() {
+        let row = |log_count: i64| [&5i64.to_ne_bytes()[..], &log_count.to_ne_bytes(), &[1]].concat();
+        let page = |log_count, magic: u32| {
+            let mut page = page_with(&[(false, vec![0; 8]), (true, row(log_count))]);
+            page[16..18].copy_from_slice(&8184u16.to_ne_bytes());
+            page[8184..8188].copy_from_slice(&magic.to_ne_bytes());
+            page
+        };
+        let cleared = |mut page: Vec<u8>| (clear_log_count(&mut page), page);
+        assert_eq!(cleared(page(28, 0x1717)), (true, page(0, 0x1717)));
+        assert_eq!(cleared(page(0, 0x1717)), (false, page(0, 0x1717)));
+        assert_eq!(cleared(page(28, 7)), (false, page(28, 7)));
     }
 
     #[test]

@@ -44,11 +44,11 @@ impl TablespaceOid {
     pub const GLOBAL: Self = Self(1664);
 }
 
-/// Where a page belongs.
+/// Where a page belongs. A database's pages sort together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct PageAddress {
-    pub tablespace: TablespaceOid,
     pub database: DatabaseOid,
+    pub tablespace: TablespaceOid,
     pub relfilenode: u32,
     pub fork: i32,
     pub block: u32,

@@ -37,6 +37,16 @@ pub fn page_address(tag: pg_sys::BufferTag) -> PageAddress {
     page_in(file, tag.forkNum, tag.blockNum)
 }
 
+pub fn buffer_tag(page: PageAddress) -> pg_sys::BufferTag {
+    let mut tag = pg_sys::BufferTag { forkNum: page.fork, blockNum: page.block, ..Default::default() };
+    let file = file_locator(page);
+    #[cfg(feature = "pg15")]
+    let () = tag.rnode = file;
+    #[cfg(any(feature = "pg16", feature = "pg17", feature = "pg18"))]
+    let () = (tag.spcOid, tag.dbOid, tag.relNumber) = (file.spcOid, file.dbOid, file.relNumber);
+    tag
+}
+
 /// The files that a parsed commit or abort record lists.
 macro_rules! files_of {
     ($parsed:ident) => {{
@@ -73,7 +83,7 @@ pub const HEAP2_PRUNE: u32 = sys::XLOG_HEAP2_PRUNE;
 #[cfg(any(feature = "pg17", feature = "pg18"))]
 pub const HEAP2_PRUNE: u32 = sys::XLOG_HEAP2_PRUNE_ON_ACCESS;
 
-/// The field that names the relation in a record of the storage manager.
+/// The field that names the relation in a record of the storage manager, or in a sync request.
 #[cfg(feature = "pg15")]
 macro_rules! file_of {
     ($record:ident) => {

@@ -64,6 +64,12 @@ unsafe extern "C-unwind" fn on_transaction(event: XactEvent::Type, _: *mut c_voi
         gate::end_transaction(own);
         backups::forget_if_stopped(own);
     }
+    // SAFETY: reads a variable of the process, and this frame has nothing to drop.
+    unsafe {
+        if matches!(event, Event::Committed(_)) && pg_sys::IsLogicalWorker() {
+            guard(gate::pass_after_commit);
+        }
+    }
     if IS_LISTENING.load(Relaxed) {
         IS_LISTENING.store(!has_ended, Relaxed);
         // SAFETY: this frame has nothing to drop.

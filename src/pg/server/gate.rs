@@ -83,12 +83,22 @@ pub fn announce() -> bool {
 
 /// Waits for the gates that are closed now. A transaction that has an ID has to finish, so it never waits.
 pub fn pass() {
-    let Some((shared, own)) = shared::get().and_then(|shared| Some((shared, shared.own_slot()?))) else { return };
     // SAFETY: reads variables of the backend.
     let cannot_wait = unsafe { pg_sys::InterruptHoldoffCount > 0 || pg_sys::ParallelWorkerNumber >= 0 };
-    if cannot_wait || transaction::id().is_some() {
-        return;
+    if !cannot_wait && transaction::id().is_none() {
+        wait();
     }
+}
+
+/// For a subscription's worker, which runs no hook before it writes. It waits between two transactions instead.
+pub fn pass_after_commit() {
+    if announce() {
+        wait();
+    }
+}
+
+fn wait() {
+    let Some((shared, own)) = shared::get().and_then(|shared| Some((shared, shared.own_slot()?))) else { return };
     let database = DatabaseOid::current().0;
     let closed_until = || {
         let gates =

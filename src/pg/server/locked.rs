@@ -20,7 +20,7 @@ unsafe impl<T: Copy> PGRXSharedMemory for Plain<T> {}
 impl<T: Copy> Locked<T> {
     /// The name shows in `pg_shmem_allocations`, and as the lock's wait event.
     pub const fn new(name: &'static CStr) -> Self {
-        // SAFETY: `shared::install` takes one value, so the name is given to no other.
+        // SAFETY: each value that `shared::install` takes has a name of its own.
         Self { lock: unsafe { PgLwLock::new(name) }, exists: AtomicBool::new(false) }
     }
 

@@ -41,7 +41,10 @@ pub struct Shared {
     pub overdue: [AtomicU64; 1024],
     pub connections: Connections,
     pub launcher: Process,
-    checkpointed: [AtomicU64; 1024],
+    /// A checkpoint has begun since these files were last written.
+    pub checkpointed: Fingerprints,
+    /// These files have been written back, and no write was lost.
+    pub written_back: Fingerprints,
     slots: usize,
 }
 
@@ -64,7 +67,7 @@ pub struct Slot {
 }
 
 static SHARED: AtomicPtr<Shared> = AtomicPtr::new(std::ptr::null_mut());
-static AREA: OnceLock<&dyn Area> = OnceLock::new();
+static AREAS: OnceLock<[&dyn Area; 2]> = OnceLock::new();
 static mut NEXT_REQUEST: pg_sys::shmem_request_hook_type = None;
 static mut NEXT_STARTUP: pg_sys::shmem_startup_hook_type = None;
 
@@ -73,9 +76,9 @@ pub fn is_being_preloaded() -> bool {
     unsafe { pg_sys::process_shared_preload_libraries_in_progress }
 }
 
-/// Has the server make [`Shared`] and `area`.
-pub fn install(area: &'static dyn Area) {
-    AREA.get_or_init(|| area);
+/// Has the server make [`Shared`] and `areas`.
+pub fn install(areas: [&'static dyn Area; 2]) {
+    AREAS.get_or_init(|| areas);
     // SAFETY: libraries are preloaded on one thread, before any hook runs.
     unsafe {
         NEXT_REQUEST = (&raw mut pg_sys::shmem_request_hook).replace(Some(request));
@@ -102,18 +105,18 @@ impl Shared {
     pub fn note_removed_files(&self) {
         self.has_removed_files.store(true, SeqCst);
     }
+}
 
-    /// Whether a checkpoint is known to have begun since files with this fingerprint were last written.
-    pub fn is_checkpointed(&self, fingerprint: u64) -> bool {
-        self.place_of(fingerprint).load(SeqCst) == fingerprint
+/// Some of the states of sources' files of which something is known. A new one can push out another.
+pub struct Fingerprints([AtomicU64; 1024]);
+
+impl Fingerprints {
+    pub fn contains(&self, fingerprint: u64) -> bool {
+        self.0[fingerprint as usize % self.0.len()].load(SeqCst) == fingerprint
     }
 
-    pub fn note_checkpointed(&self, fingerprint: u64) {
-        self.place_of(fingerprint).store(fingerprint, SeqCst);
-    }
-
-    fn place_of(&self, fingerprint: u64) -> &AtomicU64 {
-        &self.checkpointed[fingerprint as usize % self.checkpointed.len()]
+    pub fn insert(&self, fingerprint: u64) {
+        self.0[fingerprint as usize % self.0.len()].store(fingerprint, SeqCst);
     }
 }
 
@@ -134,7 +137,7 @@ unsafe extern "C-unwind" fn request() {
                 pg_sys::ffi::pg_guard_ffi_boundary(|| next());
             }
             pg_sys::RequestAddinShmemSpace(bytes());
-            AREA.wait().request();
+            AREAS.wait().iter().for_each(|area| area.request());
         });
     }
 }
@@ -155,7 +158,7 @@ unsafe extern "C-unwind" fn startup() {
             (*shared).slots = slots();
             (*shared).next_schedule = i64::MAX.into();
             pg_sys::ConditionVariableInit((*shared).gate_opened.get());
-            AREA.wait().start();
+            AREAS.wait().iter().for_each(|area| area.start());
             SHARED.store(shared, Relaxed);
             cowfs::lost_write::count_in(&(*shared).suspected_losses);
         });

@@ -1,4 +1,4 @@
-//! Finds and writes out the dirty pages in shared buffers.
+//! Finds, copies and writes out the pages in shared buffers.
 
 use std::sync::atomic::{Ordering, fence};
 
@@ -7,6 +7,7 @@ use pgrx::pg_sys;
 use crate::pg::base::ids::PageAddress;
 use crate::pg::base::version;
 pub use crate::pg::base::version::writes_data_directly;
+use crate::pg::wal::Page;
 
 #[derive(Clone, Copy)]
 pub struct DirtyPage {
@@ -60,4 +61,28 @@ pub fn flush(mut wanted: impl FnMut(&PageAddress) -> bool, mut tick: impl FnMut(
         tick();
         page.write();
     }
+}
+
+/// Copies a page, as it would be written to its file. False if it is in no buffer, so that its file has it.
+pub fn read(address: PageAddress, page: &mut Page) -> bool {
+    let mut tag = version::buffer_tag(address);
+    // SAFETY: the table is searched under its partition's lock, which lies in the array. ReadRecentBuffer pins the buffer only
+    // if it still holds this page. Only hint bits can change under a share lock, so the checksum is that of the copy.
+    unsafe {
+        let hash = pg_sys::BufTableHashCode(&raw mut tag);
+        let partition = pg_sys::BUFFER_MAPPING_LWLOCK_OFFSET + hash % pg_sys::NUM_BUFFER_PARTITIONS;
+        let lock = &raw mut (*pg_sys::MainLWLockArray.add(partition as usize)).lock;
+        pg_sys::LWLockAcquire(lock, pg_sys::LWLockMode::LW_SHARED);
+        let buffer = pg_sys::BufTableLookup(&raw mut tag, hash) + 1;
+        pg_sys::LWLockRelease(lock);
+        if buffer == 0 || !pg_sys::ReadRecentBuffer(version::file_locator(address), address.fork, address.block, buffer)
+        {
+            return false;
+        }
+        pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as i32);
+        page.0.as_mut_ptr().copy_from_nonoverlapping(pg_sys::BufferGetPage(buffer).cast(), page.0.len());
+        pg_sys::UnlockReleaseBuffer(buffer);
+    }
+    page.set_checksum(address.block);
+    true
 }

@@ -9,8 +9,9 @@ pub mod spool;
 
 use pgrx::pg_sys::{self};
 
-use crate::pg::base::ids::DatabaseOid;
+use crate::pg::base::ids::{DatabaseOid, GEOMETRY, PageAddress};
 use crate::pg::base::sys::ForgetDatabaseSyncRequests;
+use crate::pg::base::version;
 use crate::pg::process::lock::LockedDatabase;
 
 /// For replay, which has no transaction for `buffers::flush` to pin buffers in.
@@ -26,6 +27,23 @@ pub fn forget(LockedDatabase(database): LockedDatabase) {
         pg_sys::DropDatabaseBuffers(database.oid());
         ForgetDatabaseSyncRequests(database.oid());
     }
+}
+
+/// Has the next checkpoint sync the page's file, which we have written to ourselves.
+pub fn request_sync(page: PageAddress) {
+    let (handler, forknum) = (pg_sys::SyncRequestHandler::SYNC_HANDLER_MD as i16, page.fork as i16);
+    // The checkpointer compares tags by their bytes, and `default` sets all of them.
+    let mut tag = pg_sys::FileTag::default();
+    (tag.handler, tag.forknum, tag.segno) = (handler, forknum, GEOMETRY.locate(page.block).0 as _);
+    version::file_of!(tag) = version::file_locator(page);
+    // SAFETY: the tag is only read. With the last argument, the call waits for room in the queue, and cannot fail.
+    unsafe { pg_sys::RegisterSyncRequest(&raw const tag, pg_sys::SyncRequestType::SYNC_REQUEST, true) };
+}
+
+/// Must come before the files of an uncommitted clone are removed. A checkpoint that misses a file stops the server.
+pub fn cancel_syncs(database: DatabaseOid) {
+    // SAFETY: any OID is allowed.
+    unsafe { ForgetDatabaseSyncRequests(database.oid()) }
 }
 
 pub struct Barrier(u64);

@@ -7,6 +7,7 @@ pub mod replication;
 use std::ffi::c_int;
 use std::ops::Range;
 
+use clone_format::page;
 use clone_format::record::Record;
 use clone_format::wal_pages::WalPages;
 use pgrx::pg_sys;
@@ -132,11 +133,19 @@ fn insert(manager: u8, info: u8, data: &[u8]) -> Range<Lsn> {
 #[repr(align(8))]
 pub struct Page(pub [u8; BLOCK_BYTES as usize]);
 
+impl Page {
+    /// Does nothing unless the cluster has checksums.
+    pub fn set_checksum(&mut self, block: u32) {
+        // SAFETY: this is one aligned page.
+        unsafe { pg_sys::PageSetChecksumInplace(self.0.as_mut_ptr().cast(), block) }
+    }
+}
+
 /// Makes replay set the page at `address` to this image.
 pub fn log_page(address: PageAddress, mut image: Page) {
-    let mut file = version::file_locator(address);
-    // SAFETY: the image is one aligned page, and no part of it is assumed to be free space.
-    unsafe { pg_sys::log_newpage(&raw mut file, address.fork, address.block, image.0.as_mut_ptr().cast(), false) };
+    let (mut file, has_hole) = (version::file_locator(address), page::has_clean_free_space(&image.0));
+    // SAFETY: the image is one aligned page. Only zeros are left out, and replay puts those back.
+    unsafe { pg_sys::log_newpage(&raw mut file, address.fork, address.block, image.0.as_mut_ptr().cast(), has_hole) };
 }
 
 /// Where the latest checkpoint began. The first change to a page with an older LSN logs an image of the whole page.

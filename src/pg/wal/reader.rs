@@ -29,6 +29,15 @@ pub enum Change {
     RelationMap,
 }
 
+impl Change {
+    pub fn page(&self) -> Option<PageAddress> {
+        match *self {
+            Self::Hinted(page) | Self::Pruned(page) | Self::Written(page) | Self::InPlace(page) => Some(page),
+            Self::Resized(..) | Self::Dropped(..) | Self::RelationMap => None,
+        }
+    }
+}
+
 /// Shows `visit` each change to `database` in `range`. False if it broke off, or if that part of the WAL is gone.
 #[must_use]
 pub fn read(range: Range<Lsn>, database: DatabaseOid, mut visit: impl FnMut(Change) -> ControlFlow<()>) -> bool {
@@ -41,6 +50,20 @@ pub fn read(range: Range<Lsn>, database: DatabaseOid, mut visit: impl FnMut(Chan
 pub fn read_with_writers(
     range: Range<Lsn>,
     database: DatabaseOid,
+    visit: impl FnMut(Change, bool) -> ControlFlow<()>,
+) -> bool {
+    read_about(range, |changed| changed == database, visit)
+}
+
+/// As `read`, for each page that a record names, in any database.
+#[must_use]
+pub fn read_pages(range: Range<Lsn>, mut visit: impl FnMut(PageAddress) -> ControlFlow<()>) -> bool {
+    read_about(range, |_| true, |change, _| change.page().map_or(ControlFlow::Continue(()), &mut visit))
+}
+
+fn read_about(
+    range: Range<Lsn>,
+    is_wanted: impl Fn(DatabaseOid) -> bool + Copy,
     mut visit: impl FnMut(Change, bool) -> ControlFlow<()>,
 ) -> bool {
     if range.is_empty() {
@@ -66,7 +89,7 @@ pub fn read_with_writers(
                     RmgrIds::RM_BTREE_ID..=RmgrIds::RM_BRIN_ID => false,
                     _ => header.xl_xid != pg_sys::TransactionId::INVALID,
                 };
-                changes(&*(*reader).record, reader, database)
+                changes(&*(*reader).record, reader, is_wanted)
                     .try_for_each(|change| visit(change, is_data))
                     .is_continue()
             });
@@ -81,7 +104,7 @@ pub fn read_with_writers(
 unsafe fn changes(
     record: &pg_sys::DecodedXLogRecord,
     reader: *mut pg_sys::XLogReaderState,
-    database: DatabaseOid,
+    is_wanted: impl Fn(DatabaseOid) -> bool + Copy,
 ) -> impl Iterator<Item = Change> {
     let (manager, info) = (u32::from(record.header.xl_rmid), u32::from(record.header.xl_info & MANAGER_INFO));
     let data = match record.main_data_len {
@@ -91,7 +114,7 @@ unsafe fn changes(
     };
     let resized = |file| {
         let file = version::page_in(file, 0, 0);
-        (file.database == database).then_some(Change::Resized(file.tablespace, file.relfilenode))
+        is_wanted(file.database).then_some(Change::Resized(file.tablespace, file.relfilenode))
     };
     // SAFETY: these records consist of numbers.
     let without_page = unsafe {
@@ -102,9 +125,8 @@ unsafe fn changes(
             (RmgrIds::RM_SMGR_ID, _) => {
                 start_of(data).and_then(|record: sys::xl_smgr_create| resized(version::file_of!(record)))
             }
-            (RmgrIds::RM_RELMAP_ID, _) => start_of(data).and_then(|record: sys::xl_relmap_update| {
-                (record.dbid == database.oid()).then_some(Change::RelationMap)
-            }),
+            (RmgrIds::RM_RELMAP_ID, _) => start_of(data)
+                .and_then(|record: sys::xl_relmap_update| is_wanted(record.dbid.into()).then_some(Change::RelationMap)),
             _ => None,
         }
     };
@@ -131,10 +153,10 @@ unsafe fn changes(
     };
     // SAFETY: the caller's promise.
     let dropped = unsafe { dropped_files(record) }.iter().map(|&file| version::page_in(file, 0, 0));
-    let dropped = dropped.filter(move |file| file.database == database);
+    let dropped = dropped.filter(move |file| is_wanted(file.database));
     (0..=record.max_block_id)
         .filter_map(page)
-        .filter(move |page| page.database == database)
+        .filter(move |page| is_wanted(page.database))
         .map(change)
         .chain(without_page)
         .chain(dropped.map(|file| Change::Dropped(file.tablespace, file.relfilenode)))

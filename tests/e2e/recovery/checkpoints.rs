@@ -13,7 +13,7 @@ fn unchanged_source_is_cloned_and_dropped_without_a_checkpoint() {
     let cluster = quiet_cluster(Fs::Xfs, true).set("shared_buffers", "64MB").start();
     cluster.create_sample("src");
     let neighbour = cluster.create_database("neighbour");
-    assert_eq!(checkpoints_for(&cluster, "SELECT snapshot_database('src', 'snap')"), 1);
+    cluster.admin().exec("CHECKPOINT").exec("SELECT snapshot_database('src', 'snap')");
 
     neighbour.exec("CREATE TABLE filler AS SELECT repeat('x', 1000) FROM generate_series(1, 0)");
     neighbour.exec("INSERT INTO filler SELECT repeat('x', 1000) FROM generate_series(1, 20000)");
@@ -31,16 +31,24 @@ fn unchanged_source_is_cloned_and_dropped_without_a_checkpoint() {
 }
 
 #[test]
-fn change_costs_one_checkpoint_and_a_logged_hint_is_a_change() {
-    for checksums in [true, false] {
-        let cluster = quiet_cluster(Fs::Xfs, true).checksums(checksums).start();
-        let src = cluster.create_database("src");
-        src.exec("CREATE TABLE t (n int)").exec("TABLE t").exec("INSERT INTO t VALUES (1)");
-        assert_eq!(checkpoints_for(&cluster, clone_sql("src", "written")), 1);
-        assert_eq!(checkpoints_for(&cluster, clone_sql("src", "unchanged")), 0);
-        src.exec("TABLE t");
-        assert_eq!(checkpoints_for(&cluster, clone_sql("src", "read")), usize::from(checksums));
-    }
+fn small_change_costs_no_checkpoint_until_its_images_add_up() {
+    let cluster = quiet_cluster(Fs::Xfs, true).start();
+    let src = cluster.create_database("src");
+    src.exec("CREATE TABLE t (n int, filler char(900)) WITH (fillfactor = 10)").exec("CHECKPOINT");
+    let write = |pages: u32| _ = src.exec(format!("INSERT INTO t SELECT n, '' FROM generate_series(1, {pages}) n"));
+    let clone = |source: &str, names: &str| names.split(' ').for_each(|name| _ = src.exec(clone_sql(source, name)));
+    // Each count ends with a checkpoint of its own.
+    let cost = |pages, names| cluster.checkpoints_during(|| (write(pages), clone("src", names)).1);
+    assert_eq!([cost(800, "a b"), cost(800, "c d e f"), cost(3000, "g h")], [0, 1, 1]);
+
+    let beside_a_busy_neighbour = || {
+        cluster.connect("g").exec("UPDATE t SET n = -n");
+        write(1);
+        clone("src", "child");
+        cluster.connect("child").exec("DELETE FROM t WHERE ctid = '(0,1)'");
+        clone("child", "grandchild");
+    };
+    assert_eq!(cluster.checkpoints_during(beside_a_busy_neighbour), 0);
 }
 
 #[test]

@@ -49,7 +49,7 @@ fn torn_page_is_repaired_after_the_clones_first_change() {
 }
 
 /// With this much unwritten on the machine, a clone syncs its files one by one instead of the whole file system.
-fn unwritten_data() -> Scratch {
+pub fn unwritten_data() -> Scratch {
     let folder = Scratch::new("unwritten");
     fs::write(folder.join("data"), vec![1; 64 * MIB as usize]).unwrap();
     folder

@@ -6,6 +6,7 @@ mod drops;
 mod durability;
 mod edges;
 mod failover;
+mod images;
 mod library;
 mod orphans;
 mod points;

@@ -32,7 +32,7 @@ impl Operation {
         let replacing =
             if preloaded { vec!["after_commit", "drop_logged", "drop_emptied"] } else { vec!["after_commit"] };
         match (self, preloaded) {
-            (Self::Clone, _) => (making(&["caught_up"]), vec!["after_commit"]),
+            (Self::Clone, _) => (making(&["passed", "caught_up"]), vec!["after_commit"]),
             (Self::RolledBackClone, _) => (vec!["drop_logged"], vec![]),
             (Self::Snapshot, _) => (making(&[]), replacing),
             (Self::Restore, _) => (making(&["evicted"]), replacing),
@@ -82,7 +82,7 @@ impl Operation {
 fn crash_at(world: &mut World, operation: Operation, point: &str, crash: Crash, takes_effect: bool) {
     println!("{crash:?} at {point} of {operation:?}");
     let (step, cluster) = (operation.prepare(world), Arc::clone(&world.cluster));
-    let _user_of_the_source = (point == "caught_up").then(|| cluster.connect("wide"));
+    let _user_of_the_source = ["passed", "caught_up"].contains(&point).then(|| cluster.connect("wide"));
     let (hold, before) = (cluster.hold(point), world.acknowledged.clone());
     std::thread::scope(|scope| {
         let attempt = scope.spawn(|| world.attempt(&step, &format!("{point}:hold")));

@@ -1,5 +1,6 @@
 //! Makes a mirror survive a power cut.
 
+use std::ffi::CString;
 use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
@@ -12,14 +13,16 @@ use crate::{Capability, Context, Result, Volume, pool, sys};
 const BYTES_PER_FSYNC: u64 = 64 << 10;
 
 impl Mirror {
-    /// Makes durable every file, the folder, and the folder's name.
+    /// Makes durable every file, the folder, and the folder's name, but not [`Self::unsynced_pages`].
     ///
     /// One `syncfs` is several times faster than an `fsync` for each file, unless it also has to write much that others
     /// have left unsynced.
     ///
     /// `companion` is a folder whose entries must survive if the mirror does. It counts only on the same file system.
     pub fn sync(&mut self, companion: Option<&Path>, tick: &mut dyn FnMut()) -> Result<()> {
-        let names: Vec<_> = self.entries.iter().filter(|(_, entry)| !entry.is_synced).map(|(name, _)| name).collect();
+        let is_left = |name: &CString| self.copied_pages.get(name).is_some_and(|copied| copied.is_rest_synced);
+        let unsynced = self.entries.iter().filter(|(name, entry)| !entry.is_synced && !is_left(name));
+        let names: Vec<_> = unsynced.map(|(name, _)| name).collect();
         let worthwhile = names.len() as u64 * BYTES_PER_FSYNC + self.copied_bytes.min(64 << 20);
         let volume = Volume::of(&self.path)?;
         let at_once = names.len() >= 4
@@ -42,7 +45,7 @@ impl Mirror {
             })?;
             sys::flush_disk(&self.folder).at("sync folder", &self.path)?;
         }
-        self.entries.values_mut().for_each(|entry| entry.is_synced = true);
+        self.entries.iter_mut().for_each(|(name, entry)| entry.is_synced = !is_left(name));
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! A folder that follows another. Each refresh reflinks or copies only what has changed since the one before.
 
+mod copied;
 mod durable;
 mod listing;
 mod manifest;
@@ -14,6 +15,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 
+use copied::CopiedPages;
 use listing::FileVersion;
 pub use listing::{Listed, Listing};
 pub use originals::Originals;
@@ -56,6 +58,7 @@ pub struct Mirror {
     just_copied: HashSet<CString>,
     /// For the reflinks that have any, the bytes in dirty records that were copied. A record can count more than once.
     dirty_bytes: HashMap<CString, u64>,
+    copied_pages: HashMap<CString, CopiedPages>,
 }
 
 impl Mirror {
@@ -69,8 +72,18 @@ impl Mirror {
 
     fn open(path: &Path, options: Options, epoch: i64, entries: BTreeMap<CString, Entry>) -> Result<Self> {
         let folder = File::open(path).at("open folder", path)?;
-        let (just_copied, dirty_bytes) = Default::default();
-        Ok(Self { path: path.into(), folder, options, epoch, entries, copied_bytes: 0, just_copied, dirty_bytes })
+        let (just_copied, dirty_bytes, copied_pages) = Default::default();
+        Ok(Self {
+            path: path.into(),
+            folder,
+            options,
+            epoch,
+            entries,
+            copied_bytes: 0,
+            just_copied,
+            dirty_bytes,
+            copied_pages,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -96,19 +109,34 @@ impl Mirror {
         progress: &Progress,
         tick: &mut dyn FnMut(),
     ) -> Result<Option<Refusal>> {
-        let mut jobs: Vec<_> = self.stale(source).map(|file| self.plan(source, file, sharing, changes)).collect();
+        self.refresh_except(&|_| false, source, sharing, changes, progress, tick)
+    }
+
+    /// As `refresh`, but leaves alone the files that [`Self::copy_pages`] has brought up to date.
+    pub fn refresh_except(
+        &mut self,
+        is_done: &dyn Fn(&CStr) -> bool,
+        source: &Listing,
+        sharing: Sharing,
+        changes: KnownChanges,
+        progress: &Progress,
+        tick: &mut dyn FnMut(),
+    ) -> Result<Option<Refusal>> {
+        let stale = self.stale(source).filter(|file| !is_done(&file.name));
+        let mut jobs: Vec<_> = stale.map(|file| self.plan(source, file, sharing, changes)).collect();
         if !source.volume.has(Capability::DirtyReflink) && !self.entries.is_empty() {
             self.choose_dirty(&mut jobs);
         }
         jobs.sort_by_key(|job| std::cmp::Reverse(job.file.size()));
         progress.files_due.fetch_add(jobs.len() as u64, Relaxed);
         progress.bytes_due.fetch_add(jobs.iter().map(|job| job.file.size()).sum(), Relaxed);
-        let Self { folder, path, options, entries, dirty_bytes, .. } = self;
+        let Self { folder, path, options, entries, dirty_bytes, copied_pages, .. } = self;
         let known_refusal = reflink::known_refusal(source.volume);
         let transfer = Transfer { source, folder, path, sharing, known_refusal, options: *options, progress };
         for (name, _) in entries.extract_if(.., |name, _| source.find(name).is_none()) {
             transfer.unlink(&name)?;
             dirty_bytes.remove(&name);
+            copied_pages.remove(&name);
         }
         let is_small = jobs.len() < 16 && jobs.iter().all(|job| job.file.size() < SMALLEST_PATCHED);
         let threads = if is_small { 1 } else { pool::cores().max(2) };
@@ -118,6 +146,12 @@ impl Mirror {
         self.just_copied.clear();
         for (Job { file, patch, .. }, outcome) in jobs.into_iter().zip(outcomes) {
             let earlier = self.dirty_bytes.remove(&file.name).unwrap_or(0);
+            match (&patch, &outcome, self.copied_pages.get_mut(&file.name)) {
+                (Some(Patch::Known(ranges)), Outcome::Shared(Shared { is_patched: true, .. }), Some(copied)) => {
+                    copied.note_reflinks(ranges)
+                }
+                _ => _ = self.copied_pages.remove(&file.name),
+            }
             let (made, refusal) = match outcome {
                 Outcome::Shared(Shared { target, dirty_bytes, is_patched }) => {
                     let dirty_bytes = (dirty_bytes + if is_patched { earlier } else { 0 }).min(target.size);
@@ -235,8 +269,9 @@ impl Mirror {
         self.entries.values().any(|entry| !entry.is_copy && entry.target.size > 0)
     }
 
-    /// Of copies, and of dirty records in reflinks.
+    /// Of copies, and of pages and dirty records in reflinks.
     pub fn copied_bytes(&self) -> u64 {
-        self.copied_bytes + self.dirty_bytes.values().sum::<u64>()
+        let in_pages = self.copied_pages.values().map(|copied| copied.offsets.len() as u64 * copied.bytes_each);
+        self.copied_bytes + self.dirty_bytes.values().copied().chain(in_pages).sum::<u64>()
     }
 }

@@ -28,6 +28,10 @@ const REFLINK_CHUNK: u64 = 64 << 20;
 /// Of any file system that has reflinks.
 const LARGEST_BLOCK: u64 = 128 << 10;
 const COPY_CHUNK: u64 = 8 << 20;
+/// A call for one range costs as much as some eight extents of a call for the whole file. So with more than a few ranges, and
+/// more than one in so many bytes, the file is reflinked whole.
+const FEW_RANGES: u64 = 256;
+const BYTES_PER_RANGE: u64 = 128 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sharing {
@@ -144,7 +148,7 @@ impl Transfer<'_> {
                     differences(&source, &target, size, proceed).with("map file", || join(self.path, name))?
                 }
             };
-            if let Some(ranges) = ranges
+            if let Some(ranges) = ranges.filter(|ranges| ranges.len() as u64 <= FEW_RANGES.max(size / BYTES_PER_RANGE))
                 && let Ok(shared) = self.share(job, &source, &target, &ranges, size, proceed)?
             {
                 return Ok(Outcome::Shared(Shared { is_patched: true, ..shared }));
@@ -302,13 +306,17 @@ impl Transfer<'_> {
     }
 
     fn finish(&self, name: &CStr, target: &File) -> Result<FileVersion> {
-        if self.options.reusable {
-            let earlier = Timespec { tv_sec: coarse_now() / SECOND - 2, tv_nsec: 1 };
-            rustix::fs::futimens(target, &Timestamps { last_access: earlier, last_modification: earlier })
-                .with("set the time of file", || join(self.path, name))?;
-        }
-        Ok(FileVersion::of_target(&rustix::fs::fstat(target).with("examine", || join(self.path, name))?))
+        set_version(target, self.options).with("set the time of file", || join(self.path, name))
     }
+}
+
+/// Returns the version of a file that has been written. One that may be reused is dated back, so that any write shows.
+pub(super) fn set_version(target: &File, options: Options) -> rustix::io::Result<FileVersion> {
+    if options.reusable {
+        let earlier = Timespec { tv_sec: coarse_now() / SECOND - 2, tv_nsec: 1 };
+        rustix::fs::futimens(target, &Timestamps { last_access: earlier, last_modification: earlier })?;
+    }
+    Ok(FileVersion::of_target(&rustix::fs::fstat(target)?))
 }
 
 /// Waits for a buffered write that the file's version already counts: a write sets the times before it writes.

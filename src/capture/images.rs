@@ -1,0 +1,53 @@
+//! Logs images of a clone's pages, as they are in its files.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use clone_format::file_name::{Fork, RelationFile};
+use clone_format::page;
+use cowfs::Context;
+
+use crate::pg::base::clock;
+use crate::pg::base::error::Result;
+use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, GEOMETRY, PageAddress};
+use crate::pg::storage;
+use crate::pg::wal::{self, Page};
+
+/// Makes replay set the clone's pages to what they are now. `pages` are the source's, and the clone may lack some.
+///
+/// Returns how many bytes it has written to the clone. A sequence that was logged since the checkpoint began gives out up to 32
+/// values without another record, and its image would take those back. So the clone's is made to log its next value.
+pub fn log(pages: &BTreeSet<PageAddress>, clone: DatabaseOid) -> Result<u64> {
+    let (pages, mut written): (Vec<_>, _) =
+        (pages.iter().map(|&page| PageAddress { database: clone, ..page }).collect(), 0);
+    for pages in pages.chunk_by(|&one, &next| is_same_file(one, next)) {
+        let path = pages[0].tablespace.folder(clone).join(file_of(pages[0]).to_string());
+        let opened = File::options().read(true).write(true).open(&path);
+        let Some(file) = opened.if_found("open file", || path.clone())? else { continue };
+        let size = file.metadata().at("examine", &path)?.len();
+        for &address in pages.iter().filter(|page| GEOMETRY.locate(page.block).1 + BLOCK_BYTES <= size) {
+            clock::check_for_interrupts();
+            let mut image = Page([0; _]);
+            file.read_exact_at(&mut image.0, GEOMETRY.locate(address.block).1).at("read file", &path)?;
+            let is_only_page = address.block == 0 && address.fork == Fork::Main as i32 && size == BLOCK_BYTES;
+            if is_only_page && page::clear_log_count(&mut image.0) {
+                image.set_checksum(0);
+                file.write_all_at(&image.0, 0).at("write file", &path)?;
+                storage::request_sync(address);
+                written += BLOCK_BYTES;
+            }
+            wal::log_page(address, image);
+        }
+    }
+    Ok(written)
+}
+
+pub fn is_same_file(one: PageAddress, other: PageAddress) -> bool {
+    (one.tablespace, file_of(one)) == (other.tablespace, file_of(other))
+}
+
+fn file_of(page: PageAddress) -> RelationFile {
+    let fork = Fork::ALL[page.fork as usize];
+    RelationFile { relfilenode: page.relfilenode, fork, segment: GEOMETRY.locate(page.block).0 }
+}

@@ -1,0 +1,106 @@
+//! Decides which of the source's changed pages one pass copies from shared buffers. The pass reflinks all else.
+//!
+//! A reflink needs the page on disk, which costs the source a copy-on-write, and so it barely gains on the writers.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString};
+
+use clone_format::file_name::{Fork, RelationFile};
+use cowfs::mirror::{Listing, Mirror};
+
+use super::method::Reflink;
+use super::source::Source;
+use crate::pg::base::error::Result;
+use crate::pg::base::ids::{DatabaseOid, GEOMETRY, PageAddress, TablespaceOid};
+use crate::pg::storage::buffers;
+use crate::pg::wal::Page;
+use crate::survey::changes::Changes;
+
+/// Reflinking so many pages of a file takes a few milliseconds, and so does syncing them.
+const FEW_PAGES: usize = 64;
+/// Longer runs of changed pages are faster to reflink than to copy.
+const LONGEST_RUN: usize = 8;
+
+#[derive(Default)]
+pub struct Pass {
+    pub changes: Option<Changes>,
+    /// The files whose pages are copied, each with those pages. Their dirty buffers stay dirty.
+    copied: BTreeMap<(TablespaceOid, RelationFile), Vec<u32>>,
+}
+
+impl Pass {
+    /// `mirrors` are those that can take pages. `is_first` says that the changes are older than the call.
+    pub fn plan(source: &Source, changes: Changes, mirrors: &[(TablespaceOid, &Mirror)], is_first: bool) -> Self {
+        let mut copied = BTreeMap::new();
+        for &(tablespace, mirror) in mirrors {
+            for (name, has_copied_pages) in mirror.large_reflinks() {
+                let Some(file) = RelationFile::parse(name.to_bytes()) else { continue };
+                // The WAL names no page of an unlogged relation.
+                let Some(blocks) =
+                    changes.blocks(tablespace, file).filter(|blocks| has_copied_pages || !blocks.is_empty())
+                else {
+                    continue;
+                };
+                let runs = blocks.chunk_by(|one, next| one + 1 == *next).count();
+                let stays_shared = is_first && (runs <= FEW_PAGES || source.options.reflink == Reflink::Always);
+                if blocks.len() <= FEW_PAGES + LONGEST_RUN * runs && !stays_shared {
+                    copied.insert((tablespace, file), blocks);
+                }
+            }
+        }
+        Self { changes: Some(changes), copied }
+    }
+
+    /// Whether the source's files will hold all of its changes after [`Self::flush`].
+    pub fn flushes_all(&self) -> bool {
+        self.copied.is_empty()
+    }
+
+    /// Writes out the dirty buffers of the files that are to be reflinked.
+    pub fn flush(&self, source: &Source) {
+        let is_copied = |page: &PageAddress| {
+            let file = RelationFile {
+                relfilenode: page.relfilenode,
+                fork: Fork::Main,
+                segment: GEOMETRY.locate(page.block).0,
+            };
+            page.fork == Fork::Main as i32 && self.copied.contains_key(&(page.tablespace, file))
+        };
+        let tick = || source.reporter.tick(|| "writing out its changes".into());
+        buffers::flush(|page| page.database == source.database.oid && !is_copied(page), tick);
+    }
+
+    pub fn copies(&self, tablespace: TablespaceOid, name: &CStr) -> bool {
+        RelationFile::parse(name.to_bytes()).is_some_and(|file| self.copied.contains_key(&(tablespace, file)))
+    }
+
+    /// False if a file is not as the WAL has described it. The next pass must then not rely on the WAL.
+    pub fn copy_pages(
+        &self,
+        (database, tablespace): (DatabaseOid, TablespaceOid),
+        listing: &Listing,
+        mirror: &mut Mirror,
+        is_paused: bool,
+        tick: &mut dyn FnMut(),
+    ) -> Result<bool> {
+        let (mut is_whole, mut image, mut written) = (true, Page([0; _]), Page([0; _]));
+        for (&(_, file), blocks) in self.copied.iter().filter(|((of, _), _)| *of == tablespace) {
+            let name = name_of(file);
+            if blocks.len() > FEW_PAGES && !is_paused {
+                mirror.sync_before_pages(&name)?;
+            }
+            let offsets: Vec<_> = blocks.iter().map(|&block| GEOMETRY.locate(block).1).collect();
+            is_whole &= mirror.copy_pages(listing, &name, &offsets, &mut written.0, &mut |offset, page| {
+                tick();
+                let (relfilenode, block) = (file.relfilenode, GEOMETRY.block_at(file.segment, offset));
+                let address = PageAddress { database, tablespace, relfilenode, fork: Fork::Main as i32, block };
+                buffers::read(address, &mut image).then(|| page.copy_from_slice(&image.0)).is_some()
+            })?;
+        }
+        Ok(is_whole)
+    }
+}
+
+fn name_of(file: RelationFile) -> CString {
+    CString::new(file.to_string()).expect("it has only digits and letters")
+}

@@ -1,0 +1,136 @@
+//! The page images that a clone logs, in the place of a checkpoint and of syncing the pages that it has copied.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use pg_clone_tests::*;
+
+use super::{Crash, clone_sql, write_out};
+
+/// Each row is on a page of its own.
+fn with_pages(builder: ClusterBuilder) -> (Cluster, Session) {
+    let cluster = builder.set("shared_buffers", "64MB").start();
+    let source = cluster.create_database("src");
+    source.exec("CREATE TABLE pages (id int, n int, filler char(900)) WITH (fillfactor = 10)");
+    source.exec("INSERT INTO pages SELECT id, 0, '' FROM generate_series(1, 1500) id");
+    source.exec("VACUUM FREEZE").exec("CHECKPOINT");
+    (cluster, source)
+}
+
+/// Clones to `dst`. Each round of writes comes after one pass over the source, and before the next.
+fn clone_beside(cluster: &Cluster, source: &Session, writes: &[&str]) -> Row {
+    let admin = cluster.admin();
+    admin.exec("SET pg_clone.fault = 'passed:hold'");
+    let hold = cluster.hold("passed");
+    let call = admin.spawn("SELECT * FROM clone_database('src', 'dst', wait => '80s')");
+    hold.wait_until_reached();
+    writes.iter().for_each(|write| _ = source.exec(write));
+    hold.release();
+    call.join().remove(0)
+}
+
+const SCATTERED: &str = "UPDATE pages SET n = n + 1 WHERE id % 5 = 0";
+const GROWTH: &str = "INSERT INTO pages SELECT id, 7, '' FROM generate_series(2001, 2040) id";
+
+fn tear_first_page(cluster: &Cluster, database: &str) {
+    write_out(cluster, database);
+    let file = File::options().write(true).open(cluster.relation_file(database, "pages")).unwrap();
+    cluster.kill();
+    file.write_all_at(&[0; 4096], 4096).unwrap();
+}
+
+#[test]
+fn torn_page_is_repaired_in_a_clone_of_a_clone_and_on_a_standby() {
+    let (cluster, source) = with_pages(quiet_cluster(Fs::Xfs, true));
+    let standby = cluster.standby();
+    source.exec("UPDATE pages SET n = 1 WHERE id = 1");
+    let chain = format!("{}; {}", clone_sql("src", "child"), clone_sql("child", "grandchild"));
+    assert_eq!(cluster.checkpoints_during(|| _ = cluster.admin().exec(chain)), 0);
+    cluster.connect("grandchild").exec("UPDATE pages SET n = n + 1 WHERE id = 1");
+    standby.catch_up(&cluster);
+    let expected = cluster.fingerprint("grandchild");
+
+    let torn = File::options().write(true).open(standby.relation_file("grandchild", "pages")).unwrap();
+    standby.kill();
+    torn.write_all_at(&[0; 4096], 4096).unwrap();
+    tear_first_page(&cluster, "grandchild");
+    cluster.start();
+    standby.start();
+    standby.catch_up(&cluster);
+    for server in [&cluster, &standby] {
+        assert_eq!(server.fingerprint("grandchild"), expected);
+    }
+    cluster.verify_checksums();
+}
+
+#[test]
+fn a_clones_sequence_repeats_no_value_after_a_crash_or_a_failover() {
+    let (cluster, source) = with_pages(quiet_cluster(Fs::Xfs, true));
+    let standby = cluster.standby();
+    source.exec("CREATE TABLE numbers (id serial PRIMARY KEY)").exec("INSERT INTO numbers DEFAULT VALUES");
+    assert_eq!(cluster.admin().int("SELECT copied_bytes FROM clone_database('src', 'dst')"), 8192);
+    let next = |server: &Cluster| server.connect("dst").int("INSERT INTO numbers DEFAULT VALUES RETURNING id");
+    assert_eq!([next(&cluster), next(&cluster)], [2, 3]);
+    standby.catch_up(&cluster);
+    standby.promote();
+    Crash::Kill.and_recover(&cluster);
+    assert!(next(&cluster) > 3 && next(&standby) > 3);
+}
+
+#[test]
+fn pages_that_change_during_the_call_are_copied_and_survive_a_power_cut() {
+    for (fs, is_checkpointed) in [(Fs::Xfs, false), (Fs::Xfs, true), (Fs::Btrfs, false), (Fs::Btrfs, true)] {
+        let (cluster, source) = with_pages(quiet_cluster(fs, true));
+        let standby = cluster.standby();
+        // With this much unwritten on the machine, a clone does not sync the whole file system.
+        let _unwritten = super::durability::unwritten_data();
+        let made = clone_beside(&cluster, &source, &[SCATTERED, GROWTH]);
+        assert_eq!((made.get::<String>("method"), made.get::<u64>("copied_bytes")), ("reflink".into(), 340 * 8192));
+        let expected = source.fingerprint();
+        standby.catch_up(&cluster);
+        if is_checkpointed {
+            cluster.admin().exec("CHECKPOINT");
+        }
+        Crash::PowerCut.and_recover(&cluster);
+        assert_eq!([&cluster, &standby].map(|server| server.fingerprint("dst") == expected), [true; 2], "{fs:?}");
+        cluster.verify_checksums();
+    }
+}
+
+#[test]
+fn copying_spares_the_source_its_writes_and_leaves_the_rest_shared() {
+    let (cluster, source) = with_pages(quiet_cluster(Fs::Xfs, true));
+    clone_beside(&cluster, &source, &[SCATTERED]);
+    assert!(source.int("SELECT pending_bytes FROM database_usage('src', flush => false)") >= 300 * 8192);
+    let clone = cluster.connect("dst");
+    assert_eq!(clone.int("SELECT shared_bytes('pages'::regclass)") / 8192, 1200);
+    cluster.assert_same("src", "dst");
+
+    // The source's files are as they were, and yet it has changed.
+    source.exec("UPDATE pages SET n = 9 WHERE id = 1");
+    cluster.admin().exec("SELECT drop_clone('dst', force => true)").exec(clone_sql("src", "dst"));
+    cluster.assert_same("src", "dst");
+}
+
+#[test]
+fn pages_that_have_left_the_buffers_are_reflinked() {
+    let (cluster, source) = with_pages(quiet_cluster(Fs::Btrfs, true));
+    cluster.configure([("shared_buffers", "1MB")]);
+    drop(source);
+    cluster.restart();
+    let source = cluster.connect("src");
+    let made = clone_beside(&cluster, &source, &[SCATTERED, GROWTH]);
+    assert!(made.get::<u64>("copied_bytes") < 128 * 8192);
+    let expected = source.fingerprint();
+    Crash::PowerCut.and_recover(&cluster);
+    assert_eq!(cluster.fingerprint("dst"), expected);
+}
+
+#[test]
+fn a_checkpoint_does_not_miss_the_files_of_a_clone_that_was_rolled_back() {
+    let (cluster, source) = with_pages(quiet_cluster(Fs::Xfs, true));
+    source.exec("CREATE SEQUENCE s").exec("SELECT nextval('s')");
+    let admin = cluster.admin();
+    admin.exec("BEGIN").exec(clone_sql("src", "dst")).exec("ROLLBACK").exec("CHECKPOINT");
+    cluster.assert_no_trace_of("dst");
+}
