@@ -103,7 +103,7 @@ fn copying_spares_the_source_its_writes_and_leaves_the_rest_shared() {
     clone_beside(&cluster, &source, &[SCATTERED]);
     assert!(source.int("SELECT pending_bytes FROM database_usage('src', flush => false)") >= 300 * 8192);
     let clone = cluster.connect("dst");
-    assert_eq!(clone.int("SELECT shared_bytes('pages'::regclass)") / 8192, 1200);
+    assert_eq!(clone.int("SELECT exclusive_bytes('pages'::regclass)"), 300 * 8192);
     cluster.assert_same("src", "dst");
 
     // The source's files are as they were, and yet it has changed.

@@ -78,7 +78,7 @@ impl Mirror {
         read: ReadPage,
     ) -> Result<bool> {
         let (Some(file), Some(entry)) = (source.find(name), self.entries.get_mut(name)) else { return Ok(true) };
-        (entry.is_settled, entry.is_synced) = (false, false);
+        (entry.is_settled, entry.is_synced, entry.original) = (false, false, None);
         let (bytes_each, path) = (page.len() as u64, join(&self.path, name));
         let needed = offsets.last().map_or(0, |last| last + bytes_each).max(entry.target.size);
         if entry.source.inode != file.version.inode || file.size() < needed {
