@@ -17,6 +17,7 @@
 //! | the launcher | `launcher_round`, at the end of each |
 //! | replay of a clone | `replay_started`, `replay_mirrored`, `replay_placed` |
 //! | a diff | `diff_started`, once both sides have their snapshots |
+//! | `reclaimable_bytes` | `reclaimable_named`, before each measurement |
 //! | defragmenting, sharing | `reshare_read` until a file has moved, and `reshare_moved` from then on |
 
 #[cfg(feature = "fault-points")]

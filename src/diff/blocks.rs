@@ -10,6 +10,7 @@ use clone_format::file_name::{Fork, RelationFile};
 use diffing::runs;
 
 use super::table::description::Part;
+use super::tables::ColumnPair;
 use crate::pg::base::clock::check_for_interrupts;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, GEOMETRY};
@@ -47,13 +48,13 @@ impl Blocks {
         Self { databases, dirty, _files: Descriptors::reserve(2) }
     }
 
-    pub fn to_read(&self, parts: [&[Part]; 2]) -> Result<ToRead> {
+    pub fn to_read(&self, parts: [&[Part]; 2], columns: &[ColumnPair]) -> Result<ToRead> {
         let mut read = ToRead::whole(parts);
         let places: HashMap<_, _> = parts[1].iter().enumerate().map(|(place, part)| (part.oid, place)).collect();
         for (place_a, a) in parts[0].iter().enumerate() {
             let Some(&place_b) = places.get(&a.oid) else { continue };
             let b = &parts[1][place_b];
-            if a.relfilenode == b.relfilenode && a.meaning.is_some() && a.meaning == b.meaning {
+            if a.relfilenode == b.relfilenode && mean_the_same([a, b], columns) {
                 let differing = self.differing([a, b])?;
                 for (side, place, part) in [(0, place_a, a), (1, place_b, b)] {
                     read.blocks[side][place] = runs::union(differing.iter().cloned(), part.blocks);
@@ -82,6 +83,17 @@ impl Blocks {
         }
         Ok(found)
     }
+}
+
+/// Whether equal pages have equal rows, as far as these columns go.
+fn mean_the_same([a, b]: [&Part; 2], columns: &[ColumnPair]) -> bool {
+    let (Some(old), Some(new)) = (&a.columns, &b.columns) else { return false };
+    columns.iter().all(|pair| match [pair[0].map(|at| &old[at]), pair[1].map(|at| &new[at])] {
+        [Some(old), Some(new)] => old.number == new.number && old.meaning.is_some() && old.meaning == new.meaning,
+        // No row of the old side reaches that far, so the column has its default in all of them.
+        [None, Some(new)] => new.number > a.last_column,
+        [_, None] => true,
+    })
 }
 
 /// Every block of each part.

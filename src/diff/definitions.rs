@@ -6,6 +6,7 @@ use diffing::objects::Address;
 use pgrx::pg_sys::Oid;
 use serde::{Deserialize, Serialize};
 
+use super::handover::Handover;
 use crate::pg::base::text::Text;
 use crate::pg::catalog::{inventory, query};
 
@@ -17,11 +18,15 @@ macro_rules! queries {
 
 /// For the objects in `$1`, each gives a row for the object and one for each of its columns: the OID, the column's number,
 /// the definition, the owner, the privileges, and the letter by which `acldefault` knows the kind. `$2` is
-/// the catalog, and `$3` says to hide the options that lead to other systems.
-const QUERIES: [(&str, &str); 11] = queries![
+/// the catalog, and `$3` says to hide the options that lead to other systems. The others are those of a [`Printing`]: `$4` says
+/// to leave out what a branch loses, `$5` and `$6` are the new and the old owner, `$7` the objects that keep theirs, and `$8`
+/// the role that the branch is shared with.
+const QUERIES: [(&str, &str); 13] = queries![
     "pg_class",
     "pg_constraint",
+    "pg_default_acl",
     "pg_extension",
+    "pg_foreign_server",
     "pg_namespace",
     "pg_policy",
     "pg_proc",
@@ -36,27 +41,74 @@ const QUERIES: [(&str, &str); 11] = queries![
 const OTHER_QUERY: &str = include_str!("definitions/other.sql");
 
 const OTHER_CATALOGS: &str = "
-    SELECT relname::text FROM pg_class JOIN pg_attribute ON attrelid = oid AND attname = 'oid'
+    SELECT relname::text, min(attname::text) FILTER (WHERE attname ~ 'name$' AND atttypid = 'name'::regtype) AS name,
+           min(attname::text) FILTER (WHERE attname ~ 'namespace$') AS schema,
+           min(attname::text) FILTER (WHERE attname ~ 'owner$') AS owner
+    FROM pg_class JOIN pg_attribute ON attrelid = oid
     WHERE oid < 10000 AND relkind = 'r' AND NOT relisshared
-      AND relname NOT IN ('pg_attrdef', 'pg_enum', 'pg_largeobject_metadata')";
+      AND relname NOT IN ('pg_attrdef', 'pg_enum', 'pg_largeobject_metadata')
+    GROUP BY relname
+    HAVING bool_or(attname = 'oid')";
+
+/// A handover passes these over if its grantor cannot become their owner.
+const OWNERS_THAT_CAN_STAY: &str = "
+    SELECT oid, srvowner AS owner FROM pg_foreign_server
+    UNION ALL SELECT oid, pubowner FROM pg_publication
+    UNION ALL SELECT oid, defaclrole FROM pg_default_acl";
 
 #[derive(Serialize, Deserialize)]
 pub struct Definition {
+    pub address: Address,
+    /// A column's number, or -1 for the order of a relation's columns.
+    pub part: i32,
     /// Such as `table`, or `comment`.
     pub object_type: Text,
     pub object: Text,
     /// That of the object which a comment or privileges are on.
     pub kind: Text,
     pub text: Text,
+    /// What only the object's own `RENAME` or `SET SCHEMA` changes.
+    pub own_name: Option<Text>,
+    /// Changes with those parts of the text in which a new word need not be another object's new name.
+    pub stamp: Option<Text>,
+    /// For a column, the transaction that has written its row.
+    pub writer: Option<u32>,
 }
 
+impl Definition {
+    /// Whether another object's definition says all about it.
+    pub fn is_implied(&self) -> bool {
+        self.text.as_bytes().is_empty()
+    }
+}
+
+/// How one side is printed, so that a handover is no change.
+#[derive(Serialize, Deserialize)]
+pub struct Printing {
+    pub handover: Option<Handover>,
+    /// What this role was given counts as an object's default privileges, on both sides.
+    pub shared_with: Option<Oid>,
+    pub keep_owners: Vec<Oid>,
+}
+
+/// Each with its owner.
+pub fn objects_that_can_stay() -> Vec<(Oid, Oid)> {
+    query::select(OWNERS_THAT_CAN_STAY, &[], |row| (row.get("oid"), row.get("owner")))
+}
+
+/// Its name, and those of its columns that have an object's name, schema and owner.
+struct Catalog(String, [Option<String>; 3]);
+
 /// The catalogs that hold the current database's objects, by OID.
-pub struct Catalogs(BTreeMap<u32, String>);
+pub struct Catalogs(BTreeMap<u32, Catalog>);
 
 impl Catalogs {
     pub fn find() -> Self {
-        let names = query::select(OTHER_CATALOGS, &[], |row| row.get::<Text>("relname").to_string());
-        Self(names.into_iter().map(|name| (inventory::catalog_named(&name).to_u32(), name)).collect())
+        let found = query::select(OTHER_CATALOGS, &[], |row| {
+            let columns = ["name", "schema", "owner"].map(|it| row.nullable::<Text>(it).map(|name| name.to_string()));
+            Catalog(row.get::<Text>("relname").to_string(), columns)
+        });
+        Self(found.into_iter().map(|catalog| (inventory::catalog_named(&catalog.0).to_u32(), catalog)).collect())
     }
 
     pub fn oids(&self) -> Vec<Oid> {
@@ -64,25 +116,66 @@ impl Catalogs {
     }
 
     /// The objects must be in order. Those that exist only as part of another have no definition.
-    pub fn define(&self, objects: &[Address], hides_options: bool) -> Vec<Definition> {
-        let mut definitions = Vec::new();
+    pub fn define(&self, objects: &[Address], hides_options: bool, printing: &Printing) -> Vec<Definition> {
+        let (mut definitions, handover) = (Vec::new(), printing.handover);
         for objects in objects.chunk_by(|one, next| one.0 == next.0) {
-            if let Some(name) = self.0.get(&objects[0].0) {
-                definitions.extend(define(name, objects.iter().map(|&(_, oid)| oid.into()).collect(), hides_options));
-            }
+            let Some((&class, catalog)) = self.0.get_key_value(&objects[0].0) else { continue };
+            let arguments = [
+                Vec::from_iter(objects.iter().map(|&(_, oid)| Oid::from(oid))).into(),
+                Oid::from(class).into(),
+                hides_options.into(),
+                handover.is_some_and(|it| it.from.is_none()).into(),
+                handover.and_then(|it| it.to).into(),
+                handover.and_then(|it| it.from).into(),
+                printing.keep_owners.clone().into(),
+                printing.shared_with.into(),
+            ];
+            let rows = query::select(&catalog.query(), &arguments, |row| {
+                Some(Definition {
+                    address: (class, row.get::<Oid>("oid").to_u32()),
+                    part: row.get("part"),
+                    object_type: row.get("object_type"),
+                    object: row.nullable("identity")?,
+                    kind: row.get("kind"),
+                    text: row.get("definition"),
+                    own_name: row.nullable("own_name"),
+                    stamp: row.nullable("stamp"),
+                    writer: row.nullable::<Oid>("writer").map(Oid::to_u32),
+                })
+            });
+            definitions.extend(rows.into_iter().flatten());
         }
         definitions
     }
 }
 
-fn define(catalog: &str, oids: Vec<Oid>, hides_options: bool) -> Vec<Definition> {
-    let own = QUERIES.iter().find(|&&(name, _)| name == catalog).map(|&(_, query)| query.to_owned());
-    let objects = own.unwrap_or_else(|| OTHER_QUERY.replace("{catalog}", catalog));
-    let text = include_str!("definitions/every.sql").replace("{objects}", &objects);
-    let arguments = [oids.into(), inventory::catalog_named(catalog).into(), hides_options.into()];
-    let rows = query::select(&text, &arguments, |row| {
-        let (object_type, object) = (row.get("object_type"), row.nullable("identity")?);
-        Some(Definition { object_type, object, kind: row.get("kind"), text: row.get("definition") })
-    });
-    rows.into_iter().flatten().collect()
+impl Catalog {
+    fn query(&self) -> String {
+        let Self(catalog, [name, schema, owner]) = self;
+        let [schema, owner] = [schema, owner].map(|column| column.as_deref().unwrap_or("NULL"));
+        let objects = QUERIES.iter().find(|(name, _)| name == catalog).map(|&(_, query)| query.to_owned());
+        let objects = objects.unwrap_or_else(|| OTHER_QUERY.replace("{catalog}", catalog).replace("{owner}", owner));
+        let own = name.as_ref().map_or("SELECT NULL::text, NULL::text".into(), |name| {
+            let stamp = stamp(catalog);
+            format!("SELECT concat({schema}, ' ', {name}), {stamp} FROM {catalog} c WHERE c.oid = object.oid AND part = 0 OFFSET 0")
+        });
+        include_str!("definitions/every.sql").replace("{objects}", &objects).replace("{own}", &own)
+    }
+}
+
+/// See [`Definition::stamp`]. Neither a handover nor the rename of another object changes these.
+fn stamp(catalog: &str) -> &'static str {
+    match catalog {
+        "pg_class" => {
+            "(SELECT concat(xmin, ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND relkind = 'v' ORDER BY attnum))
+              FROM pg_rewrite WHERE ev_class = c.oid AND rulename = '_RETURN')"
+        }
+        "pg_type" => {
+            "concat(ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = c.oid ORDER BY enumsortorder), typdefaultbin,
+                    ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = typrelid AND typtype = 'c' ORDER BY attnum))"
+        }
+        "pg_proc" => "hashtextextended(concat(prosrc, prosqlbody, proargnames, proargdefaults, proconfig), 0)::text",
+        "pg_constraint" | "pg_policy" | "pg_rewrite" | "pg_trigger" => "xmin::text",
+        _ => "NULL::text",
+    }
 }

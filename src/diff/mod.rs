@@ -5,6 +5,9 @@
 
 mod blocks;
 mod definitions;
+mod handover;
+mod objects;
+mod plan;
 mod reading;
 pub mod rows;
 pub mod schema;

@@ -6,7 +6,9 @@
 use std::ffi::CStr;
 
 use diffing::batch::Batch;
+use diffing::columns::Writers;
 use diffing::pairing::Spool;
+use pgrx::pg_sys::Oid;
 use serde::{Deserialize, Serialize};
 
 use super::side::{Side, Visit};
@@ -34,7 +36,17 @@ struct ReadTables {
 }
 
 #[derive(Serialize, Deserialize)]
+enum Order {
+    Read(usize, Request),
+    ListWriters,
+    End,
+}
+
+#[derive(Serialize, Deserialize)]
 enum Reply {
+    /// The relations that have the name which was asked for.
+    Named(Vec<Oid>),
+    Writers(Writers),
     Locked(Encoding),
     Tables(Vec<Description>),
     Rows(Batch),
@@ -48,9 +60,11 @@ impl Job for ReadTables {
     const RIGHTS: Rights = Rights::Caller;
     const ACTIVITY: &'static CStr = c"pg_clone: reading tables";
 
-    fn run(self, caller: &Link<Reply>) -> Result<()> {
+    fn run(mut self, caller: &Link<Reply>) -> Result<()> {
         self.visit.begin();
-        caller.receive::<()>();
+        caller.reply(&Reply::Named(self.only.iter().flat_map(|only| worker::in_transaction(|| only.find())).collect()));
+        let oids: Vec<Oid> = caller.receive();
+        self.only.iter_mut().for_each(|only| only.oids.extend(&oids));
         worker::in_transaction(|| self.visit.canonically(|| self.serve(caller)));
         Ok(())
     }
@@ -58,15 +72,21 @@ impl Job for ReadTables {
 
 impl ReadTables {
     fn serve(&self, caller: &Link<Reply>) {
-        let listed = listing::lock(self.only.as_ref());
+        let listed = listing::lock(self.only.as_ref(), self.visit.right);
         caller.reply(&Reply::Locked(Encoding::of_database()));
         let described =
             Reply::Tables(listed.into_iter().map(|table| Description::of(table, self.visit.is_emptied)).collect());
         caller.reply(&described);
         let Reply::Tables(tables) = described else { unreachable!() };
-        while let Some((table, request)) = caller.receive::<Option<(usize, Request)>>() {
-            read(&tables[table], &request, |batch| caller.reply(&Reply::Rows(batch)));
-            caller.reply(&Reply::EndOfRows);
+        loop {
+            match caller.receive() {
+                Order::Read(table, request) => {
+                    read(&tables[table], &request, |batch| caller.reply(&Reply::Rows(batch)));
+                    caller.reply(&Reply::EndOfRows);
+                }
+                Order::ListWriters => caller.reply(&Reply::Writers(listing::writers())),
+                Order::End => return,
+            }
         }
     }
 }
@@ -94,7 +114,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// With `only`, each side has just the tables that the name can mean.
+    /// With `only`, each side has just the tables that the name can mean on any side.
     pub fn start<const N: usize>(sides: [&Side; N], only: Option<&TableName>) -> Result<[(Self, Vec<Description>); N]> {
         let mut readings = Vec::new();
         for side in sides {
@@ -105,6 +125,18 @@ impl Reading {
             };
             readings.push((Self { reader, encoding: Encoding::of_database() }, Vec::new()));
         }
+        let mut oids = Vec::new();
+        for (side, (reading, _)) in sides.iter().zip(&mut readings) {
+            oids.extend(match &mut reading.reader {
+                Reader::Job(job) => match side.first_reply(job)? {
+                    Reply::Named(oids) => oids,
+                    _ => unreachable!("the job first looks the name up"),
+                },
+                Reader::Caller(view, _) => view.run(|| only.map_or(Vec::new(), TableName::find)),
+            });
+        }
+        let mut only = only.cloned();
+        only.iter_mut().for_each(|only| only.oids.extend(&oids));
         // The deadlock detector cannot see that a job waits for its twin. So all callers lock databases in one order.
         let mut order: Vec<_> = (0..N).collect();
         order.sort_by_key(|&at| sides[at].oid);
@@ -112,13 +144,13 @@ impl Reading {
             let (reading, tables) = &mut readings[at];
             match &mut reading.reader {
                 Reader::Job(job) => {
-                    job.send(&());
-                    let Some(Reply::Locked(encoding)) = job.next() else { unreachable!("the job locks first") };
+                    job.send(&oids);
+                    let Some(Reply::Locked(encoding)) = job.next() else { unreachable!("it then locks") };
                     reading.encoding = encoding;
                 }
                 Reader::Caller(view, _) => {
-                    *tables = view
-                        .run(|| listing::lock(only).into_iter().map(|table| Description::of(table, false)).collect());
+                    let listed = || listing::lock(only.as_ref(), sides[at].visit.right).into_iter();
+                    *tables = view.run(|| listed().map(|table| Description::of(table, false)).collect());
                 }
             }
         }
@@ -136,13 +168,24 @@ impl Reading {
     }
 
     /// `place` is the table's among the descriptions. Take all of its rows before asking again.
-    pub fn ask(&mut self, (place, table): (usize, &Description), request: &Request) {
+    pub fn ask(&mut self, (place, table): (usize, &Description), request: Request) {
         match &mut self.reader {
-            Reader::Job(job) => job.send(&Some((place, request))),
+            Reader::Job(job) => job.send(&Order::Read(place, request)),
             Reader::Caller(view, rows) => {
                 *rows = TemporaryFile::default();
-                view.run(|| read(table, request, |batch| rows.push(&[batch.bytes()])));
+                view.run(|| read(table, &request, |batch| rows.push(&[batch.bytes()])));
             }
+        }
+    }
+
+    pub fn writers(&mut self) -> Writers {
+        match &mut self.reader {
+            Reader::Job(job) => {
+                job.send(&Order::ListWriters);
+                let Some(Reply::Writers(writers)) = job.next() else { unreachable!("the job answers in order") };
+                writers
+            }
+            Reader::Caller(view, _) => view.run(listing::writers),
         }
     }
 
@@ -163,7 +206,7 @@ impl Reading {
             Reader::Job(job) => Some(job),
             Reader::Caller(..) => None,
         });
-        jobs.iter().flatten().for_each(|job| job.send(&None::<()>));
+        jobs.iter().flatten().for_each(|job| job.send(&Order::End));
         jobs.into_iter().flatten().flatten().for_each(drop);
     }
 }

@@ -1,18 +1,22 @@
 //! The comparisons of rows.
 
-use std::collections::BTreeMap;
+use std::collections::HashSet;
+use std::ffi::CString;
 use std::ops::Range;
 
-use diffing::pairing::{self, Difference, NEW, OLD};
+use diffing::columns::Writers;
+use diffing::pairing::{self, Compared, Difference, NEW, OLD};
 
 use super::blocks::{self, Blocks, ToRead};
+use super::handover::Handover;
+use super::plan::Plan;
 use super::reading::Reading;
-use super::side::Side;
+use super::side::{self, Side};
 use super::table::description::Description;
-use super::table::input::ResultTable;
-use super::table::listing::TableName;
-use super::table::reader::{Form, Request, RowVersion, Rows, json_of};
-use super::tables::{self, Version};
+use super::table::input::{ResultTable, Texts};
+use super::table::listing::{self, TableName};
+use super::table::reader::{self, Form, Request, RowVersion, Rows, json_of};
+use super::tables::{self, Columns, Pair, Version};
 use crate::fault;
 use crate::pg::base::encoding::Encoding;
 use crate::pg::base::error::{Code, Error, Result};
@@ -33,12 +37,16 @@ pub fn table_diff(sides: [&Side; 2], mut report: impl FnMut(TableChange)) -> Res
         return Ok(());
     }
     Comparison::run(sides, None, |comparison, tables| {
-        for (name, pair) in pairs(tables) {
-            let is_rewritten = pair[OLD].zip(pair[NEW]).is_some_and(|((_, a), (_, b))| tables::is_rewritten([a, b]));
-            let counts = match Plan::for_json(name, sides, pair) {
-                Ok(plan) => comparison.count(pair, plan)?,
-                Err(_) => None,
-            };
+        for named in tables::pairs(tables).chunk_by(|one, next| one.0 == next.0) {
+            let (name, mut counts, mut is_rewritten) = (named[0].0, Some([0; 3]), false);
+            for &(_, pair) in named {
+                is_rewritten |= pair[OLD].zip(pair[NEW]).is_some_and(|((_, a), (_, b))| tables::is_rewritten([a, b]));
+                let more = match comparison.columns(name, pair) {
+                    Ok(columns) => comparison.count(pair, Plan::for_counts(pair, &columns))?,
+                    Err(_) => None,
+                };
+                counts = counts.zip(more).map(|(counts, more)| [0, 1, 2].map(|at| counts[at] + more[at]));
+            }
             if counts != Some([0; 3]) || is_rewritten {
                 report(TableChange { name, counts, is_rewritten });
             }
@@ -62,53 +70,84 @@ pub fn row_diff(sides: [&Side; 2], relation: &Text, mut report: impl FnMut(RowCh
         return tables.first().map(drop).ok_or_else(|| missing(relation, "either database"));
     }
     Comparison::run(sides, Some(&only), |comparison, tables| {
-        let mut pairs = pairs(tables);
-        let first = only.spellings().iter().find_map(|name| pairs.remove_entry(name));
-        let (name, pair) = first.ok_or_else(|| missing(relation, "either database"))?;
-        let (plan, encoding) = (Plan::for_json(name, sides, pair)?, comparison.encoding);
+        let pairs = tables::pairs(tables);
+        // A table that has been renamed is found by its old name too, unless another has taken that.
+        let has_had = |pair: &Pair, name| pair[OLD].is_some_and(|(_, old)| old.name() == name);
+        let spellings = only.spellings();
+        let name = spellings.iter().find_map(|name| {
+            let found =
+                pairs.iter().find(|named| named.0 == name).or(pairs.iter().find(|(_, pair)| has_had(pair, name)));
+            found.map(|named| named.0)
+        });
+        let (name, encoding) = (name.ok_or_else(|| missing(relation, "either database"))?, comparison.encoding);
         let jsonb = |bytes: &[u8]| Jsonb::new(encoding.convert(json_of(bytes), Encoding::of_database()));
-        comparison.rows(pair, plan, |Difference { key, values, copies }| {
-            let has_key = values.iter().flatten().any(|value| !value.is_empty());
-            let rows = values.map(|value| value.map(|value| jsonb(if has_key { value } else { key })));
-            report(RowChange { key: has_key.then(|| jsonb(key)), rows, copies });
-        })
+        for &(_, pair) in pairs.iter().filter(|named| named.0 == name) {
+            let plan = Plan::for_json(pair, &comparison.columns(name, pair)?);
+            let has_key = plan.has_key;
+            comparison.rows(pair, plan, |Difference { key, values, copies }| {
+                let rows = values.map(|value| value.map(|value| jsonb(if value.is_empty() { key } else { value })));
+                report(RowChange { key: has_key.then(|| jsonb(key)), rows, copies });
+            })?;
+        }
+        Ok(())
     })
 }
 
-/// Reports the rows that `table` has in `other`, as [`Form::Text`], each with its encoding and its number of copies.
+/// Reports the rows that `table` has in the old side, each with its number of copies. The new side is the current database.
 pub fn rows_in(
     table: &ResultTable,
-    other: &Side,
+    sides: [&Side; 2],
     changed_only: bool,
-    report: &mut dyn FnMut(&[u8], Encoding, u64),
+    report: &mut dyn FnMut(Texts, u64),
 ) -> Result<()> {
-    let (here, name) = (Side::current()?, &table.spelling);
-    let columns_in = |side: &Side, found: &[Description]| {
-        let found = found.first().ok_or_else(|| missing(name, &format!("database \"{}\"", side.name)))?;
-        let own = Version { database: &here.name, access: &table.access };
-        tables::matching_columns(name, [own, Version { database: &side.name, access: &found.access }])
+    let (name, databases) = (&table.spelling, sides.map(|side| &side.name));
+    let find = |side: usize, found: &[Description]| {
+        let place = found.iter().position(|it| it.oid() == table.oid).or(found.iter().position(|it| it.name() == name));
+        place.ok_or_else(|| missing(name, &format!("database \"{}\"", databases[side])))
     };
-    if changed_only && other.oid != here.oid {
-        return Comparison::run([other, &here], Some(&table.name), |comparison, [theirs, ours]| {
-            let (columns, encoding) = ([columns_in(other, theirs)?, columns_in(&here, ours)?], comparison.encoding);
-            let plan = Plan { columns, form: Form::Text, is_partial: false };
-            comparison.rows([Some((0, &theirs[0])), Some((0, &ours[0]))], plan, |Difference { key, values, copies }| {
-                values[OLD].inspect(|_| report(key, encoding, copies));
+    let own = Version { database: databases[NEW], oid: table.oid, access: &table.access };
+    let mut report = |columns: &Columns, row: &[u8], encoding: Encoding, copies| {
+        let mut texts: Texts = table.defaults.iter().map(|text| Some(text.as_ref()?.as_c_str().into())).collect();
+        for (place, text) in columns.pairs.iter().filter_map(|pair| pair[OLD].and(pair[NEW])).zip(reader::texts_of(row))
+        {
+            let text = text.map(|text| CString::new(encoding.convert(text, Encoding::of_database())));
+            texts[place] = text.map(|text| text.expect("text has no zero"));
+        }
+        report(texts, copies);
+    };
+    if changed_only && sides[OLD].oid != sides[NEW].oid {
+        return Comparison::run(sides, Some(&table.name), |comparison, [theirs, ours]| {
+            let (old, new) = (find(OLD, theirs)?, find(NEW, ours)?);
+            let (pair, encoding) = ([Some((old, &theirs[old])), Some((new, &ours[new]))], comparison.encoding);
+            let columns = comparison.columns(name, pair)?;
+            columns.require_convertible(name, databases)?;
+            comparison.rows(pair, Plan::for_text(&columns), |Difference { key, values, copies }| {
+                values[OLD].inspect(|_| report(&columns, key, encoding, copies));
             })
         });
     }
-    let [(mut reading, found)] = Reading::start([other], Some(&table.name))?;
-    let (outcome, encoding) = (columns_in(other, &found), reading.encoding);
-    let outcome = outcome.map(|columns| {
+    let [(mut reading, found)] = Reading::start([sides[OLD]], Some(&table.name))?;
+    let mut read = || {
+        let (place, mut shared, encoding) = (find(OLD, &found)?, None, reading.encoding);
+        let versions = [Some(Version::of(databases[OLD], &found[place])), Some(own)];
+        let columns = Columns::of(name, versions, |id| {
+            side::have_snapshot_in_common(sides)
+                || shared.get_or_insert_with(|| reading.writers().shared_with(&listing::writers())).reach(id)
+        })?;
+        columns.require_convertible(name, databases)?;
         if !changed_only {
-            let blocks = blocks::whole(&found[0].parts);
-            let request = Request::Rows(Rows { columns, form: Form::Text, encoding, blocks, skipped: Vec::new() });
-            reading.ask((0, &found[0]), &request);
+            let (Plan { columns: [wanted, _], form, .. }, blocks) =
+                (Plan::for_text(&columns), blocks::whole(&found[place].parts));
+            let rewritten = vec![false; blocks.len()];
+            let rows = Rows { columns: wanted, form, encoding, blocks, rewritten, skipped: Vec::new(), handover: None };
+            reading.ask((place, &found[place]), Request::Rows(rows));
             while let Some(batch) = reading.next_rows() {
-                batch.rows().for_each(|row| report(row.key, encoding, 1));
+                batch.rows().for_each(|row| report(&columns, row.key, encoding, 1));
             }
         }
-    });
+        Ok(())
+    };
+    let outcome = read();
     Reading::finish([reading]);
     outcome
 }
@@ -118,42 +157,11 @@ fn missing(table: &Text, place: &str) -> Error {
         .hint("Name its schema, unless search_path has it. Views, temporary and system tables are not compared.")
 }
 
-/// The tables of one name, each with its place among its side's.
-type Pair<'a> = [Option<(usize, &'a Description)>; 2];
-
-fn pairs(tables: &[Vec<Description>; 2]) -> BTreeMap<&Text, Pair<'_>> {
-    let mut pairs = BTreeMap::<_, Pair>::new();
-    for (side, tables) in tables.iter().enumerate() {
-        for (place, table) in tables.iter().enumerate() {
-            pairs.entry(table.name()).or_default()[side] = Some((place, table));
-        }
-    }
-    pairs
-}
-
-/// What to read of a pair.
-struct Plan {
-    columns: [Vec<Text>; 2],
-    form: Form,
-    /// Whether privileges hide some columns or rows.
-    is_partial: bool,
-}
-
-impl Plan {
-    /// An error says why the caller cannot read the table.
-    fn for_json(name: &Text, sides: [&Side; 2], pair: Pair) -> Result<Self> {
-        let present = sides.into_iter().zip(pair).filter_map(|(side, table)| Some((&side.name, table?.1)));
-        let (versions, found): (Vec<_>, Vec<_>) =
-            present.map(|(database, table)| (Version { database, access: &table.access }, table)).unzip();
-        let hidden = tables::hidden_columns(name, &versions)?;
-        let columns = pair.map(|table| table.map_or(Vec::new(), |(_, table)| tables::columns_except(table, &hidden)));
-        let has_policy = found.iter().flat_map(|table| &table.access).any(|access| access.policy.is_some());
-        let form = Form::Json { key: tables::shared_key(&found, &hidden) };
-        Ok(Self { columns, form, is_partial: has_policy || !hidden.is_empty() })
-    }
-}
-
-struct Comparison {
+struct Comparison<'a> {
+    sides: [&'a Side; 2],
+    handovers: [Option<Handover>; 2],
+    /// The transactions that are known to be older than the parting, once that has been asked.
+    shared_writers: Option<Writers>,
     readings: [Reading; 2],
     /// `None` if the caller's snapshot can be older than what the sides share, so that equal pages prove nothing.
     blocks: Option<Blocks>,
@@ -161,10 +169,10 @@ struct Comparison {
     encoding: Encoding,
 }
 
-impl Comparison {
+impl<'a> Comparison<'a> {
     /// The sides must be two databases: a lock request that came between two jobs in one would hold both for good.
     fn run(
-        sides: [&Side; 2],
+        sides: [&'a Side; 2],
         only: Option<&TableName>,
         work: impl FnOnce(&mut Self, &[Vec<Description>; 2]) -> Result<()>,
     ) -> Result<()> {
@@ -173,17 +181,28 @@ impl Comparison {
         let encoding = if a.encoding == b.encoding { a.encoding } else { Encoding::UTF8 };
         let is_behind = (a.is_callers() && sides[NEW].is_recent) || (b.is_callers() && sides[OLD].is_recent);
         let blocks = (!is_behind).then(|| Blocks::new(sides.map(|side| side.oid)));
-        let mut comparison = Self { readings: [a, b], blocks, encoding };
+        let handovers = Handover::between(sides);
+        let mut comparison = Self { sides, handovers, shared_writers: None, readings: [a, b], blocks, encoding };
         let outcome = work(&mut comparison, &[tables_a, tables_b]);
         Reading::finish(comparison.readings);
         outcome
     }
 
+    /// An error says why the caller cannot read the table.
+    fn columns<'t>(&mut self, name: &Text, pair: Pair<'t>) -> Result<Columns<'t>>
+    where
+        'a: 't,
+    {
+        let Self { sides, shared_writers, readings: [old, new], .. } = self;
+        let versions = [OLD, NEW].map(|side| pair[side].map(|(_, table)| Version::of(&sides[side].name, table)));
+        Columns::of(name, versions, |id| {
+            shared_writers.is_none() && side::have_snapshot_in_common(*sides)
+                || shared_writers.get_or_insert_with(|| old.writers().shared_with(&new.writers())).reach(id)
+        })
+    }
+
     /// `None` if the caller sees no change, but does not see all.
-    fn count(&mut self, pair: Pair, mut plan: Plan) -> Result<Option<[u64; 3]>> {
-        if pair.iter().any(Option::is_none) {
-            (plan.columns, plan.form) = (Default::default(), Form::Text);
-        }
+    fn count(&mut self, pair: Pair, plan: Plan) -> Result<Option<[u64; 3]>> {
         let (mut counts, is_partial) = ([0; 3], plan.is_partial);
         self.rows(pair, plan, |Difference { values, copies, .. }| {
             let [inserted, updated, deleted] = &mut counts;
@@ -198,17 +217,26 @@ impl Comparison {
 
     fn rows(&mut self, pair: Pair, plan: Plan, report: impl FnMut(Difference)) -> Result<()> {
         let parts = pair.map(|table| table.map_or(&[][..], |(_, table)| &table.parts));
-        let to_read = self.blocks.as_ref().map_or_else(|| Ok(ToRead::whole(parts)), |all| all.to_read(parts))?;
+        let to_read =
+            self.blocks.as_ref().map_or_else(|| Ok(ToRead::whole(parts)), |all| all.to_read(parts, &plan.pairs))?;
         let (skipped, mut is_asked) = (self.shared_versions(pair, to_read.toasted), [false; 2]);
+        let files: HashSet<_> = parts[OLD].iter().map(|part| (part.oid, part.relfilenode)).collect();
         for (side, (columns, blocks)) in plan.columns.into_iter().zip(to_read.blocks).enumerate() {
             if let Some(table) = pair[side].filter(|_| blocks.iter().any(|runs| !runs.is_empty())) {
-                let (form, encoding, skipped) = (plan.form.clone(), self.encoding, skipped.clone());
-                self.readings[side].ask(table, &Request::Rows(Rows { columns, form, encoding, blocks, skipped }));
+                let (form, encoding, skipped) = (plan.form, self.encoding, skipped.clone());
+                let rewritten = parts[side].iter().map(|part| !files.contains(&(part.oid, part.relfilenode))).collect();
+                let handover = self.handovers[side].filter(|_| matches!(form, Form::Json { .. }));
+                let rows = Rows { columns, form, encoding, blocks, rewritten, skipped, handover };
+                self.readings[side].ask(table, Request::Rows(rows));
                 is_asked[side] = true;
             }
         }
         let next = |side: usize| is_asked[side].then(|| self.readings[side].next_rows())?;
-        pairing::compare::<TemporaryFile>(next, spool::work_mem_bytes(), report);
+        let compared: Compared = match plan.form {
+            Form::Json { shows_own: true, .. } => reader::compared,
+            _ => |value| value,
+        };
+        pairing::compare::<TemporaryFile>(next, compared, spool::work_mem_bytes(), report);
         Ok(())
     }
 
@@ -217,7 +245,7 @@ impl Comparison {
     fn shared_versions(&mut self, pair: Pair, blocks: [Vec<Vec<Range<u32>>>; 2]) -> Vec<RowVersion> {
         let ([Some(old), Some(new)], false) = (pair, blocks[OLD].iter().all(Vec::is_empty)) else { return Vec::new() };
         for ((reading, table), blocks) in self.readings.iter_mut().zip([old, new]).zip(blocks) {
-            reading.ask(table, &Request::Versions(blocks));
+            reading.ask(table, Request::Versions(blocks));
         }
         let limit = spool::work_mem_bytes() / size_of::<RowVersion>();
         let mut take = |side: usize, is_wanted: &dyn Fn(&RowVersion) -> bool| {

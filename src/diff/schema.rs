@@ -3,33 +3,29 @@
 //! Each side first lists the versions of its catalog rows. Only the objects that a differing row can affect are then
 //! printed and compared.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ffi::CStr;
 
-use diffing::objects::{Address, Inventory, keep_order};
+use diffing::columns::Writers;
+use diffing::objects::{Address, Inventory};
+use pgrx::pg_sys::Oid;
 use serde::{Deserialize, Serialize};
 
-use super::definitions::{Catalogs, Definition};
-use super::side::{Side, Visit};
-use super::table::view;
+use super::definitions::{self, Catalogs, Definition, Printing};
+use super::handover::Handover;
+use super::objects::{self, ObjectChange};
+use super::side::{self, Side, Visit};
+use super::table::{listing, view};
 use crate::fault;
 use crate::job::caller::Running;
 use crate::job::worker::export_job;
 use crate::job::{Job, Link, Rights};
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::ids::DatabaseOid;
-use crate::pg::base::text::Text;
 use crate::pg::catalog::inventory;
 use crate::pg::process::worker;
 
 const ATTEMPTS: usize = 20;
-
-pub struct ObjectChange {
-    pub object_type: Text,
-    pub object: Text,
-    /// The old and the new.
-    pub definitions: [Option<Text>; 2],
-}
 
 /// In the order of the objects' names.
 pub fn schema_diff(sides: [&Side; 2]) -> Result<Vec<ObjectChange>> {
@@ -44,25 +40,39 @@ pub fn schema_diff(sides: [&Side; 2]) -> Result<Vec<ObjectChange>> {
     }
     let start = |side: &Side| Running::start(side.oid, &ReadSchema(side.visit.clone()));
     let mut jobs = [start(sides[0])?, start(sides[1])?];
-    let found = (0..ATTEMPTS).find_map(|_| attempt(&mut jobs));
-    jobs.iter().for_each(|job| job.send(&false));
+    for (side, job) in sides.iter().zip(&mut jobs) {
+        side.first_reply(job)?;
+    }
+    let handovers = Handover::between(sides);
+    let found = (0..ATTEMPTS).find_map(|_| attempt(&mut jobs, handovers)).map(|definitions| {
+        let mut shared = None;
+        objects::changes(&definitions, |id| {
+            shared.is_none() && side::have_snapshot_in_common(sides)
+                || shared.get_or_insert_with(|| shared_writers(&mut jobs)).reach(id)
+        })
+    });
+    jobs.iter().for_each(|job| job.send(&Order::End));
     jobs.into_iter().flatten().for_each(drop);
-    found.map(compare).ok_or_else(|| {
+    found.ok_or_else(|| {
         Error::new(Code::ERRCODE_T_R_SERIALIZATION_FAILURE, "the schema keeps changing while it is compared")
             .hint("Try again, or compare a snapshot.")
     })
 }
 
 /// `None` if an object has changed while it was printed.
-fn attempt(jobs: &mut [Running<ReadSchema>; 2]) -> Option<[Vec<Definition>; 2]> {
-    jobs.iter().for_each(|job| job.send(&true));
-    let [a, b] = jobs.each_mut().map(|job| match job.next() {
-        Some(Reply::Inventory(inventory)) => inventory,
+fn attempt(jobs: &mut [Running<ReadSchema>; 2], handovers: [Option<Handover>; 2]) -> Option<[Vec<Definition>; 2]> {
+    jobs.iter().for_each(|job| job.send(&Order::Compare));
+    let [(a, owners_a), (b, owners_b)] = jobs.each_mut().map(|job| match job.next() {
+        Some(Reply::Inventory(inventory, owners)) => (inventory, owners),
         _ => unreachable!("the job begins with its inventory"),
     });
     fault::point("diff_started");
-    let suspects = a.suspects(&b);
-    jobs.iter().for_each(|job| job.send(&suspects));
+    let (suspects, either) = (a.suspects(&b), handovers[0].or(handovers[1]));
+    let has_stayed = |found: &&(Oid, Oid)| Some(found.1) != either.and_then(|it| it.to) && owners_b.contains(found);
+    for (job, handover) in jobs.iter().zip(handovers) {
+        let keep_owners = owners_a.iter().filter(has_stayed).map(|&(oid, _)| oid).collect();
+        job.send(&(&suspects, Printing { handover, shared_with: either.and_then(|it| it.shared_with), keep_owners }));
+    }
     let [a, b] = jobs.each_mut().map(|job| match job.next() {
         Some(Reply::Definitions(definitions)) => definitions,
         _ => unreachable!("the job then prints the suspects"),
@@ -70,29 +80,31 @@ fn attempt(jobs: &mut [Running<ReadSchema>; 2]) -> Option<[Vec<Definition>; 2]> 
     Some([a?, b?])
 }
 
-fn compare(sides: [Vec<Definition>; 2]) -> Vec<ObjectChange> {
-    let mut objects = BTreeMap::<_, [Option<Text>; 2]>::new();
-    for (side, definitions) in sides.into_iter().enumerate() {
-        for Definition { object_type, object, kind, text } in definitions {
-            // An object comes before its comment and its privileges.
-            objects.entry((object, object_type != kind, object_type, kind)).or_default()[side] = Some(text);
-        }
-    }
-    let differs = |change: &ObjectChange| match (change.object_type.as_bytes(), &change.definitions) {
-        (b"column order", [Some(old), Some(new)]) => !keep_order([old.as_bytes(), new.as_bytes()]),
-        (b"column order", _) => false,
-        (_, [old, new]) => old != new,
-    };
-    let change = |((object, _, object_type, _), definitions)| ObjectChange { object_type, object, definitions };
-    objects.into_iter().map(change).filter(differs).collect()
+fn shared_writers(jobs: &mut [Running<ReadSchema>; 2]) -> Writers {
+    jobs.iter().for_each(|job| job.send(&Order::ListWriters));
+    let [a, b] = jobs.each_mut().map(|job| match job.next() {
+        Some(Reply::Writers(writers)) => writers,
+        _ => unreachable!("the job answers in order"),
+    });
+    a.shared_with(&b)
 }
 
 #[derive(Serialize, Deserialize)]
 struct ReadSchema(Visit);
 
 #[derive(Serialize, Deserialize)]
+enum Order {
+    Compare,
+    ListWriters,
+    End,
+}
+
+#[derive(Serialize, Deserialize)]
 enum Reply {
-    Inventory(Inventory),
+    Connected,
+    /// With [`definitions::objects_that_can_stay`].
+    Inventory(Inventory, Vec<(Oid, Oid)>),
+    Writers(Writers),
     Definitions(Option<Vec<Definition>>),
 }
 
@@ -105,22 +117,32 @@ impl Job for ReadSchema {
 
     fn run(self, caller: &Link<Reply>) -> Result<()> {
         self.0.begin();
+        caller.reply(&Reply::Connected);
         let catalogs = worker::in_transaction(|| self.0.canonically(Catalogs::find));
-        let take = || worker::in_transaction(|| inventory::take(&catalogs.oids()));
-        while caller.receive() {
-            let taken = Reply::Inventory(take());
-            caller.reply(&taken);
-            let Reply::Inventory(before) = taken else { unreachable!() };
-            let mut objects = Vec::from_iter(caller.receive::<BTreeSet<Address>>());
-            objects.retain(|&object| before.has(object));
-            // Deparsers read the newest catalogs, whatever the snapshot. So what they print, or the error that they
-            // raise, counts only if none of these objects has changed since the inventory.
-            let printed =
-                worker::try_in_transaction(|| self.0.canonically(|| catalogs.define(&objects, self.0.hides_options)));
-            let moved = if objects.is_empty() { BTreeSet::new() } else { before.unsettled(&take()) };
-            let is_settled = !objects.iter().any(|object| moved.contains(object));
-            caller.reply(&Reply::Definitions(is_settled.then(|| printed.unwrap_or_else(|error| error.raise()))));
+        loop {
+            match caller.receive() {
+                Order::Compare => self.print_suspects(&catalogs, caller),
+                Order::ListWriters => caller.reply(&Reply::Writers(worker::in_transaction(listing::writers))),
+                Order::End => return Ok(()),
+            }
         }
-        Ok(())
+    }
+}
+
+impl ReadSchema {
+    fn print_suspects(&self, catalogs: &Catalogs, caller: &Link<Reply>) {
+        let take = || worker::in_transaction(|| inventory::take(&catalogs.oids()));
+        let taken = Reply::Inventory(take(), worker::in_transaction(definitions::objects_that_can_stay));
+        caller.reply(&taken);
+        let Reply::Inventory(before, _) = taken else { unreachable!() };
+        let (suspects, printing) = caller.receive::<(BTreeSet<Address>, Printing)>();
+        let objects = Vec::from_iter(suspects.into_iter().filter(|&object| before.has(object)));
+        // Deparsers read the newest catalogs, whatever the snapshot. So what they print, or the error that they raise,
+        // counts only if none of these objects has changed since the inventory.
+        let define = || catalogs.define(&objects, self.0.hides_options, &printing);
+        let printed = worker::try_in_transaction(|| self.0.canonically(define));
+        let moved = if objects.is_empty() { BTreeSet::new() } else { before.unsettled(&take()) };
+        let is_settled = !objects.iter().any(|object| moved.contains(object));
+        caller.reply(&Reply::Definitions(is_settled.then(|| printed.unwrap_or_else(|error| error.raise()))));
     }
 }

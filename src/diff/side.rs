@@ -1,9 +1,15 @@
 //! Decides whether the caller may compare a database, and makes a job ready to read it.
 
-use clone_format::lineage::Kind;
+use std::cell::Cell;
+use std::panic::AssertUnwindSafe;
+
+use clone_format::lineage::{Kind, Lineage};
+use pgrx::PgTryBuilder;
 use serde::{Deserialize, Serialize};
 
 use crate::capture::unlogged_copy;
+use crate::job::Job;
+use crate::job::caller::Running;
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::scoped;
@@ -11,8 +17,8 @@ use crate::pg::base::text::{Name, Text};
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::visit;
 use crate::policy;
-use crate::policy::reading::{self, Right};
-use crate::store::lineage;
+use crate::policy::reading::{self, BranchRight};
+use crate::store::{lineage, sources};
 
 /// A database that the caller may read.
 pub struct Side {
@@ -21,6 +27,35 @@ pub struct Side {
     pub(super) visit: Visit,
     /// Whether it can have been made after the snapshot of the caller's statement.
     pub(super) is_recent: bool,
+    pub(super) lineage: Lineage,
+    /// Set when its name or the caller's right turns out to have changed, which is before anything is read.
+    is_outdated: Cell<bool>,
+}
+
+/// Runs `work` on the databases that `find` names, and again if one is outdated by the time that its job has connected.
+pub fn with<const N: usize, T>(
+    find: impl Fn() -> Result<[Side; N]>,
+    mut work: impl FnMut([&Side; N]) -> Result<T>,
+) -> Result<T> {
+    loop {
+        let sides = find()?;
+        let outcome = work(sides.each_ref());
+        if !sides.iter().any(|side| side.is_outdated.get()) {
+            return outcome;
+        }
+    }
+}
+
+/// Whether one is a snapshot that has nothing but what the other has had.
+pub(super) fn have_snapshot_in_common([a, b]: [&Side; 2]) -> bool {
+    [(a, b), (b, a)].into_iter().any(|(Side { oid, lineage, .. }, other)| {
+        // What `keep_as` has kept has an identity apart from its OID, and was no snapshot all along.
+        let is_of_other = lineage.origin.as_ref().is_some_and(|origin| origin.source_oid == other.oid.0);
+        lineage.kind == Kind::Snapshot
+            && lineage.identity == lineage.oid
+            && (is_of_other && lineage.masked_from == other.lineage.masked_from
+                || sources::path_to(&other.lineage, *oid).is_some())
+    })
 }
 
 impl Side {
@@ -48,8 +83,30 @@ impl Side {
         settings.push((Text::new("lc_monetary"), scoped::value_of(c"lc_monetary")));
         let lineage = lineage::of(database.oid);
         let (is_snapshot, is_emptied) = (lineage.kind == Kind::Snapshot, unlogged_copy::is_emptied(&lineage)?);
-        let visit = Visit { is_snapshot, is_emptied, hides_options: right == Right::Grant, settings };
-        Ok(Self { oid: database.oid, is_recent: database.may_be_newer_than_snapshot(), name: database.name, visit })
+        let visit =
+            Visit { is_snapshot, is_emptied, hides_options: !right.as_session, right: right.as_branch, settings };
+        let (oid, is_recent) = (database.oid, database.may_be_newer_than_snapshot());
+        Ok(Self { oid, name: database.name, visit, is_recent, lineage, is_outdated: Cell::new(false) })
+    }
+
+    /// A job can wait for long, for a worker and for whoever is replacing its database. So once it has connected, this
+    /// checks the name and the caller's right again. Holding a lock instead would have the job wait for its own caller.
+    pub(super) fn first_reply<J: Job>(&self, job: &mut Running<J>) -> Result<J::Reply> {
+        // The database can have gone, or be marked as invalid on its way out.
+        let reply = PgTryBuilder::new(AssertUnwindSafe(|| Ok(job.next())))
+            .catch_when(Code::ERRCODE_INVALID_CATALOG_NAME, |error| Err(Box::new(error)))
+            .catch_when(Code::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, |error| Err(Box::new(error)))
+            .execute();
+        let Some(database) = Database::find(&self.name).filter(|database| database.oid == self.oid) else {
+            self.is_outdated.set(true);
+            return Err(Error::in_use(format!("database \"{}\" has been replaced", self.name)));
+        };
+        let right = reading::require_right(&database)?;
+        self.is_outdated.set((!right.as_session, right.as_branch) != (self.visit.hides_options, self.visit.right));
+        if self.is_outdated.get() {
+            return Err(Error::in_use(format!("the privileges on database \"{}\" have changed", self.name)));
+        }
+        Ok(reply.unwrap_or_else(|error| error.rethrow()).expect("the job replies"))
     }
 }
 
@@ -61,6 +118,7 @@ pub(super) struct Visit {
     pub is_emptied: bool,
     /// Those of foreign servers, wrappers and user mappings, which a branch does not get.
     pub hides_options: bool,
+    pub right: Option<BranchRight>,
     /// The caller's `lc_monetary`, and the custom settings that policies may read.
     settings: Vec<(Text, Text)>,
 }

@@ -1,20 +1,62 @@
-//! Decides what of a table the caller may compare, and by which key.
+//! Tells which tables and columns of two databases are the same, and what of them the caller may compare.
+//!
+//! Relatives share their tables' OIDs, which a rename keeps. What no OID pairs is paired by name.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
+
+use diffing::columns;
+use diffing::pairing::{NEW, OLD};
+use pgrx::pg_sys::Oid;
 
 use super::table::Refusal;
-use super::table::description::{Access, Description};
+use super::table::description::{Access, Column, Description};
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::text::{Name, Text};
+
+/// A table on either side, each with its place among its side's.
+pub type Pair<'a> = [Option<(usize, &'a Description)>; 2];
+
+/// A column's place among those of either side's table.
+pub type ColumnPair = [Option<usize>; 2];
+
+/// In the order of their names, which are the new ones. Two have the same if a table has taken that of a dropped one.
+///
+/// A partition is part of its table. So one that stands alone on the other side is there only, as far as rows go.
+pub fn pairs(tables: &[Vec<Description>; 2]) -> Vec<(&Text, Pair<'_>)> {
+    let mut pairs: Vec<Pair> = tables[OLD].iter().enumerate().map(|old| [Some(old), None]).collect();
+    let by_oid: HashMap<_, _> = tables[OLD].iter().enumerate().map(|(place, old)| (old.oid(), place)).collect();
+    let by_name: HashMap<_, _> = tables[OLD].iter().enumerate().map(|(place, old)| (old.name(), place)).collect();
+    let (known, others): (Vec<_>, Vec<_>) =
+        tables[NEW].iter().enumerate().partition(|(_, new)| by_oid.contains_key(&new.oid()));
+    for new @ (_, table) in known.into_iter().chain(others) {
+        match by_oid.get(&table.oid()).or(by_name.get(table.name())).filter(|&&old| pairs[old][NEW].is_none()) {
+            Some(&old) => pairs[old][NEW] = Some(new),
+            None => pairs.push([None, Some(new)]),
+        }
+    }
+    let named = pairs.into_iter().map(|pair| {
+        let stands_alone = pair.iter().flatten().any(|(_, table)| !table.is_partition);
+        let pair = pair.map(|table| table.filter(|(_, table)| !(stands_alone && table.is_partition)));
+        (pair[NEW].or(pair[OLD]).expect("a side has it").1.name(), pair)
+    });
+    let mut named: Vec<_> = named.collect();
+    named.sort_by_key(|&(name, _)| name);
+    named
+}
 
 /// One side's table, as far as privileges go.
 #[derive(Clone, Copy)]
 pub struct Version<'a> {
     pub database: &'a Name,
+    pub oid: Oid,
     pub access: &'a Result<Access, Refusal>,
 }
 
 impl<'a> Version<'a> {
+    pub fn of(database: &'a Name, table: &'a Description) -> Self {
+        Self { database, oid: table.oid(), access: &table.access }
+    }
+
     fn access(self, table: &Text) -> Result<&'a Access> {
         let place = format!("table {table} in database \"{}\"", self.database);
         let unsupported = || Error::new(Code::ERRCODE_FEATURE_NOT_SUPPORTED, format!("cannot read {place}"));
@@ -31,70 +73,74 @@ impl<'a> Version<'a> {
     }
 }
 
-/// What the caller can read in each of the versions.
-fn accesses<'a>(table: &Text, versions: &[Version<'a>]) -> Result<Vec<&'a Access>> {
-    let accesses = versions.iter().map(|version| version.access(table)).collect::<Result<Vec<_>>>()?;
+/// What the caller can read of a table on either side, and which columns are the same.
+pub struct Columns<'a> {
+    pub accesses: [Option<&'a Access>; 2],
+    pub pairs: Vec<ColumnPair>,
+}
+
+impl<'a> Columns<'a> {
+    /// An error says why the caller cannot read the table. `is_shared` is as for [`columns::pair`].
+    pub fn of(table: &Text, versions: [Option<Version<'a>>; 2], is_shared: impl FnMut(u32) -> bool) -> Result<Self> {
+        let [old, new] = versions.map(|version| version.map(|version| version.access(table)).transpose());
+        let accesses = [old?, new?];
+        require_same_policy(table, accesses)?;
+        let [old, new] = accesses.map(|access| {
+            let all = access.into_iter().flat_map(|access| &access.columns);
+            Vec::from_iter(all.map(|it| columns::Column {
+                number: it.number,
+                name: it.name.as_bytes(),
+                writer: it.writer,
+            }))
+        });
+        let is_one_table = versions[OLD].zip(versions[NEW]).is_some_and(|(old, new)| old.oid == new.oid);
+        Ok(Self { accesses, pairs: columns::pair([&old, &new], is_one_table, is_shared) })
+    }
+
+    pub fn get(&self, pair: ColumnPair) -> [Option<&'a Column>; 2] {
+        [OLD, NEW].map(|side| Some(&self.accesses[side]?.columns[pair[side]?]))
+    }
+
+    /// For `rows_in`: the caller may read each of the new side's columns, and the old side's have their types.
+    pub fn require_convertible(&self, table: &Text, databases: [&Name; 2]) -> Result<()> {
+        for [old, new] in self.pairs.iter().map(|&pair| self.get(pair)) {
+            let Some(new) = new else { continue };
+            let ([there, here], subject) = (databases, format!("column \"{}\" of table {table}", new.name));
+            if let Some(old) = old.filter(|old| old.type_name != new.type_name) {
+                let message = format!("{subject} has different types in the two databases");
+                return Err(Error::new(Code::ERRCODE_DATATYPE_MISMATCH, message)
+                    .detail(format!("In \"{here}\" it is {}. In \"{there}\" it is {}.", new.type_name, old.type_name))
+                    .hint("row_diff gives the rows as JSON, whatever their columns."));
+            }
+            let closed =
+                [(Some(new), here), (old, there)].into_iter().find(|(it, _)| it.is_some_and(|it| !it.is_readable));
+            if let Some((_, database)) = closed {
+                return Err(Error::permission_denied(format!(
+                    "permission denied for {subject} in database \"{database}\""
+                ))
+                .hint("rows_in needs SELECT on every column. row_diff gives those that you can read."));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn require_same_policy(table: &Text, [old, new]: [Option<&Access>; 2]) -> Result<()> {
     // Otherwise a row that only one side hides would pass for added or removed.
-    if accesses.windows(2).any(|pair| pair[0].policy != pair[1].policy) {
+    if old.zip(new).is_some_and(|(old, new)| old.policy != new.policy) {
         return Err(Error::permission_denied(format!(
             "row security on table {table} differs between the two databases"
         ))
         .hint("Ask a role that bypasses row security, such as the table's owner."));
     }
-    Ok(accesses)
-}
-
-/// The columns that the caller may not read on one side, and so gets from neither.
-pub fn hidden_columns<'a>(table: &Text, versions: &[Version<'a>]) -> Result<BTreeSet<&'a Text>> {
-    let columns = accesses(table, versions)?.into_iter().flat_map(|access| &access.columns);
-    Ok(columns.filter(|column| !column.is_readable).map(|column| &column.name).collect())
-}
-
-/// In the order of their names, which both sides share.
-pub fn columns_except(table: &Description, hidden: &BTreeSet<&Text>) -> Vec<Text> {
-    let names = table.access.iter().flat_map(|access| &access.columns).map(|column| &column.name);
-    names.collect::<BTreeSet<_>>().difference(hidden).map(|&name| name.clone()).collect()
-}
-
-/// Empty unless the tables have the same key, and the caller may read it.
-pub fn shared_key(tables: &[&Description], hidden: &BTreeSet<&Text>) -> Vec<Text> {
-    let keys: BTreeSet<BTreeSet<_>> = tables.iter().map(|table| table.key.iter().collect()).collect();
-    let key = keys.first().filter(|key| keys.len() == 1 && key.is_disjoint(hidden));
-    key.into_iter().flatten().map(|&name| name.clone()).collect()
+    Ok(())
 }
 
 /// Whether the table, or a partition, has other files in the two.
 pub fn is_rewritten([a, b]: [&Description; 2]) -> bool {
-    let files: HashMap<_, _> = a.members.iter().map(|member| (&member.name, member.relfilenode)).collect();
-    b.members.iter().any(|member| files.get(&member.name).is_some_and(|&file| file != member.relfilenode))
-}
-
-/// The first version's columns, in order, if the caller may read all, and the other version has just the same.
-pub fn matching_columns(table: &Text, versions: [Version; 2]) -> Result<Vec<Text>> {
-    let accesses = accesses(table, &versions)?;
-    for (one, other) in [(0, 1), (1, 0)] {
-        let [here, there] = [one, other].map(|side| versions[side].database);
-        for column in &accesses[one].columns {
-            let subject = format!("column \"{}\" of table {table}", column.name);
-            let mismatch = |message| {
-                Error::new(Code::ERRCODE_DATATYPE_MISMATCH, message)
-                    .hint("row_diff gives the rows as JSON, whatever their columns.")
-            };
-            let Some(twin) = accesses[other].columns.iter().find(|twin| twin.name == column.name) else {
-                return Err(mismatch(format!("{subject} is in database \"{here}\", and not in \"{there}\"")));
-            };
-            if twin.type_name != column.type_name {
-                let (ours, theirs) = (&column.type_name, &twin.type_name);
-                return Err(mismatch(format!("{subject} has different types in the two databases"))
-                    .detail(format!("In \"{here}\" it is {ours}. In \"{there}\" it is {theirs}.")));
-            }
-            if !column.is_readable {
-                return Err(Error::permission_denied(format!(
-                    "permission denied for {subject} in database \"{here}\""
-                ))
-                .hint("rows_in needs SELECT on every column. row_diff gives those that you can read."));
-            }
-        }
-    }
-    Ok(accesses[0].columns.iter().map(|column| column.name.clone()).collect())
+    let by_oid: HashMap<_, _> = a.members.iter().map(|member| (member.oid, member.relfilenode)).collect();
+    let by_name: HashMap<_, _> = a.members.iter().map(|member| (&member.name, member.relfilenode)).collect();
+    b.members
+        .iter()
+        .any(|new| by_oid.get(&new.oid).or(by_name.get(&new.name)).is_some_and(|&old| old != new.relfilenode))
 }

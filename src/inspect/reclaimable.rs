@@ -5,13 +5,47 @@ use std::collections::{BTreeMap, BTreeSet};
 use cowfs::{Volume, extents};
 
 use super::databases::Visible;
+use crate::fault;
 use crate::pg::base::clock::check_for_interrupts;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::TablespaceOid;
+use crate::pg::base::text::Name;
+use crate::pg::catalog::database::Database;
+use crate::pg::catalog::query;
 use crate::store::lineage;
 
+/// How often a name is looked up again for the database that has taken it.
+const LOOK_UPS: usize = 3;
+
 /// Does not flush. Spare folders do not count as holding a block, since they are given up. `None` without extent maps.
-pub fn bytes(databases: &[Visible]) -> Result<Option<u64>> {
+///
+/// A schedule drops and renames its snapshots at any time. One that has gone since the statement began frees nothing.
+pub fn bytes(names: &[Name]) -> Result<Option<u64>> {
+    let look_up = |is_first: bool| {
+        let wanted = names.iter().filter(|name| Database::find(name).is_some() || is_first && !has_existed(name));
+        wanted.map(Visible::named).collect::<Result<Vec<_>>>()
+    };
+    let mut databases = look_up(true)?;
+    let mut look_ups = 1..LOOK_UPS;
+    loop {
+        fault::point("reclaimable_named");
+        let (bytes, before) = (measure(&databases)?, databases.len());
+        // The figure for a database that was being removed would be too small.
+        databases.retain(|database| Database::is_intact(database.oid));
+        if databases.len() == before {
+            return Ok(bytes);
+        }
+        if look_ups.next().is_some() {
+            databases = look_up(false)?;
+        }
+    }
+}
+
+fn has_existed(name: &Name) -> bool {
+    !query::select("SELECT FROM pg_database WHERE datname = $1::name", &[name.text().clone().into()], |_| ()).is_empty()
+}
+
+fn measure(databases: &[Visible]) -> Result<Option<u64>> {
     let (going, mut staying): (Vec<_>, Vec<_>) = lineage::of_all()
         .into_iter()
         .partition(|(database, _)| databases.iter().any(|named| named.oid == database.oid));
@@ -33,6 +67,5 @@ pub fn bytes(databases: &[Visible]) -> Result<Option<u64>> {
         });
         extents::reclaimable(&going, &staying, &mut check_for_interrupts)
     };
-    let bytes = file_systems.values().map(on_one).sum::<cowfs::Result<_>>()?;
-    databases.iter().try_for_each(Visible::confirm).map(|()| bytes)
+    Ok(file_systems.values().map(on_one).sum::<cowfs::Result<_>>()?)
 }

@@ -79,7 +79,7 @@ fn each_statement_has_its_locks_rewrites_time_and_wal() {
         owner.value("SELECT kind, source, owner FROM pg_clone_databases WHERE database = 'kept'"),
         "clone|a|owner"
     );
-    assert_eq!(owner.rows("SELECT * FROM table_diff('a', 'kept')"), ["public.t|0|2000|0|t"]);
+    assert_eq!(owner.rows("SELECT * FROM table_diff('a', 'kept')"), ["public.t|0|0|0|t"]);
     cluster.amcheck("kept");
     // This waits for pg_amcheck's backend, which is a superuser's and so not the owner's to end.
     owner.exec("SELECT drop_clone('kept')");

@@ -1,9 +1,11 @@
 //! The logic of comparing two databases' rows and objects. Nothing here knows of PostgreSQL's code or touches a file.
 
 pub mod batch;
+pub mod columns;
 pub mod json;
 pub mod objects;
 pub mod pairing;
+pub mod renames;
 pub mod runs;
 
 #[cfg(test)]

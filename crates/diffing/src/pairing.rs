@@ -35,14 +35,18 @@ pub trait Spool: Default {
     fn pop(&mut self) -> Option<Vec<u8>>;
 }
 
+/// The part of a value that is compared.
+pub type Compared = fn(&[u8]) -> &[u8];
+
 /// `next` gives a side's next rows, and is not asked again once it has none. The rows that wait take no more than
 /// `memory` and a batch, or else are two at most.
 pub fn compare<S: Spool>(
     mut next: impl FnMut(usize) -> Option<Batch>,
+    compared: Compared,
     memory: usize,
     mut report: impl FnMut(Difference),
 ) {
-    let (mut waiting, mut spools, mut has_ended) = (Waiting::default(), Vec::<S>::new(), [false; 2]);
+    let (mut waiting, mut spools, mut has_ended) = (Waiting::new(compared), Vec::<S>::new(), [false; 2]);
     while has_ended != [true; 2] {
         // Reading the side that is behind keeps the two in step.
         let side = usize::from(has_ended[OLD] || (!has_ended[NEW] && waiting.counts[NEW] < waiting.counts[OLD]));
@@ -71,7 +75,7 @@ fn finish<S: Spool>(mut waiting: Waiting, mut spools: Vec<S>, memory: usize, rep
     waiting.spill(&mut spools);
     for mut spool in spools {
         // A new table has another hash function, so it divides these rows further.
-        let (mut waiting, mut smaller) = (Waiting::default(), Vec::<S>::new());
+        let (mut waiting, mut smaller) = (Waiting::new(waiting.compared), Vec::<S>::new());
         while let Some(record) = spool.pop() {
             let (side, row, copies) = decode(&record).expect("the record is one of ours");
             waiting.add(side, row, copies, report);
@@ -92,21 +96,25 @@ struct Unpaired {
     copies: u64,
 }
 
-#[derive(Default)]
 struct Waiting {
+    compared: Compared,
     rows: HashMap<Box<[u8]>, Unpaired>,
     counts: [usize; 2],
     bytes: usize,
 }
 
 impl Waiting {
+    fn new(compared: Compared) -> Self {
+        Self { compared, rows: HashMap::new(), counts: [0; 2], bytes: 0 }
+    }
+
     fn add(&mut self, side: usize, row: Row, mut copies: u64, report: &mut impl FnMut(Difference)) {
         let Some((key, mut earlier)) = self.rows.remove_entry(row.key) else {
             return self.insert(row.key.into(), Unpaired { side, value: row.value.into(), copies });
         };
         self.counts[earlier.side] -= 1;
         self.bytes -= key.len() + earlier.value.len() + OVERHEAD_BYTES;
-        let is_equal = *earlier.value == *row.value;
+        let is_equal = (self.compared)(&earlier.value) == (self.compared)(row.value);
         if earlier.side != side {
             let pairs = copies.min(earlier.copies);
             if !is_equal {
@@ -202,9 +210,14 @@ mod tests {
             chunks[side].next()?.iter().for_each(|(key, value)| batch.push(Row { key, value }));
             Some(batch)
         };
-        compare::<VecDeque<_>>(next, memory, |Difference { key, values, copies }| {
-            found.extend((0..copies).map(|_| (key.to_vec(), values.map(|value| value.map(<[u8]>::to_vec)))));
-        });
+        compare::<VecDeque<_>>(
+            next,
+            |value| value,
+            memory,
+            |Difference { key, values, copies }| {
+                found.extend((0..copies).map(|_| (key.to_vec(), values.map(|value| value.map(<[u8]>::to_vec)))));
+            },
+        );
         found.sort();
         (found, SPOOLED.take())
     }

@@ -4,6 +4,12 @@ WITH reference AS MATERIALIZED (
 )
 SELECT c.oid, 0,
        (SELECT jsonb_object_agg(key, coalesce(to_jsonb(CASE
+                   WHEN key = 'fdwhandler' AND $4 THEN '0'
+                   WHEN key = 'evtenabled' AND $4 AND $5 IS NOT NULL AND NOT EXISTS (
+                       SELECT FROM pg_event_trigger JOIN pg_proc f ON f.oid = evtfoid
+                       WHERE pg_event_trigger.oid = c.oid AND prolang IN (12, 13) AND (f.oid < 16384 OR EXISTS (
+                           SELECT FROM pg_depend WHERE (classid, objid, deptype) = ('pg_proc'::regclass, f.oid, 'e'))))
+                       THEN 'D'
                    WHEN pktable IS NOT NULL AND field.value #>> '{}' ~ '^[1-9][0-9]*$'
                        THEN (pg_identify_object(pktable, (field.value #>> '{}')::oid, 0)).identity
                    WHEN key = 'prqual'
@@ -14,10 +20,10 @@ SELECT c.oid, 0,
                              WHERE oid = c.oid)
                END), field.value))
         FROM jsonb_each(to_jsonb(c) - '{oid,collversion}'::text[]) field LEFT JOIN reference USING (key)
-        WHERE NOT ($3 AND key IN ('fdwoptions', 'srvoptions')))::text
+        WHERE key !~ 'owner$' AND NOT (key = 'fdwoptions' AND ($3 OR $4 OR field.value = 'null')))::text
        || coalesce((SELECT string_agg(format(E'\nMAPPING FOR %s WITH %s', maptokentype, mapdict::regdictionary), ''
                                       ORDER BY maptokentype, mapseqno)
                     FROM pg_ts_config_map WHERE $2 = 'pg_ts_config'::regclass AND mapcfg = c.oid), ''),
-       NULL::oid, NULL::aclitem[], NULL
+       {owner}::oid, NULL::aclitem[], NULL
 FROM {catalog} c
 WHERE c.oid = ANY ($1)

@@ -59,7 +59,7 @@ SELECT c.oid, attnum, nullif(concat_ws(' ',
     'SET (' || (SELECT string_agg(option, ', ') FROM unnest(attoptions) option WHERE NOT starts_with(option, 'pg_attver=')) || ')',
     'OPTIONS ' || attfdwoptions::text,
     CASE WHEN NOT attislocal AND NOT relispartition THEN 'INHERITED' END), ''),
-    NULL, attacl, NULL
+    relowner, attacl, NULL
 FROM relation c JOIN pg_attribute ON attrelid = c.oid JOIN pg_type ON pg_type.oid = atttypid
 WHERE relkind IN ('r', 'p', 'f', 'm', 'v') AND attnum > 0 AND NOT attisdropped
 UNION ALL

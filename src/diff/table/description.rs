@@ -1,6 +1,6 @@
 //! What a comparison has to know of a table before it reads a row.
 
-use std::io::Write;
+use std::collections::HashMap;
 
 use pgrx::pg_sys::{self, AclMode, AclResult, FormData_pg_attribute, Oid};
 use serde::{Deserialize, Serialize};
@@ -12,12 +12,16 @@ use crate::pg::base::ids::TablespaceOid;
 use crate::pg::base::memory::Scratch;
 use crate::pg::base::text::Text;
 use crate::pg::catalog::{inventory, roles};
+use crate::policy::reading::BranchRight;
 
 #[derive(Serialize, Deserialize)]
 pub struct Description {
     /// The table, and then its partitions.
     pub members: Vec<Member>,
     pub access: Result<Access, Refusal>,
+    pub is_partition: bool,
+    /// Whether the current role reads it as its owner would.
+    pub as_owner: bool,
     /// Empty if the table has no key.
     pub key: Vec<Text>,
     /// The members that hold rows. Empty without access.
@@ -35,6 +39,10 @@ pub struct Access {
 #[derive(Serialize, Deserialize)]
 pub struct Column {
     pub name: Text,
+    pub number: i16,
+    /// The transaction that has written its row in pg_attribute.
+    pub writer: u32,
+    pub is_generated: bool,
     /// With the definitions of the types that it is made of.
     pub type_name: Text,
     pub is_readable: bool,
@@ -49,17 +57,26 @@ pub struct Part {
     pub blocks: u32,
     /// Whether its TOAST table has a block. Only the speed depends on this.
     pub has_toast: bool,
-    /// All that decides which rows a page stands for: equal pages hold equal rows if this is equal too. `None` if that
-    /// cannot be told.
+    /// The highest number that a column has had in it.
+    pub last_column: i16,
+    /// In the order of the table's. `None` if equal pages can stand for different rows, whatever the columns.
+    pub columns: Option<Vec<StoredColumn>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct StoredColumn {
+    pub number: i16,
+    /// All that decides which values a page has in it, beside its number. `None` if that cannot be told.
     pub meaning: Option<Text>,
 }
 
 impl Description {
-    pub fn of(Listed { members, is_readable, key }: Listed, is_emptied: bool) -> Self {
-        let mut described = Self { members, access: Err(Refusal::NoPrivilege), key: Vec::new(), parts: Vec::new() };
+    pub fn of(Listed { members, is_readable, given, is_partition, key }: Listed, is_emptied: bool) -> Self {
+        let (access, as_owner) = (Err(Refusal::NoPrivilege), given.is_some_and(|right| right.is_owner));
+        let mut described = Self { members, access, is_partition, as_owner, key: Vec::new(), parts: Vec::new() };
         if is_readable {
             // SAFETY: the description holds none of PostgreSQL's memory.
-            described.access = unsafe { Scratch::new().run(|| described.fill(&key, is_emptied)) };
+            described.access = unsafe { Scratch::new().run(|| described.fill(given, &key, is_emptied)) };
         }
         described
     }
@@ -68,26 +85,31 @@ impl Description {
         &self.members[0].name
     }
 
-    fn fill(&mut self, key: &[i16], is_emptied: bool) -> Result<Access, Refusal> {
-        let root = Open::new(self.members[0].oid);
-        let (mut access, columns) = (Access::to(&root)?, root.columns());
+    pub fn oid(&self) -> Oid {
+        self.members[0].oid
+    }
+
+    fn fill(&mut self, given: Option<BranchRight>, key: &[i16], is_emptied: bool) -> Result<Access, Refusal> {
+        let root = Open::new(self.oid());
+        let (mut access, columns) = (Access::to(&root, self.as_owner)?, root.columns());
         // The listing has checked the privileges on each large object instead.
-        if root.class().oid == inventory::catalog_named("pg_largeobject")
-            && !access.columns.iter().any(|column| column.is_readable)
-        {
+        let is_by_object = self.oid() == inventory::catalog_named("pg_largeobject")
+            && !access.columns.iter().any(|column| column.is_readable);
+        if given.is_some() || is_by_object {
             access.columns.iter_mut().for_each(|column| column.is_readable = true);
         }
         self.key = columns.iter().filter(|column| key.contains(&column.attnum)).map(name_of).collect();
+        let meanings: Vec<_> = columns.iter().map(|column| (name_of(column), meaning_of(&root, column))).collect();
         // Policies can depend on the time, and on settings.
-        let meaning = meaning_of_columns(&root).filter(|_| access.policy.is_none());
+        let meanings = access.policy.is_none().then_some(&meanings[..]);
         let stored = self.members.iter().filter(|member| member.relfilenode != Oid::INVALID);
-        self.parts = stored.map(|member| Part::of(member, meaning.as_deref(), is_emptied)).collect::<Result<_, _>>()?;
+        self.parts = stored.map(|member| Part::of(member, meanings, is_emptied)).collect::<Result<_, _>>()?;
         Ok(access)
     }
 }
 
 impl Access {
-    pub(super) fn to(table: &Open) -> Result<Self, Refusal> {
+    pub(super) fn to(table: &Open, as_owner: bool) -> Result<Self, Refusal> {
         let (oid, role, select) = (table.class().oid, roles::current(), pg_sys::ACL_SELECT as AclMode);
         // SAFETY: the table is locked, so it and its columns exist.
         let may_read = |column: &FormData_pg_attribute| unsafe {
@@ -96,29 +118,51 @@ impl Access {
         };
         let describe = |column| {
             Expression::of_virtual_column(table, &column)?;
-            Ok(Column { name: name_of(&column), type_name: types::name(&column), is_readable: may_read(&column) })
+            Ok(Column {
+                name: name_of(&column),
+                number: column.attnum,
+                writer: writer_of(oid, &column),
+                is_generated: column.attgenerated != 0,
+                type_name: types::name(&column),
+                is_readable: may_read(&column),
+            })
         };
         Ok(Self {
             columns: table.columns().into_iter().map(describe).collect::<Result<_, _>>()?,
-            policy: Expression::of_policies(table)?.map(|condition| condition.text(table)),
+            policy: Expression::of_policies(table, as_owner)?.map(|condition| condition.text(table)),
         })
     }
 }
 
-fn meaning_of_columns(table: &Open) -> Option<Vec<u8>> {
+fn writer_of(table: Oid, column: &FormData_pg_attribute) -> u32 {
+    // SAFETY: the table is locked, so its column has a row, which is read before it is released.
+    unsafe {
+        let row = pg_sys::SearchSysCacheAttNum(table, column.attnum).as_mut().expect("the table is locked");
+        let writer = (*row.t_data).t_choice.t_heap.t_xmin;
+        pg_sys::ReleaseSysCache(row);
+        writer.into_inner()
+    }
+}
+
+fn meaning_of(table: &Open, column: &FormData_pg_attribute) -> Option<Vec<u8>> {
     let mut meaning = Vec::new();
-    for column in table.columns() {
-        diffing::json::push_string(&mut meaning, name_of(&column).as_bytes());
-        types::push_meaning(&mut meaning, column.atttypid)?;
-        if let Some(expression) = Expression::of_virtual_column(table, &column).ok()? {
-            meaning.extend(expression.text(table).as_bytes());
+    types::push_meaning(&mut meaning, column.atttypid)?;
+    if let Some(expression) = Expression::of_virtual_column(table, column).ok()? {
+        // It names other columns, so it means the same only if they all do.
+        meaning.extend(expression.text(table).as_bytes());
+        for stored in table.columns().iter().filter(|other| other.attgenerated as u8 != b'v') {
+            diffing::json::push_string(&mut meaning, name_of(stored).as_bytes());
+            meaning.extend(stored.attnum.to_string().as_bytes());
         }
     }
     Some(meaning)
 }
 
+/// Each column's name, and its [`meaning_of`].
+type Meanings = [(Text, Option<Vec<u8>>)];
+
 impl Part {
-    fn of(member: &Member, columns: Option<&[u8]>, is_emptied: bool) -> Result<Self, Refusal> {
+    fn of(member: &Member, meanings: Option<&Meanings>, is_emptied: bool) -> Result<Self, Refusal> {
         let table = Open::new(member.oid);
         let class = table.class();
         // SAFETY: the table is open, and has files.
@@ -132,7 +176,7 @@ impl Part {
             (blocks, pg_sys::MyDatabaseTableSpace)
         };
         let tablespace = if class.reltablespace == Oid::INVALID { default } else { class.reltablespace };
-        let meaning = columns.filter(|_| table.is_heap()).map(|columns| Text::new([columns, &places(&table)].concat()));
+        let columns = meanings.filter(|_| table.is_heap()).map(|meanings| stored_columns(&table, meanings));
         let (tablespace, relfilenode) = (TablespaceOid(tablespace.to_u32()), class.relfilenode.to_u32());
         Ok(Self {
             oid: member.oid,
@@ -140,7 +184,8 @@ impl Part {
             tablespace,
             blocks,
             has_toast: has_blocks(class.reltoastrelid),
-            meaning,
+            last_column: class.relnatts,
+            columns,
         })
     }
 }
@@ -160,20 +205,16 @@ fn has_blocks(toast: Oid) -> bool {
         }
 }
 
-/// Where each column lies in a row, and what it holds in the rows that are older than it.
-fn places(table: &Open) -> Vec<u8> {
-    let mut places = Vec::new();
-    for column in table.columns() {
-        diffing::json::push_string(&mut places, name_of(&column).as_bytes());
-        _ = write!(places, "{}", column.attnum);
-        let mut is_null = true;
-        // SAFETY: the column is the table's, and the value has its type.
-        unsafe {
-            let value = pg_sys::getmissingattr(table.layout(), column.attnum.into(), &raw mut is_null);
-            if !is_null {
-                diffing::json::push_string(&mut places, types::Output::of(column.atttypid).call(value));
-            }
+/// Adds to each column where it lies in a row, and what it holds in the rows that are older than it.
+fn stored_columns(part: &Open, meanings: &Meanings) -> Vec<StoredColumn> {
+    let own: HashMap<_, _> = part.columns().into_iter().map(|column| (name_of(&column), column)).collect();
+    let stored = meanings.iter().map(|(name, meaning)| {
+        let (column, mut meaning) = (&own[name], meaning.clone());
+        if let Some((meaning, value)) = meaning.as_mut().zip(part.missing_value(column)) {
+            // SAFETY: the value has the column's type.
+            diffing::json::push_string(meaning, unsafe { types::Output::of(column.atttypid).call(value) });
         }
-    }
-    places
+        StoredColumn { number: column.attnum, meaning: meaning.map(Text::new) }
+    });
+    stored.collect()
 }

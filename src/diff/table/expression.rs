@@ -19,9 +19,12 @@ const HARMLESS: [&CStr; 5] =
 pub struct Expression(*mut Node);
 
 impl Expression {
-    /// The condition that `SELECT` has for the current role.
-    pub fn of_policies(table: &Open) -> Result<Option<Self>, Refusal> {
+    /// The condition that `SELECT` has for the current role, or would have if that owned the table.
+    pub fn of_policies(table: &Open, as_owner: bool) -> Result<Option<Self>, Refusal> {
         let oid = table.class().oid;
+        if as_owner && !table.class().relforcerowsecurity {
+            return Ok(None);
+        }
         // SAFETY: the table is locked. The text is one SELECT on one table, which is rewritten to one query.
         unsafe {
             if pg_sys::check_enable_rls(oid, Oid::INVALID, false) != pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32 {
@@ -45,6 +48,22 @@ impl Expression {
         unsafe {
             let value = pg_sys::makeVar(1, column.attnum, column.atttypid, column.atttypmod, column.attcollation, 0);
             Self::checked(value.cast(), table).map(Some)
+        }
+    }
+
+    /// The value of a column's default, if that is a constant. It lies in the current memory context.
+    pub fn constant_default(table: &Open, column: &FormData_pg_attribute) -> Option<Datum> {
+        // SAFETY: the column is the table's, and each cast follows the node's tag. A domain's values are its base type's.
+        unsafe {
+            let mut default = pg_sys::build_column_default(table.raw(), column.attnum.into());
+            while default.as_ref()?.type_ == NodeTag::T_CoerceToDomain {
+                default = (*default.cast::<pg_sys::CoerceToDomain>()).arg.cast();
+            }
+            ((*pg_sys::strip_implicit_coercions(default)).type_ == NodeTag::T_Const).then_some(())?;
+            let Self(default) = Self::checked(default, table).ok()?;
+            let value = pg_sys::evaluate_expr(default.cast(), pg_sys::exprType(default), -1, Oid::INVALID);
+            let pg_sys::Const { constvalue, constisnull, .. } = *value.cast();
+            (!constisnull).then_some(constvalue)
         }
     }
 

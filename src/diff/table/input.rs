@@ -5,9 +5,10 @@ use std::ffi::{CStr, CString};
 use pgrx::pg_sys::{self, Datum, Oid};
 
 use super::description::Access;
+use super::expression::Expression;
 use super::listing::TableName;
-use super::{Open, Refusal, reader};
-use crate::pg::base::encoding::Encoding;
+use super::types::Output;
+use super::{Open, Refusal};
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::scoped;
 use crate::pg::base::text::Text;
@@ -21,8 +22,14 @@ pub struct ResultTable {
     pub name: TableName,
     /// As SQL spells it.
     pub spelling: Text,
+    pub oid: Oid,
     pub access: Result<Access, Refusal>,
+    /// What each column is in the rows of a database that lacks it.
+    pub defaults: Vec<Option<Text>>,
 }
+
+/// A row's values as text, in the order of the result's columns.
+pub type Texts = Vec<Option<CString>>;
 
 impl ResultTable {
     pub fn of(call: &SetCall) -> Result<Self> {
@@ -38,15 +45,22 @@ impl ResultTable {
             pg_sys::LockRelationOid(oid, pg_sys::AccessShareLock as i32);
             let table = Open::new(oid);
             let schema = Text::from_ptr(pg_sys::get_namespace_name(table.class().relnamespace));
-            let name = TableName { schemas: vec![schema], table: Text::from_ptr(pg_sys::get_rel_name(oid)) };
-            Ok(scoped::with(&scoped::CANONICAL, || Self { name, spelling: table.name(), access: Access::to(&table) }))
+            let name =
+                TableName { schemas: vec![schema], table: Text::from_ptr(pg_sys::get_rel_name(oid)), oids: vec![oid] };
+            let default = |column: &pg_sys::FormData_pg_attribute| {
+                let value = table.missing_value(column).or_else(|| Expression::constant_default(&table, column))?;
+                Some(Text::new(Output::of(column.atttypid).call(value)))
+            };
+            Ok(scoped::with(&scoped::CANONICAL, || {
+                let (access, defaults) = (Access::to(&table, false), table.columns().iter().map(default).collect());
+                Self { name, spelling: table.name(), oid, access, defaults }
+            }))
         }
     }
 }
 
-/// Returns the rows that `produce` passes on, each with its encoding and its number of copies. They are of
-/// [`reader::Form::Text`], and have the result's columns in order.
-pub fn collect(call: SetCall, produce: impl FnOnce(&mut dyn FnMut(&[u8], Encoding, u64)) -> Result<()>) -> Result<Set> {
+/// Returns the rows that `produce` passes on, each with its number of copies.
+pub fn collect(call: SetCall, produce: impl FnOnce(&mut dyn FnMut(Texts, u64)) -> Result<()>) -> Result<Set> {
     let store = call.store();
     let (count, columns) = (store.layout().len(), super::columns_of(store.layout().as_ptr()));
     let mut inputs = vec![(pg_sys::FmgrInfo::default(), Oid::INVALID); columns.len()];
@@ -59,11 +73,8 @@ pub fn collect(call: SetCall, produce: impl FnOnce(&mut dyn FnMut(&[u8], Encodin
         }
     }
     let (mut values, mut nulls) = (vec![Datum::null(); count], vec![true; count]);
-    let mut push = |row: &[u8], encoding: Encoding, copies| {
+    let mut push = |texts: Texts, copies| {
         let make = |layout| {
-            let convert =
-                |text| CString::new(encoding.convert(text, Encoding::of_database())).expect("text has no zero");
-            let texts: Vec<_> = reader::texts_of(row).map(|text| text.map(convert)).collect();
             // SAFETY: each value is made by its column's input function, which checks a domain's NULLs too. The texts
             // outlive the values.
             unsafe {

@@ -8,6 +8,7 @@
 pub mod description;
 mod expression;
 pub mod input;
+mod large_objects;
 pub mod listing;
 pub mod reader;
 mod render;
@@ -16,7 +17,7 @@ mod types;
 pub mod view;
 
 use pgrx::PgTupleDesc;
-use pgrx::pg_sys::{self, FormData_pg_attribute, Oid};
+use pgrx::pg_sys::{self, Datum, FormData_pg_attribute, Oid};
 use serde::{Deserialize, Serialize};
 
 use crate::pg::base::text::Text;
@@ -68,6 +69,14 @@ impl Open {
 
     fn columns(&self) -> Vec<FormData_pg_attribute> {
         columns_of(self.layout())
+    }
+
+    /// What a column holds in the rows that are older than it. The value lasts while the table is open.
+    fn missing_value(&self, column: &FormData_pg_attribute) -> Option<Datum> {
+        let mut is_null = true;
+        // SAFETY: the table is open, and has a column of this number.
+        let value = unsafe { pg_sys::getmissingattr(self.layout(), column.attnum.into(), &raw mut is_null) };
+        (!is_null).then_some(value)
     }
 
     /// Whether its files are pages that `scan` can read one by one.

@@ -1,4 +1,7 @@
 //! Turns a table's rows into bytes, which are equal exactly if the rows are.
+//!
+//! Both sides print the columns that they share under the new side's names. The new side then adds each column of its own
+//! that differs from its default.
 
 use std::ops::Range;
 
@@ -11,18 +14,41 @@ use super::expression::{Expression, Prepared};
 use super::render::{Field, Shapes, Writer};
 pub use super::scan::RowVersion;
 use super::types::Output;
-use super::{Open, name_of, scan};
+use super::{Open, large_objects, name_of, scan};
+use crate::diff::handover::Handover;
 use crate::pg::base::encoding::Encoding;
 use crate::pg::base::error::{Code, Error};
 use crate::pg::base::memory::Scratch;
 use crate::pg::base::text::Text;
+use crate::pg::catalog::inventory;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Form {
-    /// An object of the columns, and one of those in `key` unless that is empty. [`json_of`] reads both.
-    Json { key: Vec<Text> },
-    /// Each column's output, for `input`. Such a row has no key.
+    /// An object of the columns, and one of the key's if there is a key. [`json_of`] reads both.
+    Json {
+        /// Whether a value begins with the row as its own side has it, before what [`compared`] returns.
+        shows_own: bool,
+        /// Whether the caller's database is in UTF-8.
+        is_unicode: bool,
+    },
+    /// Each shared column's output, for `input`. Such a row has no key.
     Text,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Wanted {
+    pub name: Text,
+    pub usage: Usage,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Usage {
+    /// Both sides have it. `label` is its name on the new one.
+    Shared { label: Text, is_key: bool },
+    /// It counts where it differs from its default.
+    Added,
+    /// It does not count.
+    Shown,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,13 +61,17 @@ pub enum Request {
 #[derive(Serialize, Deserialize)]
 pub struct Rows {
     /// The sender has checked that they are readable.
-    pub columns: Vec<Text>,
+    pub columns: Vec<Wanted>,
     pub form: Form,
     pub encoding: Encoding,
     /// For each of the table's parts.
     pub blocks: Vec<Vec<Range<u32>>>,
+    /// For each part, whether the other side lacks its file.
+    pub rewritten: Vec<bool>,
     /// In order.
     pub skipped: Vec<RowVersion>,
+    /// To apply to the owners of large objects.
+    pub handover: Option<Handover>,
 }
 
 /// A key or a value of [`Form::Json`], without its notes.
@@ -49,8 +79,13 @@ pub fn json_of(bytes: &[u8]) -> &[u8] {
     std::ffi::CStr::from_bytes_until_nul(bytes).map_or(bytes, std::ffi::CStr::to_bytes)
 }
 
+/// The part that counts of a value that begins with its own side's row.
+pub fn compared(value: &[u8]) -> &[u8] {
+    &value[json_of(value).len()..]
+}
+
 /// The values in a row of [`Form::Text`].
-pub(super) fn texts_of(row: &[u8]) -> impl Iterator<Item = Option<&[u8]>> {
+pub fn texts_of(row: &[u8]) -> impl Iterator<Item = Option<&[u8]>> {
     row.split(|&byte| byte == 0).map(|field| field.get(1..))
 }
 
@@ -82,14 +117,26 @@ fn read_rows(table: &Description, request: &Rows, mut visit: impl FnMut(Row)) {
             let (all, scratch) = (root.columns(), Scratch::new());
             let column =
                 |name: &Text| *all.iter().find(|column| name_of(column) == *name).expect("the table is locked");
-            let columns: Vec<_> = request.columns.iter().map(column).collect();
-            let (mut selection, mut printer) = (Selection::new(&root, &columns), Printer::new(&columns, request));
-            for (part, blocks) in table.parts.iter().zip(&request.blocks) {
+            let columns: Vec<_> = request.columns.iter().map(|wanted| column(&wanted.name)).collect();
+            let (mut selection, mut printer) =
+                (Selection::new(&root, &columns, table.as_owner), Printer::new(&columns, request));
+            let handover =
+                request.handover.filter(|_| table.oid() == inventory::catalog_named("pg_largeobject_metadata"));
+            for ((part, blocks), &is_rewritten) in table.parts.iter().zip(&request.blocks).zip(&request.rewritten) {
                 let part = Open::new(part.oid);
-                let places: Vec<_> =
-                    part.columns().iter().map(|own| (place(own), place(&column(&name_of(own))))).collect();
+                let own = part.columns();
+                let places: Vec<_> = own.iter().map(|own| (place(own), place(&column(&name_of(own))))).collect();
+                printer.set_defaults(|at| {
+                    let own = own.iter().find(|own| name_of(own) == request.columns[at].name)?;
+                    // A rewrite has put the value into the rows, and the catalog has forgotten it.
+                    let declared = || is_rewritten.then(|| Expression::constant_default(&root, &columns[at]))?;
+                    part.missing_value(own).or_else(declared)
+                });
                 scan::rows(&part, blocks, &mut is_wanted, &mut |values, nulls| {
                     scratch.run(|| {
+                        let handed = handover.map(|handover| large_objects::handed_over(handover, values, nulls));
+                        let (values, nulls) =
+                            handed.as_ref().map_or((values, nulls), |(values, nulls)| (values, nulls));
                         if let Some(values) = selection.select(&places, values, nulls) {
                             printer.print(values);
                             visit(Row { key: &printer.key, value: &printer.value });
@@ -120,7 +167,7 @@ struct Selection {
 impl Selection {
     /// # Safety
     /// The columns must be the table's, and the result must not outlive the current memory context.
-    unsafe fn new(table: &Open, columns: &[FormData_pg_attribute]) -> Self {
+    unsafe fn new(table: &Open, columns: &[FormData_pg_attribute], as_owner: bool) -> Self {
         // SAFETY: the caller's promise. The slot is filled with NULLs, and stays filled.
         unsafe {
             let state = pg_sys::CreateExecutorState();
@@ -134,7 +181,8 @@ impl Selection {
             let slot = pg_sys::MakeSingleTupleTableSlot(layout, &raw const pg_sys::TTSOpsVirtual);
             (*context).ecxt_scantuple = pg_sys::ExecStoreAllNullTuple(slot);
             let source = |column| (place(column), prepare(Expression::of_virtual_column(table, column)));
-            let (policy, sources) = (prepare(Expression::of_policies(table)), columns.iter().map(source).collect());
+            let (policy, sources) =
+                (prepare(Expression::of_policies(table, as_owner)), columns.iter().map(source).collect());
             Self { state, context, policy, sources, values: vec![None; columns.len()] }
         }
     }
@@ -170,12 +218,22 @@ impl Selection {
 }
 
 enum Style {
-    Json { key: Vec<Field>, row: Vec<Field>, writer: Writer },
-    Text(Vec<Output>),
+    Json { key: Vec<Field>, row: Vec<Field>, own: Option<Vec<Field>> },
+    Text(Vec<(usize, Output)>),
+}
+
+/// A column that the other side lacks.
+struct Added {
+    place: usize,
+    field: [Field; 1],
+    /// The JSON and the notes of its default.
+    default: [Vec<u8>; 2],
 }
 
 struct Printer {
     style: Style,
+    added: Vec<Added>,
+    writer: Writer,
     encodings: [Encoding; 2],
     key: Vec<u8>,
     value: Vec<u8>,
@@ -183,51 +241,88 @@ struct Printer {
 
 impl Printer {
     fn new(columns: &[FormData_pg_attribute], request: &Rows) -> Self {
-        let mut shapes = Shapes::default();
-        let mut fields = |wanted: &[Text]| {
-            let named = request.columns.iter().zip(columns).enumerate().filter(|(_, (name, _))| wanted.contains(name));
-            named.map(|(place, (name, column))| shapes.field(name, place, column.atttypid)).collect()
+        let (mut shapes, all) = (Shapes::default(), || request.columns.iter().enumerate());
+        let mut field = |place: usize, name: &Text| shapes.field(name, place, columns[place].atttypid);
+        let shared = || {
+            all().filter_map(|(place, wanted)| match &wanted.usage {
+                Usage::Shared { label, is_key } => Some((place, label, *is_key)),
+                _ => None,
+            })
         };
-        let style = match &request.form {
-            Form::Json { key } => {
-                Style::Json { key: fields(key), row: fields(&request.columns), writer: Writer::default() }
+        let (style, is_unicode) = match request.form {
+            Form::Json { shows_own, is_unicode } => {
+                let key = shared().filter(|&(.., is_key)| is_key).map(|(at, label, _)| field(at, label)).collect();
+                let row = shared().map(|(at, label, _)| field(at, label)).collect();
+                let own = shows_own.then(|| all().map(|(at, wanted)| field(at, &wanted.name)).collect());
+                (Style::Json { key, row, own }, is_unicode)
             }
-            Form::Text => Style::Text(columns.iter().map(|column| Output::of(column.atttypid)).collect()),
+            Form::Text => {
+                (Style::Text(shared().map(|(at, ..)| (at, Output::of(columns[at].atttypid))).collect()), true)
+            }
         };
-        Self { style, encodings: [Encoding::of_database(), request.encoding], key: Vec::new(), value: Vec::new() }
+        let added = all().filter(|(_, wanted)| matches!(wanted.usage, Usage::Added));
+        let added = added
+            .map(|(place, wanted)| Added { place, field: [field(place, &wanted.name)], default: Default::default() })
+            .collect();
+        let (writer, encodings) = (Writer::new(is_unicode), [Encoding::of_database(), request.encoding]);
+        Self { style, added, writer, encodings, key: Vec::new(), value: Vec::new() }
+    }
+
+    /// # Safety
+    /// `default` must give a value of the column that has this place.
+    unsafe fn set_defaults(&mut self, default: impl Fn(usize) -> Option<Datum>) {
+        for added in &mut self.added {
+            let mut values = vec![None; added.place];
+            values.push(default(added.place));
+            // SAFETY: the caller's promise.
+            unsafe { self.writer.row(&added.field, &values) };
+            added.default = [self.writer.json.clone(), self.writer.notes.clone()];
+        }
     }
 
     /// # Safety
     /// The values must be those of the columns.
     unsafe fn print(&mut self, values: &[Option<Datum>]) {
-        let [from, to] = self.encodings;
-        self.key.clear();
-        self.value.clear();
-        match &mut self.style {
-            Style::Json { key, row, writer } => {
-                let mut write = |fields: &[Field], out: &mut Vec<u8>| {
-                    // SAFETY: the caller's promise.
-                    unsafe { writer.row(fields, values) };
-                    out.extend_from_slice(&from.convert(&writer.json, to));
-                    out.push(0);
-                    out.extend_from_slice(&writer.notes);
-                };
-                if key.is_empty() {
-                    write(row, &mut self.key);
+        let Self { style, added, writer, encodings: [from, to], key, value } = self;
+        key.clear();
+        value.clear();
+        let mut write = |fields: &[Field], out: &mut Vec<u8>, has_notes| {
+            // SAFETY: the caller's promise.
+            unsafe { writer.row(fields, values) };
+            out.extend_from_slice(&from.convert(&writer.json, *to));
+            out.push(0);
+            out.extend_from_slice(if has_notes { &writer.notes } else { &[] });
+        };
+        let compared = match style {
+            Style::Json { key: key_fields, row, own } => {
+                own.iter().for_each(|own| write(own, value, false));
+                let compared = if key_fields.is_empty() {
+                    key
                 } else {
-                    write(key, &mut self.key);
-                    write(row, &mut self.value);
-                }
+                    write(key_fields, key, true);
+                    value
+                };
+                write(row, compared, true);
+                compared
             }
             Style::Text(outputs) => {
-                for (output, value) in outputs.iter().zip(values) {
-                    if let Some(value) = *value {
-                        self.key.push(b'=');
+                for (place, output) in outputs {
+                    if let Some(value) = values[*place] {
+                        key.push(b'=');
                         // SAFETY: the caller's promise.
-                        self.key.extend_from_slice(&from.convert(unsafe { output.call(value) }, to));
+                        key.extend_from_slice(&from.convert(unsafe { output.call(value) }, *to));
                     }
-                    self.key.push(0);
+                    key.push(0);
                 }
+                key
+            }
+        };
+        for Added { field, default, .. } in added {
+            // SAFETY: the caller's promise.
+            unsafe { writer.row(field, values) };
+            if [&writer.json, &writer.notes] != default.each_ref() {
+                compared.extend_from_slice(&writer.json);
+                compared.extend_from_slice(&writer.notes);
             }
         }
     }

@@ -21,6 +21,7 @@ pub enum Shape {
     Text,
     Moment(Oid),
     Json(Output),
+    Jsonb(Output),
     Array(Oid, Rc<Shape>),
     Composite(pg_sys::TupleDesc, Vec<Field>),
     Other(Output),
@@ -69,7 +70,8 @@ impl Shapes {
             (_, pg_sys::FLOAT4OID | pg_sys::FLOAT8OID | pg_sys::NUMERICOID) => Shape::Number(Output::of(oid)),
             (_, pg_sys::TEXTOID | pg_sys::VARCHAROID | pg_sys::BPCHAROID) => Shape::Text,
             (_, pg_sys::DATEOID | pg_sys::TIMESTAMPOID | pg_sys::TIMESTAMPTZOID) => Shape::Moment(oid),
-            (_, pg_sys::JSONOID | pg_sys::JSONBOID) => Shape::Json(Output::of(oid)),
+            (_, pg_sys::JSONOID) => Shape::Json(Output::of(oid)),
+            (_, pg_sys::JSONBOID) => Shape::Jsonb(Output::of(oid)),
             _ => Shape::Other(Output::of(oid)),
         });
         self.0.insert(oid, Rc::clone(&shape));
@@ -84,9 +86,15 @@ pub struct Writer {
     /// What JSON loses: the lower bounds of arrays, and which values were JSON already, as `null` can be.
     pub notes: Vec<u8>,
     values: u32,
+    /// Whether the JSON is for a database in UTF-8.
+    is_unicode: bool,
 }
 
 impl Writer {
+    pub fn new(is_unicode: bool) -> Self {
+        Self { is_unicode, ..Self::default() }
+    }
+
     /// Replaces the last row.
     ///
     /// # Safety
@@ -147,13 +155,17 @@ impl Writer {
                 }
                 Shape::Json(output) => {
                     let text = output.call(value);
-                    let has_zero = json::has_zero(text);
-                    if has_zero {
-                        json::push_string(out, text)
-                    } else {
+                    let fits = json::fits_jsonb(text, self.is_unicode);
+                    if fits {
                         out.extend_from_slice(text)
+                    } else {
+                        json::push_string(out, text)
                     }
-                    self.note(has_zero.into());
+                    self.note((!fits).into());
+                }
+                Shape::Jsonb(output) => {
+                    out.extend_from_slice(output.call(value));
+                    self.note(0);
                 }
                 Shape::Array(element, shape) => self.array(*element, shape, value),
                 Shape::Composite(layout, fields) => self.composite(*layout, fields, value),

@@ -13,8 +13,13 @@ pub fn sees_own_writes() -> bool {
 
 /// Whether a query of the caller's could find other rows than a new session would.
 pub fn is_private() -> bool {
+    sees_own_writes() || keeps_snapshot()
+}
+
+/// Whether all of the transaction's statements have its first snapshot.
+pub fn keeps_snapshot() -> bool {
     // SAFETY: reads a variable of the backend.
-    sees_own_writes() || unsafe { pg_sys::XactIsoLevel } >= pg_sys::XACT_REPEATABLE_READ as i32
+    unsafe { pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as i32 }
 }
 
 /// A snapshot of the caller's transaction. It must not outlive the statement.

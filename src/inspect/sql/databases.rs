@@ -72,7 +72,9 @@ fn database_sizes(database: Oid, call: Call<'_, DirtyBytes<DatabaseOid>>) -> Opt
 fn reclaimable_bytes(databases: Option<Texts>) -> Option<i64> {
     or_raise(|| {
         let names = required("databases", databases)?.0.into_iter();
-        reclaimable::bytes(&names.map(|name| visible("each name in databases", name)).collect::<Result<Vec<_>>>()?)
+        reclaimable::bytes(
+            &names.map(|name| arguments::name("each name in databases", name)).collect::<Result<Vec<_>>>()?,
+        )
     })
     .map(bigint)
 }

@@ -34,9 +34,9 @@ fn outsider(cluster: &Cluster) -> Session {
     cluster.connect_as("reader", "postgres")
 }
 
-/// Lets `reader` read both twins from anywhere.
+/// Lets `reader` read both twins from anywhere, with the privileges that it has in them.
 fn admit_reader(cluster: &Cluster) {
-    cluster.admin().exec("SELECT grant_branch('a', 'reader'), grant_branch('b', 'reader')");
+    cluster.admin().exec("ALTER DATABASE a OWNER TO reader; ALTER DATABASE b OWNER TO reader");
 }
 
 #[test]
@@ -252,7 +252,7 @@ fn no_code_of_the_other_database_runs_as_the_caller() {
         reader.rows("SELECT relation FROM table_diff('a', 'b') WHERE inserted IS NULL AND relation <> 'public.t'");
     assert_eq!(unknown, ["public.called", "public.casted", "public.exported", "public.queried"]);
     reader.fails("SELECT row_diff('a', 'b', 'called')").has_code("0A000").mentions("policy");
-    admin.exec("ALTER ROLE reader CREATEDB; ALTER DATABASE b IS_TEMPLATE true");
+    admin.exec("ALTER ROLE reader CREATEDB; ALTER DATABASE b IS_TEMPLATE true; ALTER DATABASE b OWNER TO developer");
     reader.fails("SELECT rehearse('b', 'TABLE v')").has_code("42501").mentions("SET ROLE \"developer\"");
     assert_eq!(reader.value("SELECT error FROM rehearse('template1', 'CREATE TABLE mine ()')"), "NULL");
 }

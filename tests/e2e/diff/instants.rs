@@ -91,7 +91,7 @@ fn no_other_diff_overlooks_the_callers_own_writes() {
     let cluster = quiet_cluster(Fs::Xfs, false).start();
     let [_, b] = twins(&cluster, TABLES);
     b.exec("BEGIN; DELETE FROM t WHERE id = 1; ALTER TABLE u ADD n int; CREATE TABLE w AS SELECT 1");
-    assert_eq!(b.rows(TABLE_DIFF), ["public.t|0|0|1|f", "public.u|1000|0|1000|f", "public.w|1|0|0|f"]);
+    assert_eq!(b.rows(TABLE_DIFF), ["public.t|0|0|1|f", "public.w|1|0|0|f"]);
     assert_eq!(b.value("SELECT change, new_row FROM row_diff('b', 'a', 't')"), r#"added|{"id": 1}"#);
     assert_eq!(b.int("SELECT count(*) FROM rows_in(NULL::t, 'b')"), 999);
     b.fails("SELECT schema_diff('a', 'b')").has_code("25001").mentions("Commit");
@@ -115,5 +115,42 @@ fn a_schema_that_changes_while_it_is_printed_is_read_again() {
     assert_eq!(objects, ["public.t.early", "public.t.late", "public.u.late"]);
 
     cluster.crashing(|| admin.exec(format!("SET pg_clone.fault = '{STARTED}:crash'")).fails(TABLE_DIFF));
-    assert_eq!(cluster.admin().rows(TABLE_DIFF).len(), 2);
+    assert_eq!(cluster.admin().rows(TABLE_DIFF), [""; 0]);
+}
+
+#[test]
+fn an_old_snapshot_meets_the_partitions_that_a_query_would() {
+    let cluster = quiet_cluster(Fs::Xfs, false).start();
+    let [_, b] = twins(
+        &cluster,
+        "CREATE TABLE t (id int) PARTITION BY LIST (id); CREATE TABLE one PARTITION OF t FOR VALUES IN (1);
+         CREATE TABLE two PARTITION OF t FOR VALUES IN (2); INSERT INTO t VALUES (1), (2); CREATE TABLE u AS SELECT 3 AS id",
+    );
+    let (other, writer) = (cluster.connect("b"), cluster.connect("b"));
+    b.exec("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    writer.exec("BEGIN ISOLATION LEVEL REPEATABLE READ; CREATE TABLE mine ()");
+    other.exec("DROP TABLE one; ALTER TABLE t ATTACH PARTITION u DEFAULT");
+    assert_eq!(b.rows("SELECT id FROM t ORDER BY 1"), ["2", "3"]);
+    assert_eq!(b.rows(TABLE_DIFF), ["public.t|1|0|1|f", "public.u|0|0|1|f"]);
+    assert_eq!(b.rows(CHANGED), ["1"]);
+    writer.fails(CHANGED).has_code("40001").mentions("public.t");
+}
+
+#[test]
+fn a_diff_that_waits_for_a_replacement_reads_the_new_snapshot() {
+    let cluster = quiet_cluster(Fs::Xfs, false).start();
+    let ([a, b], admin) = (twins(&cluster, TABLES), cluster.admin());
+    admin.exec("SELECT snapshot_database('a', 'snap')");
+    for (call, change) in [
+        ("table_diff('snap', 'b')", "DELETE FROM t WHERE id = 1"),
+        ("schema_diff('b', 'snap')", "DROP VIEW v"),
+        ("rows_in(NULL::u, 'snap', true)", "INSERT INTO u VALUES (0)"),
+    ] {
+        a.exec(change);
+        admin.exec("BEGIN; SELECT snapshot_database('a', 'snap', replace => true)");
+        let diff = b.spawn(format!("SELECT * FROM {call}"));
+        wait_for_a_lock_request(&cluster);
+        admin.exec("COMMIT");
+        assert_eq!(diff.join().len(), 1, "{call}");
+    }
 }

@@ -1,9 +1,11 @@
 //! schema_diff, table_diff, row_diff and rows_in.
 
 mod access;
+mod branches;
 mod instants;
 mod model;
 mod oracle;
+mod renames;
 mod rows;
 mod schema;
 

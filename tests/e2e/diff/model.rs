@@ -9,10 +9,11 @@ use super::*;
 const TABLES: [&str; 4] = ["items", r#""Odd ""heap"".x""#, "events", "identified"];
 
 /// `$T` is a table, `$N` a number and `$W` picks a few rows. One that an earlier change has made impossible is left out.
-const WRITES: [&str; 17] = [
+const WRITES: [&str; 18] = [
     "UPDATE $T SET n = $N WHERE $W",
     "UPDATE $T SET n = n WHERE $W",
     "UPDATE $T SET n = n + 1",
+    "UPDATE $T SET extra = nullif($N % 3, 0) WHERE $W",
     "UPDATE $T SET id = id + 1000 + $N WHERE $W",
     "UPDATE events SET id = -id WHERE $W",
     "UPDATE items SET body = repeat(md5('$N'), 200) WHERE $W",
@@ -29,10 +30,18 @@ const WRITES: [&str; 17] = [
     "REFRESH MATERIALIZED VIEW totals",
 ];
 
-const DDL: [&str; 17] = [
+const DDL: [&str; 25] = [
     "ALTER TABLE $T ADD extra int DEFAULT $N",
     "ALTER TABLE $T ADD extra int",
+    "ALTER TABLE $T ADD more$N int DEFAULT $N",
+    "ALTER TABLE $T ADD extra int DEFAULT 1; ALTER TABLE $T ALTER extra DROP DEFAULT",
+    "ALTER TABLE $T ADD late int; UPDATE $T SET late = $N WHERE $W",
     "ALTER TABLE $T DROP extra",
+    "ALTER TABLE $T RENAME extra TO extra$N",
+    "ALTER TABLE $T RENAME n TO old$N; ALTER TABLE $T ADD n int DEFAULT 0",
+    "ALTER TABLE items RENAME n TO x; ALTER TABLE items RENAME k TO n; ALTER TABLE items RENAME x TO k",
+    "ALTER TABLE items RENAME TO old$N; CREATE TABLE items AS SELECT id, n FROM old$N WHERE $W",
+    "ALTER TABLE low RENAME TO lower$N",
     "ALTER TABLE $T DROP n, ADD n int",
     "ALTER TABLE $T ALTER n TYPE bigint",
     "ALTER TABLE $T ALTER n SET DEFAULT $N",
@@ -50,8 +59,8 @@ const DDL: [&str; 17] = [
 ];
 
 fn change(random: &mut Random, sessions: &[Session; 2]) {
-    let is_ddl = random.u8(..3) == 0;
-    let sql = random.choice(if is_ddl { DDL } else { WRITES }).unwrap();
+    let is_ddl = random.bool();
+    let sql = random.choice(if is_ddl { &DDL[..] } else { &WRITES }).unwrap();
     let sql = sql.replace("$T", random.choice(TABLES).unwrap()).replace("$N", &random.u16(..900).to_string());
     let sql = sql.replace("$W", &format!("id % 150 = {}", random.u8(..150)));
     let sides = random.choice([0..1, 1..2, 0..2]).unwrap();
@@ -101,6 +110,7 @@ fn run(fs: Fs) {
         admin.exec("SELECT clone_database('snap', 'a')");
         let early = [cluster.connect("a"), cluster.connect("a")];
         (0..2).for_each(|_| change(&mut random, &early));
+        let at_parting = Contents::of(early[0].exec("CREATE TABLE busy.untouched ()"));
         admin.exec("SELECT clone_database('a', 'b')");
         let sessions = ["a", "b"].map(|name| cluster.connect(name));
         for turn in 0..3 {
@@ -118,9 +128,13 @@ fn run(fs: Fs) {
                     scope.spawn(move || write(&writer, seed, stop));
                 }
                 let _stop_however_this_ends = Stop(&stop);
-                oracle::check(&sessions[1], (old, contents), ("b", &b), |differs| {
-                    random.u8(..8) < if differs { 5 } else { 1 }
-                });
+                oracle::check(
+                    &sessions[1],
+                    (old, contents),
+                    ("b", &b),
+                    if turn == 2 { &at_first } else { &at_parting },
+                    |differs| random.u8(..8) < if differs { 5 } else { 1 },
+                );
                 assert_one_instant(&admin, old);
                 let objects = admin.rows(format!("SELECT * FROM schema_diff('{old}', 'b')"));
                 assert_eq!(!objects.is_empty(), dumps_differ, "{objects:?}");

@@ -1,7 +1,7 @@
 CREATE TYPE mood AS ENUM ('sad', 'fine', 'glad');
 CREATE TYPE pair AS (x int, y text);
 
-CREATE TABLE items (id int PRIMARY KEY, n int, mood mood, pair pair, tags text[], body text) WITH (fillfactor = 90);
+CREATE TABLE items (id int PRIMARY KEY, n int, mood mood, pair pair, tags text[], body text, k int DEFAULT 3) WITH (fillfactor = 90);
 ALTER TABLE items ALTER body SET STORAGE EXTERNAL;
 INSERT INTO items
 SELECT id, id % 7, (enum_range(NULL::mood))[id % 4], (id, 'é' || id)::pair, ARRAY['"', NULL, id::text],

@@ -61,6 +61,7 @@ fn toast_values_of_unchanged_rows_on_a_changed_page_are_not_read() {
     assert_eq!(b.rows(TABLE_DIFF), ["public.t|1|1|1|f"]);
     assert_eq!(check_twins(&sessions), 1);
     b.exec("ALTER TABLE t ADD more int DEFAULT 1");
+    a.exec("ALTER TABLE t ADD more int DEFAULT 2");
     assert_eq!(b.rows(TABLE_DIFF), ["public.t|1|18|1|f"]);
 }
 
@@ -89,7 +90,7 @@ fn changes_that_touch_no_page_are_found() {
          ALTER TABLE whole DETACH PARTITION part; ALTER TABLE same ALTER x TYPE text",
     );
     b.exec("CHECKPOINT");
-    assert_eq!(check_twins(&sessions), 11);
+    assert_eq!(check_twins(&sessions), 9);
     assert!(!b.is("SELECT bool_or(rewritten) FROM table_diff('a', 'b')"));
 
     if major() >= 18 {
@@ -307,8 +308,6 @@ fn bad_arguments_and_mismatched_columns_are_named() {
         assert_eq!(b.rows(format!("SELECT {call}")), [""; 0]);
     }
     for (change, words) in [
-        ("ALTER TABLE t ADD more int", r#"column "more" of table public.t is in database "b", and not in "a""#),
-        ("ALTER TABLE t DROP id", r#"column "id" of table public.t is in database "a", and not in "b""#),
         ("ALTER TABLE t ALTER price TYPE numeric(6, 1)", "numeric(6,1)"),
         ("ALTER TYPE pair DROP ATTRIBUTE x, ADD ATTRIBUTE x int", "(y integer, x integer)"),
     ] {
@@ -338,4 +337,37 @@ fn a_standby_compares_all_but_unlogged_tables() {
     assert_eq!(session.value("SELECT id FROM rows_in(NULL::t, 'snap', true)"), "5");
     assert_eq!(session.value("SELECT object FROM schema_diff('snap', 'b')"), "public.v");
     session.fails("SELECT rehearse('a', '')").has_code("25006");
+}
+
+#[test]
+fn json_that_jsonb_refuses_is_shown_as_a_string() {
+    let cluster = quiet_cluster(Fs::Xfs, false).start();
+    let [_, b] = twins(&cluster, "CREATE TABLE t (id int PRIMARY KEY, j json, more json[])");
+    let refused = [r#""\ud83d""#, r#"{"\ude00": 1}"#, "1e200000", "[1e131072]", "-1.5e-16383", "1e99999999999"];
+    let taken = [r#""\ud83d\ude00""#, "1e131071", "1.5e-16382", r#""1e200000""#];
+    for (id, json) in refused.iter().chain(&taken).enumerate() {
+        b.exec(format!("INSERT INTO t VALUES ({id}, '{json}', ARRAY['{json}'::json])"));
+        assert_eq!(b.try_query(format!("SELECT '{json}'::jsonb IS NULL")).is_err(), id < refused.len(), "{json}");
+    }
+    let expected = format!("CASE WHEN id < {} THEN to_jsonb(j::text) ELSE j::jsonb END", refused.len());
+    let alike = format!(
+        "SELECT count(*) FROM row_diff('a', 'b', 't') JOIN t ON key->'id' = to_jsonb(id)
+         WHERE new_row->'j' = {expected} AND new_row->'more'->0 = new_row->'j'"
+    );
+    assert_eq!(b.int(alike), 10);
+}
+
+#[test]
+fn a_detached_partition_is_a_new_table_to_both_diffs() {
+    let cluster = quiet_cluster(Fs::Xfs, false).start();
+    let [_, b] = twins(
+        &cluster,
+        "CREATE TABLE t (id int) PARTITION BY LIST (id); CREATE TABLE one PARTITION OF t FOR VALUES IN (1);
+         CREATE TABLE rest PARTITION OF t DEFAULT; INSERT INTO t VALUES (1), (2)",
+    );
+    b.exec("ALTER TABLE t DETACH PARTITION one; INSERT INTO t VALUES (3)");
+    assert_eq!(b.rows(TABLE_DIFF), ["public.one|1|0|0|f", "public.t|1|0|1|f"]);
+    let changes = |call| b.rows(format!("SELECT change FROM row_diff({call}) ORDER BY 1")).join(",");
+    let calls = ["'a', 'b', 'one'", "'b', 'a', 'one'", "'a', 'b', 't'", "'a', 'b', 'rest'"];
+    assert_eq!(calls.map(changes), ["added", "removed", "added,removed", "added"]);
 }

@@ -74,5 +74,23 @@ fn objects_are_printed_for_their_schemas_name_and_not_for_its_privileges() {
     assert!(lookups() - before < TABLES, "{}", lookups() - before);
 
     b.exec("ALTER SCHEMA app RENAME TO other");
-    assert_eq!(b.int("SELECT count(*) FROM schema_diff('a', 'b') WHERE object_type = 'table'"), 2 * TABLES);
+    assert_eq!(b.rows(SCHEMA_DIFF), ["schema changed other", "comment added other", "privileges added other"]);
+    assert!(lookups() - before > TABLES, "{}", lookups() - before);
+}
+
+#[test]
+fn the_name_of_a_not_null_constraint_counts_on_a_domain_and_a_partition() {
+    let cluster = quiet_cluster(Fs::Xfs, false).start();
+    let [a, b] = twins(&cluster, "CREATE TABLE whole (id int NOT NULL) PARTITION BY LIST (id)");
+    for (session, name) in [(&a, "one"), (&b, "other")] {
+        session.exec(format!(
+            "CREATE DOMAIN d AS int CONSTRAINT {name} NOT NULL; CREATE TABLE plain PARTITION OF whole FOR VALUES IN (1);
+             CREATE TABLE part (id int CONSTRAINT {name} NOT NULL); ALTER TABLE whole ATTACH PARTITION part DEFAULT"
+        ));
+    }
+    // Earlier majors do not keep these names.
+    let owners = [("d", 17), ("part", 18)].into_iter().filter(|&(_, first)| major() >= first);
+    let row = |change| owners.clone().map(move |(on, _)| format!("constraint {change} on public.{on}"));
+    assert_eq!(b.rows(SCHEMA_DIFF), Vec::from_iter(row("removed one").chain(row("added other"))));
+    assert_eq!(dump(&cluster, "a") != dump(&cluster, "b"), major() >= 17);
 }

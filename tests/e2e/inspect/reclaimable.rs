@@ -62,3 +62,20 @@ fn it_needs_connect_on_each_and_extent_maps() {
         bob.fails(format!("SELECT reclaimable_bytes({names})")).has_code(code);
     }
 }
+
+#[test]
+fn snapshots_can_be_replaced_and_dropped_meanwhile() {
+    let cluster = &with_three_snapshots(Fs::Xfs);
+    let (admin, other) = (cluster.admin(), cluster.admin());
+    let (hold, call) = cluster.run_until(&other, "reclaimable_named", "SELECT reclaimable_bytes('{a,b,c}')");
+    admin.exec("SELECT drop_clone('b')").exec("SELECT snapshot_database('src', 'c', replace => true)");
+    cluster.settle();
+    hold.release();
+    let told: i64 = call.join()[0].to_string().parse().unwrap();
+    assert!(told >= 1000 * BLOCK && (told - reclaimable(cluster, "a,c")).abs() < told / 10, "{told}");
+
+    // The statement has listed a snapshot that is gone when the function begins.
+    other.exec("RESET pg_clone.fault; BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    admin.exec("SELECT drop_clone('a')");
+    assert_eq!(other.int("SELECT reclaimable_bytes('{a}')"), 0);
+}

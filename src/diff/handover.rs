@@ -1,0 +1,48 @@
+//! Keeps a branch's handover out of its diffs.
+//!
+//! The other side is shown as the handover would leave it: with the branch's owner, and without what a branch loses. All
+//! that still differs has been changed since. `definitions/every.sql` follows the steps of `branch::handover` for that.
+
+use clone_format::lineage::Lineage;
+use pgrx::pg_sys::Oid;
+use serde::{Deserialize, Serialize};
+
+use super::side::Side;
+use crate::pg::catalog::database::Database;
+use crate::pg::catalog::roles;
+use crate::store::lineage;
+
+/// One that a side has not had, and the other side has.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Handover {
+    /// `None` for a superuser, who is given nothing.
+    pub to: Option<Oid>,
+    /// The owner of this side, if it is a branch too. Then only that role's objects change hands, and nothing is lost.
+    pub from: Option<Oid>,
+    pub shared_with: Option<Oid>,
+}
+
+impl Handover {
+    pub fn between(sides: [&Side; 2]) -> [Option<Self>; 2] {
+        let branches = sides.map(|side| branch_of(&side.lineage));
+        let created = |lineage: &Lineage| lineage.origin.as_ref().map(|origin| origin.created);
+        [0, 1].map(|side| {
+            let (own, (branch, its)) = (branches[side].as_ref(), branches[1 - side].as_ref()?);
+            let to = (!roles::while_being(branch.owner, roles::is_superuser)).then_some(branch.owner);
+            let is_later = own.is_none_or(|(_, own)| created(own) < created(its));
+            is_later.then(|| Self { to, from: own.map(|(own, _)| own.owner), shared_with: None })
+        })
+    }
+}
+
+/// The branch that it is, or that it is a copy of.
+fn branch_of(of: &Lineage) -> Option<(Database, Lineage)> {
+    let (mut all, mut identity) = ((of.is_branch || of.is_cut_off).then(lineage::of_all)?, of.identity);
+    loop {
+        let (database, lineage) = all.swap_remove(all.iter().position(|(_, other)| other.identity == identity)?);
+        if lineage.is_branch {
+            return Some((database, lineage));
+        }
+        identity = lineage.origin?.source_identity;
+    }
+}

@@ -1,0 +1,149 @@
+//! Tells which objects of two databases are the same, and how they differ.
+//!
+//! Relatives share their objects' OIDs, which a rename keeps. What no OID pairs is paired by name. A new name shows in the
+//! definitions of other objects too, and that is no change of theirs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use diffing::columns::{self, Column};
+use diffing::objects::keep_order;
+use diffing::pairing::{NEW, OLD};
+use diffing::renames::Renames;
+
+use super::definitions::Definition;
+use crate::pg::base::text::Text;
+
+pub struct ObjectChange {
+    pub object_type: Text,
+    pub object: Text,
+    /// The old and the new.
+    pub definitions: [Option<Text>; 2],
+    /// Whether nothing but its name or its schema has changed.
+    pub is_renamed: bool,
+}
+
+type Pair<'a> = [Option<&'a Definition>; 2];
+
+/// In the order of the objects' names. `is_shared` is as for [`columns::pair`].
+pub fn changes(sides: &[Vec<Definition>; 2], is_shared: impl FnMut(u32) -> bool) -> Vec<ObjectChange> {
+    let columns = Columns::pair(sides, is_shared);
+    let mut by_address = BTreeMap::<_, Pair>::new();
+    for (side, definitions) in sides.iter().enumerate() {
+        definitions
+            .iter()
+            .for_each(|it| by_address.entry((it.address, it.part, &it.object_type)).or_default()[side] = Some(it));
+    }
+    let (mut same, mut by_name) = (Vec::new(), BTreeMap::<_, Pair>::new());
+    for (((_, oid), part, _), pair) in by_address {
+        match pair {
+            [Some(old), Some(new)] if part <= 0 || columns.kept.contains(&(oid, part)) => same.push([old, new]),
+            _ => {
+                let shown =
+                    [OLD, NEW].into_iter().filter_map(|side| Some((side, pair[side].filter(|it| !it.is_implied())?)));
+                shown.for_each(|(side, it)| by_name.entry(order(it)).or_default()[side] = Some(it));
+            }
+        }
+    }
+    let mut renames = Renames::default();
+    for pair in same.iter().filter(|&&pair| is_renamed(pair)) {
+        renames.add(pair.map(|it| it.object.as_bytes()));
+    }
+    same.retain(|[_, new]| new.part >= 0 || columns.reordered.contains(&new.address.1));
+    let same =
+        same.into_iter().filter_map(|pair| change_of_same(pair, &renames).map(|change| (order(pair[NEW]), change)));
+    let others =
+        by_name.into_iter().filter(|(_, pair)| differs(*pair)).map(|(order, pair)| (order, change(pair, false)));
+    let mut changes: Vec<_> = others.chain(same).collect();
+    changes.sort_by_key(|&(order, _)| order);
+    changes.into_iter().map(|(_, change)| change).collect()
+}
+
+/// An object comes before its comment and its privileges.
+fn order(it: &Definition) -> (&Text, bool, &Text, &Text) {
+    (&it.object, it.object_type != it.kind, &it.object_type, &it.kind)
+}
+
+fn change(pair: Pair, is_renamed: bool) -> ObjectChange {
+    let named = pair[NEW].or(pair[OLD]).expect("a side has it");
+    let definitions = pair.map(|it| it.map(|it| it.text.clone()));
+    ObjectChange { object_type: named.object_type.clone(), object: named.object.clone(), definitions, is_renamed }
+}
+
+fn differs(pair: Pair) -> bool {
+    match pair {
+        [Some(old), Some(new)] if new.part < 0 => !keep_order([old.text.as_bytes(), new.text.as_bytes()]),
+        [Some(old), Some(new)] => old.text != new.text,
+        _ => pair.iter().flatten().all(|it| it.part >= 0),
+    }
+}
+
+fn is_renamed([old, new]: [&Definition; 2]) -> bool {
+    new.object_type == new.kind && old.own_name != new.own_name
+}
+
+fn change_of_same(pair @ [old, new]: [&Definition; 2], renames: &Renames) -> Option<ObjectChange> {
+    let (is_renamed, is_untouched) = (is_renamed(pair), old.stamp == new.stamp);
+    if old.is_implied() || new.is_implied() {
+        let shown = pair.map(|it| Some(it).filter(|it| !it.is_implied()));
+        let named = shown[NEW].or(shown[OLD]).filter(|_| !is_untouched)?;
+        let definitions = [(); 2].map(|()| Some(named.text.clone()));
+        return Some(if is_renamed {
+            ObjectChange { definitions, ..change(pair.map(Some), true) }
+        } else {
+            change(shown, false)
+        });
+    }
+    let can_name_others = new.object_type == new.kind && is_untouched && !renames.is_empty();
+    let is_alike = !differs(pair.map(Some))
+        || can_name_others && {
+            let [old, new] = pair.map(without_query);
+            renames.explain([old[0], new[0]]) && old[1] == new[1]
+        };
+    let keeps_name = !is_renamed && renames.explain(pair.map(|it| it.object.as_bytes()));
+    (!is_alike || !keeps_name).then(|| change(pair.map(Some), is_alike))
+}
+
+/// What comes before and after a view's query. A rename can give that new aliases, and its stamp stands for it.
+fn without_query(it: &Definition) -> [&[u8]; 2] {
+    let text = it.text.as_bytes();
+    let start = text.windows(4).position(|found| found == b"\nAS\n").filter(|_| it.kind.as_bytes().ends_with(b"view"));
+    start
+        .zip(text.iter().rposition(|&byte| byte == b';'))
+        .map_or([text, b""], |(start, end)| [&text[..start], &text[end..]])
+}
+
+#[derive(Default)]
+struct Columns {
+    /// By their relations and numbers, those that are the same on both sides.
+    kept: BTreeSet<(u32, i32)>,
+    /// The relations in which a column has another number.
+    reordered: BTreeSet<u32>,
+}
+
+impl Columns {
+    fn pair(sides: &[Vec<Definition>; 2], mut is_shared: impl FnMut(u32) -> bool) -> Self {
+        let mut relations = BTreeMap::<_, [BTreeMap<_, _>; 2]>::new();
+        for (side, definitions) in sides.iter().enumerate() {
+            for it in definitions {
+                if let Some((writer, name)) = it.writer.zip(it.own_name.as_ref()) {
+                    let column = Column { number: it.part as i16, name: name.as_bytes(), writer };
+                    relations.entry(it.address.1).or_default()[side].insert(it.part, column);
+                }
+            }
+        }
+        let mut found = Self::default();
+        for (oid, both) in relations {
+            let [old, new] = both.map(|columns| Vec::from_iter(columns.into_values()));
+            for pair in columns::pair([&old, &new], true, &mut is_shared) {
+                match pair {
+                    [Some(a), Some(b)] if old[a].number == new[b].number => {
+                        _ = found.kept.insert((oid, old[a].number.into()))
+                    }
+                    [Some(_), Some(_)] => _ = found.reordered.insert(oid),
+                    _ => {}
+                }
+            }
+        }
+        found
+    }
+}

@@ -1,0 +1,117 @@
+//! The review of a branch shows its owner's changes, and gives the owner no more than the branch has.
+
+use super::*;
+
+/// What a handover takes away, beside the owners.
+const LOST: &str = "
+    CREATE EXTENSION postgres_fdw; CREATE EXTENSION dblink;
+    CREATE SERVER far FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host 'secret'); GRANT USAGE ON FOREIGN SERVER far TO keeper;
+    CREATE USER MAPPING FOR keeper SERVER far OPTIONS (password 'secret');
+    GRANT SELECT ON pg_authid TO reader; GRANT EXECUTE ON FUNCTION pg_read_file(text), show_trgm TO reader;
+    GRANT SELECT (rolname) ON pg_authid TO billing;
+    CREATE FUNCTION tight(int) RETURNS int LEAKPROOF RETURN 1; CREATE FUNCTION tighter(int) RETURNS int STRICT LEAKPROOF COST 2 RETURN 1;
+    REVOKE ALL ON FUNCTION tight FROM PUBLIC;
+    CREATE FUNCTION watch() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN END';
+    CREATE EVENT TRIGGER watch ON sql_drop EXECUTE FUNCTION watch()";
+
+/// `keeper` owns the database `app`. `ann` and `bob` are `developers`, with no other right.
+fn team(sql: &str) -> Cluster {
+    let cluster = quiet_cluster(Fs::Xfs, false).start();
+    let admin = cluster.admin();
+    admin.exec(
+        "CREATE ROLE keeper LOGIN CREATEDB; CREATE ROLE billing; CREATE ROLE reader LOGIN; CREATE ROLE developers;
+         CREATE ROLE ann LOGIN IN ROLE developers; CREATE ROLE bob LOGIN IN ROLE developers",
+    );
+    admin.exec("CREATE DATABASE app OWNER keeper");
+    cluster.visit("app", |session| _ = session.exec(sql));
+    cluster
+}
+
+fn objects(session: &Session, sides: &str) -> Vec<String> {
+    session.rows(format!("SELECT concat_ws(' ', object_type, change, object) FROM schema_diff({sides})"))
+}
+
+#[track_caller]
+fn assert_same(session: &Session, sides: &str) {
+    assert_eq!(session.rows(format!("SELECT * FROM schema_diff({sides})")), [""; 0], "{sides}");
+    assert_eq!(session.rows(format!("SELECT * FROM table_diff({sides})")), [""; 0], "{sides}");
+}
+
+#[test]
+fn the_handover_is_no_change_and_all_that_follows_it_is() {
+    let cluster = team(&format!("{}; {LOST}", include_str!("../branch/app.sql")));
+    let (admin, ann) = (cluster.admin(), cluster.connect_as("ann", "postgres"));
+    admin.exec("SELECT grant_branch('app', 'developers')").exec("SELECT branch_database('app', 'supers')");
+    ann.exec("SELECT branch_database('app', 'mine')");
+    cluster.connect_as("bob", "postgres").exec("SELECT branch_database('app', 'his')");
+    admin.exec("SELECT snapshot_database('mine', 'mark')");
+    assert_same(&ann, "'app', 'mine'");
+    for sides in ["'mine', 'app'", "'mine', 'his'", "'app', 'mark'", "'app', 'supers'"] {
+        assert_same(&admin, sides);
+    }
+    assert!(objects(&admin, "'postgres', 'app'").contains(&"user mapping added keeper on server far".into()));
+
+    admin.exec("GRANT billing TO ann");
+    cluster.connect_as("ann", "mine").exec(
+        "GRANT CREATE ON SCHEMA money TO billing; ALTER TABLE money.recent OWNER TO billing; GRANT SELECT ON moods TO reader;
+         REVOKE SELECT (mood) ON users FROM reader; ALTER TABLE audit.log ENABLE ROW LEVEL SECURITY;
+         ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT INSERT ON TABLES TO reader; REVOKE ALL ON LARGE OBJECT 42 FROM reader",
+    );
+    cluster.connect("mine").exec("ALTER EVENT TRIGGER watch ENABLE; GRANT SELECT ON pg_authid TO reader");
+    let expected = [
+        "table changed audit.log",
+        "default acl changed for role ann in schema public on tables",
+        "privileges added money",
+        "table changed money.recent",
+        "privileges added pg_catalog.pg_authid",
+        "privileges added public.moods",
+        "privileges removed public.users.mood",
+        "event trigger changed watch",
+    ];
+    for (session, sides) in [(&ann, "'app', 'mine'"), (&admin, "'mark', 'mine'")] {
+        assert_eq!(objects(session, sides), expected, "{sides}");
+    }
+    let log = ann.value("SELECT old_definition FROM schema_diff('app', 'mine') WHERE object = 'audit.log'");
+    assert_eq!(log, "CREATE TABLE audit.log\nOWNER ann");
+    assert_eq!(ann.rows("SELECT * FROM table_diff('app', 'mine')"), ["pg_catalog.pg_largeobject_metadata|0|1|0|f"]);
+}
+
+const TABLES: &str = "
+    CREATE EXTENSION citext; CREATE TABLE of_extension AS SELECT 1 AS n; ALTER EXTENSION citext ADD TABLE of_extension;
+    SET ROLE keeper; CREATE SCHEMA closed; CREATE TABLE closed.t AS SELECT 1 AS n;
+    CREATE TABLE guarded AS SELECT generate_series(1, 2) AS n; CREATE TABLE forced AS TABLE guarded;
+    ALTER TABLE guarded ENABLE ROW LEVEL SECURITY; ALTER TABLE forced ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+    CREATE POLICY first ON forced USING (n = 1); RESET ROLE";
+
+/// How many rows the session finds in each of the database's tables, or `NULL`.
+fn counts(session: &Session, database: &str) -> String {
+    session.rows(format!("SELECT deleted FROM table_diff('{database}', 'postgres')")).join(",")
+}
+
+#[test]
+fn a_grant_opens_the_tables_that_a_branch_would_give() {
+    let cluster = team(TABLES);
+    let (admin, ann) = (cluster.admin(), cluster.connect_as("ann", "postgres"));
+    cluster.connect_as("keeper", "postgres").exec("SELECT grant_branch('app', 'ann')");
+    cluster.visit("app", |app| _ = app.exec("CREATE FOREIGN DATA WRAPPER w; CREATE SERVER far FOREIGN DATA WRAPPER w"));
+    ann.exec("SELECT branch_database('app', 'mine')");
+    assert_eq!(objects(&ann, "'app', 'mine'"), [""; 0]);
+    cluster.connect_as("ann", "mine").exec("UPDATE closed.t SET n = 2; DELETE FROM guarded; DELETE FROM forced");
+    assert_eq!(
+        ann.rows("SELECT old_row FROM row_diff('app', 'mine', 'closed.t') WHERE change = 'removed'"),
+        [r#"{"n": 1}"#]
+    );
+    assert_eq!(ann.int("SELECT count(*) FROM row_diff('app', 'mine', 'guarded')"), 2);
+    assert_eq!(ann.int("SELECT count(*) FROM row_diff('app', 'mine', 'forced')"), 1);
+
+    // Its grantor could not hand this table over.
+    cluster.connect("app").exec("CREATE TABLE supers AS SELECT 1 AS n");
+    assert_eq!(counts(&ann, "app"), "1,1,2,NULL,NULL");
+    ann.fails("SELECT row_diff('app', 'mine', 'supers')").has_code("42501");
+    admin.exec("SELECT grant_branch('app', 'ann')");
+    assert_eq!(counts(&ann, "app"), "1,1,2,NULL,1");
+    admin.exec("SELECT revoke_branch('app', 'ann')");
+    ann.fails("SELECT table_diff('app', 'mine')").has_code("42501");
+    admin.exec("GRANT CONNECT ON DATABASE app TO ann");
+    assert_eq!(counts(&ann, "app"), "NULL,NULL,NULL,NULL,NULL");
+}
