@@ -9,6 +9,7 @@ pg_clone_database:
     - datname: { usage: LABEL }
     - kind: { usage: LABEL }
     - source: { usage: LABEL }
+    - owner: { usage: LABEL }
     - logical_bytes: { usage: GAUGE, description: "Size of the database's files." }
     - shared_bytes: { usage: GAUGE, description: "Bytes stored in blocks that another file uses too." }
     - exclusive_bytes: { usage: GAUGE, description: "Bytes stored in blocks that no other file uses." }
@@ -18,6 +19,7 @@ pg_clone_database:
     - extents: { usage: GAUGE, description: "Number of extents in the database's files." }
     - created_timestamp_seconds: { usage: GAUGE, description: "When the clone or snapshot was made." }
     - expiry_timestamp_seconds: { usage: GAUGE, description: "When the clone or snapshot expires." }
+    - last_used_timestamp_seconds: { usage: GAUGE, description: "When a session was last in the branch." }
     - freeze_age_ratio: { usage: GAUGE, description: "Progress towards an anti-wraparound vacuum, which starts at 1." }
 
 pg_clone_source:

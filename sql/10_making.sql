@@ -49,7 +49,12 @@ CREATE FUNCTION keep_ready(source text, clones integer) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'keep_ready_wrapper';
 COMMENT ON FUNCTION keep_ready IS 'keep the files of this many clones of the source ready; 0 stops';
 
-CREATE FUNCTION drop_clone(target text, force boolean DEFAULT false, if_exists boolean DEFAULT false) RETURNS boolean
+CREATE FUNCTION drop_clone(
+    target text,
+    force boolean DEFAULT false,
+    if_exists boolean DEFAULT false,
+    cascade boolean DEFAULT false
+) RETURNS boolean
 LANGUAGE c AS 'MODULE_PATHNAME', 'drop_clone_wrapper';
 COMMENT ON FUNCTION drop_clone IS 'drop a clone or a snapshot when the transaction commits';
 

@@ -20,10 +20,19 @@ CREATE FUNCTION pg_clone_is_masked(database oid) RETURNS boolean
 LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pg_clone_is_masked_wrapper';
 COMMENT ON FUNCTION pg_clone_is_masked IS 'internal: use the view pg_clone_databases';
 
+CREATE FUNCTION pg_clone_shared_with(database oid) RETURNS text
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pg_clone_shared_with_wrapper';
+COMMENT ON FUNCTION pg_clone_shared_with IS 'internal: use the view pg_clone_databases';
+
+CREATE FUNCTION pg_clone_last_used(database oid) RETURNS timestamptz
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pg_clone_last_used_wrapper';
+COMMENT ON FUNCTION pg_clone_last_used IS 'internal: use the view pg_clone_databases';
+
 CREATE VIEW pg_clone_databases AS
 SELECT database, oid, pg_catalog.pg_get_userbyid(owner)::text AS owner, kind, source, source_oid,
        created_at, created_lsn::pg_lsn AS created_lsn, expires_at, pg_clone_is_branch(oid) AS is_branch,
-       pg_clone_is_masked(oid) AS is_masked
+       pg_clone_is_masked(oid) AS is_masked, pg_clone_shared_with(oid) AS shared_with,
+       pg_clone_last_used(oid) AS last_used_at
 FROM pg_clone_lineages();
 COMMENT ON VIEW pg_clone_databases IS 'every database, and where each clone and snapshot came from';
 GRANT SELECT ON pg_clone_databases TO PUBLIC;

@@ -32,7 +32,7 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'database_sizes_wrapper';
 COMMENT ON FUNCTION pg_clone_database_sizes(oid) IS 'internal: one row of pg_clone_usage';
 
 CREATE VIEW pg_clone_usage AS
-SELECT d.database, d.kind, d.source, s.*
+SELECT d.database, d.kind, d.source, s.*, d.owner, d.last_used_at
 FROM pg_clone_databases d
 CROSS JOIN LATERAL pg_clone_database_sizes(d.oid) s;
 COMMENT ON VIEW pg_clone_usage IS 'what each database takes on disk, shared and on its own';

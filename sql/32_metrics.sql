@@ -6,7 +6,7 @@ COMMENT ON FUNCTION pg_clone_label(text) IS 'internal: a name as valid UTF-8, wi
 
 CREATE VIEW pg_clone_database_metrics AS
 WITH measured AS (
-    SELECT c.oid, c.database, c.kind, c.source, c.created_at, c.expires_at, s.*,
+    SELECT c.oid, c.database, c.kind, c.source, c.created_at, c.expires_at, c.owner, c.last_used_at, s.*,
            greatest(
                pg_catalog.age(d.datfrozenxid)::float8
                    / pg_catalog.current_setting('autovacuum_freeze_max_age')::float8,
@@ -30,10 +30,12 @@ SELECT oid::text AS datid,
        logical_bytes, shared_bytes, exclusive_bytes, reserved_bytes, pending_bytes, extents,
        pg_catalog.date_part('epoch', created_at) AS created_timestamp_seconds,
        pg_catalog.date_part('epoch', expires_at) AS expiry_timestamp_seconds,
-       freeze_age_ratio, cached_bytes
+       freeze_age_ratio, cached_bytes,
+       pg_clone_label(owner) AS owner,
+       pg_catalog.date_part('epoch', last_used_at) AS last_used_timestamp_seconds
 FROM ranked
 -- However many clones there are, the number of series is bounded, and those that an alert is about are kept.
-WHERE by_cost <= 100 OR by_age <= 20 OR by_freeze <= 20;
+WHERE by_cost <= 1000 OR by_age <= 20 OR by_freeze <= 20;
 COMMENT ON VIEW pg_clone_database_metrics IS 'gauges for the costliest databases, and the oldest clones and snapshots';
 
 CREATE VIEW pg_clone_relation_metrics AS

@@ -14,7 +14,7 @@ metrics:
   - &database
     type: gauge
     query_ref: database
-    key_labels: [datid, datname, kind, source]
+    key_labels: [datid, datname, kind, source, owner]
     metric_name: pg_clone_database_logical_bytes
     help: Size of the database's files.
     values: [logical_bytes]
@@ -50,6 +50,10 @@ metrics:
     metric_name: pg_clone_database_expiry_timestamp_seconds
     help: When the clone or snapshot expires.
     values: [expiry_timestamp_seconds]
+  - <<: *database
+    metric_name: pg_clone_database_last_used_timestamp_seconds
+    help: When a session was last in the branch.
+    values: [last_used_timestamp_seconds]
   - <<: *database
     metric_name: pg_clone_database_freeze_age_ratio
     help: Progress towards an anti-wraparound vacuum, which starts at 1.

@@ -11,17 +11,17 @@ use crate::policy;
 use crate::session::names;
 use crate::store::grants;
 
-/// Replaces the role's grant, if it has one. Branches that exist keep their limits. `max_age` is in microseconds.
-pub fn grant(name: &Name, grantee: &Name, max_branches: Option<u32>, max_age: Option<i64>) -> Result<()> {
+/// Replaces the role's grant, if it has one. Branches that exist keep their limits. Of `limits`, the roles do not count.
+pub fn grant(name: &Name, grantee: &Name, limits: Grant) -> Result<()> {
     let source = names::lock_to_change(name, |source| {
         policy::require_owner(source).and_then(|()| policy::check_source(source))
     })?;
     let role = policy::named_role(grantee)?;
-    max_age.map(|_| policy::branches::require_enforced_age()).transpose()?;
+    policy::branches::require_enforced(&limits)?;
     Lock::role(role).acquire();
     let mut grants = grants::of(source.oid).unwrap_or_else(|| Grants { key: lifecycle::next_oid(), list: Vec::new() });
     grants.list.retain(|grant| grant.role != role.to_u32());
-    grants.list.push(Grant { role: role.to_u32(), grantor: roles::current().to_u32(), max_branches, max_age });
+    grants.list.push(Grant { role: role.to_u32(), grantor: roles::current().to_u32(), ..limits });
     grants::store(source.oid, Some(&grants));
     pending::log(format!("let role \"{grantee}\" branch database \"{name}\""));
     Ok(())

@@ -2,6 +2,6 @@
 
 mod grant;
 mod handover;
-mod make;
+pub mod make;
 mod reset;
 mod sql;

@@ -3,21 +3,22 @@
 use std::cell::OnceCell;
 use std::ffi::CStr;
 
-use clone_format::lineage::{Kind, Limits, Lineage};
+use clone_format::lineage::{Kind, Limits, Lineage, SizeLimit};
 use pgrx::pg_sys::Oid;
 use serde::{Deserialize, Serialize};
 
-use super::make::{self, Handing};
+use super::make::{self, Handing, Recipients};
 use crate::capture::source::{CloneOptions, Report, Source};
 use crate::capture::{self, NewDatabase};
+use crate::clone::limits;
 use crate::clone::replace::{self, Replacement};
 use crate::draft::{self, Draft};
 use crate::job::worker::export_job;
 use crate::job::{Job, Link, Rights};
-use crate::pg::base::clock;
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::text::Name;
 use crate::pg::catalog::database::Database;
+use crate::pg::catalog::roles;
 use crate::pg::process::lock::Mode;
 use crate::policy::branches::Permission;
 use crate::policy::{self, contents};
@@ -76,7 +77,9 @@ impl Reset {
             let (target, source) = self.open(true, |name| make::open(caller, name, wait, &self.names()))?;
             let target = replaced.get_or_init(|| target);
             let leaving = self.keep_as.is_none().then_some(target.oid);
-            handover.draft(source, &self.names(), target.owner, self.login, leaving).map(Some)
+            let shared_with = lineage::of(target.oid).shared_with.map(Oid::from).filter(|&role| roles::lock(role));
+            let recipients = Recipients { owner: target.owner, shared_with, login: self.login };
+            handover.draft(source, &self.names(), recipients, leaving).map(Some)
         };
         let finish = |draft: Draft| {
             let (source, fresh) = (draft.source.name.clone(), draft.lineage.clone());
@@ -129,20 +132,14 @@ impl Reset {
         };
         let old = replace::close(&self.target, "reset", self.force, check)?;
         let before = lineage::of(old.oid);
-        // A reset never makes a branch younger.
-        let until = [before.limits, fresh.limits].into_iter().flatten().filter_map(|limits| limits.until).min();
-        let limits = fresh.limits.or(before.limits).map(|limits| Limits { until, ..limits });
-        let expires = before.expires.into_iter().chain(until).min();
-        if let Some(time) = expires.filter(|_| expires != before.expires) {
-            Error::warning(format!("branch \"{}\" now expires at {}", self.target, clock::describe(time)))
-                .detail(format!("The grant to branch \"{source}\" limits its age."))
-                .warn();
-        }
+        let (limits, expires) = renewed(&before, &fresh);
+        limits::warn_if_sooner(&self.target, before.expires, expires);
         let (origin, deed) = (
             fresh.origin.clone().expect("a clone has one"),
             format!("reset database \"{}\" from \"{source}\"", self.target),
         );
-        let lineage = Lineage { identity: before.identity, inherited: before.inherited, expires, limits, ..fresh };
+        let mut lineage = Lineage { identity: before.identity, inherited: before.inherited, expires, limits, ..fresh };
+        limits::start_from(new.report(), &mut lineage);
         Replacement { old, origin, keep_as: self.keep_as.as_ref(), changes: Default::default(), deed }.by(new, lineage)
     }
 
@@ -150,4 +147,17 @@ impl Reset {
         Error::in_use(format!("database \"{}\" was replaced or given away during the reset", self.target))
             .hint("Try again.")
     }
+}
+
+/// The limits and the expiry after a reset. A branch gets as long again as it had, as far as its grant allows.
+fn renewed(before: &Lineage, fresh: &Lineage) -> (Option<Limits>, Option<i64>) {
+    // A reset by a role that needs no grant lifts no limit.
+    let kept = |limits: Limits| Limits { size: limits.size.map(|size| SizeLimit { start_bytes: 0, ..size }), ..limits };
+    let limits = fresh.limits.or(before.limits.map(kept));
+    let until = |limits: Option<Limits>| limits.and_then(|limits| limits.until);
+    let created = |lineage: &Lineage| lineage.origin.as_ref().map(|origin| origin.created).filter(|&time| time != 0);
+    let age = created(fresh).zip(created(before)).map_or(0, |(now, then)| (now - then).max(0));
+    let chosen = before.expires.filter(|_| before.expires != until(before.limits));
+    let chosen = chosen.map(|time| if before.is_branch { time.saturating_add(age) } else { time });
+    (limits, chosen.into_iter().chain(until(limits)).min())
 }

@@ -12,7 +12,7 @@ use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Name;
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::{lifecycle, roles};
-use crate::pg::process::backends;
+use crate::pg::process::backends::{self, Backend};
 use crate::pg::process::lock::{Lock, LockedDatabase, Mode};
 use crate::policy;
 use crate::session::{eviction, names, sessions};
@@ -20,6 +20,16 @@ use crate::store::lineage;
 
 /// Returns false if there is no such database, and `if_exists` allows that.
 pub fn drop_clone(name: &Name, force: bool, if_exists: bool) -> Result<bool> {
+    let Some(database) = vacate(name, force, if_exists)? else { return Ok(false) };
+    remove(&database);
+    if WalMode::current().drops_before_commit() {
+        drop_replaced();
+    }
+    Ok(true)
+}
+
+/// Makes the clone of this name ready for [`remove`].
+pub(super) fn vacate(name: &Name, force: bool, if_exists: bool) -> Result<Option<Database>> {
     let check = |database: &Database| {
         policy::check_drop(database, "drop").and_then(|()| policy::require_clone(database).map(drop))
     };
@@ -35,19 +45,35 @@ pub fn drop_clone(name: &Name, force: bool, if_exists: bool) -> Result<bool> {
     if if_exists && Database::find(name).is_none() {
         // Any role can get here, so keeping the lock would let it block the use of any name.
         reservation.release();
-        return Ok(false);
+        return Ok(None);
     }
     let database = Database::lock_named(name, Mode::AccessExclusive, check, acquire)?;
-    remove(&eviction::vacate(&database, force, check)?);
-    if WalMode::current().drops_before_commit() {
-        drop_replaced();
-    }
-    Ok(true)
+    evict(&database, force, false)?;
+    let database = eviction::lock_row(&database)?;
+    check(&database).map(|()| Some(database))
+}
+
+/// [`eviction::evict`], where `force` also ends the sessions of those with whom a branch is shared, or in a database that
+/// `is_recalled` those of any role. It never ends a superuser's for another role.
+pub(super) fn evict(database: &Database, force: bool, is_recalled: bool) -> Result<()> {
+    let shared_with = lineage::of(database.oid).shared_with;
+    let is_guest =
+        || (is_recalled || shared_with.is_some_and(|role| roles::acts_as(role.into()))) && !roles::is_superuser();
+    let may_end =
+        |it: Backend| it.is_autovacuum() || roles::may_terminate(it.role) || roles::while_being(it.role, is_guest);
+    let may_end_all = force && backends::in_database(database.oid).all(may_end);
+    roles::while_being(if may_end_all { roles::BOOTSTRAP } else { roles::current() }, || {
+        eviction::evict(database, force)
+    })
 }
 
 /// The database must have no sessions, and its row must be locked.
 pub fn remove(database: &Database) {
-    let wal_mode = WalMode::current();
+    let (wal_mode, lineage) = (WalMode::current(), lineage::of(database.oid));
+    if lineage.is_branch || lineage.limits.is_some() {
+        // Its base may no longer be needed.
+        pending::add(Work::Lineage { expires: Some(0) });
+    }
     // A failed commit must not lose both this database and the clone that was to take its place.
     let is_needed = [Work::ClonedFrom, Work::Retired].into_iter().any(|work| pending::has(work(database.oid)));
     if wal_mode.drops_before_commit() && is_needed {
@@ -74,7 +100,7 @@ fn leave_for_later(database: &Database) {
     pending::add(Work::Retired(database.oid));
 }
 
-fn drop_replaced() {
+pub(super) fn drop_replaced() {
     drop_unused(|lineage| lineage.kind == Kind::Replaced);
 }
 
@@ -141,14 +167,17 @@ fn is_forced(database: &Database) -> bool {
     roles::is_superuser() && policy::is_over_age(database)
 }
 
-/// Nor must an open transaction in another database.
-fn end_owners_locks(database: &Database) {
+/// Nor must an open transaction in another database, or a rehearsal that never ends.
+pub(super) fn end_owners_locks(database: &Database) {
     let holders = Lock::database(database.oid, Mode::AccessExclusive).holders();
     let is_member = || roles::acts_as(database.owner) || roles::may_become(database.owner);
     let is_owners = |role| roles::while_being(role, || is_member() && !roles::is_superuser());
     let sessions =
         backends::all().filter(|session| holders.contains(&session.pid) && roles::name(session.role).is_some());
-    sessions.filter(|session| is_owners(session.role)).for_each(|session| backends::terminate(session.pid));
+    let is_draft = lineage::of(database.oid).kind == Kind::Unfinished;
+    sessions
+        .filter(|session| is_owners(session.role) || is_draft && session.is_job())
+        .for_each(|session| backends::terminate(session.pid));
 }
 
 fn require_unused(database: &Database, force: bool) -> Result<()> {

@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use clone_format::lineage::{Kind, Limits, Lineage};
 
-use super::drop;
+use super::{base, drop, limits};
 use crate::pg::base::clock;
-use crate::pg::base::error::Result;
+use crate::pg::base::error::{Error, Result};
 use crate::pg::base::text::Name;
 use crate::pg::catalog::database::Database;
 use crate::pg::process::lock::{Lock, Mode};
@@ -23,10 +23,17 @@ pub fn set(name: &Name, expires: Option<i64>) -> Result<()> {
     policy::require_owner(&Database::named(name)?)?;
     // A snapshot whose expiry somebody has chosen is no longer its schedule's to drop.
     let mut lineage = Lineage { expires, schedule: None, ..policy::require_clone(&database)? };
-    let is_exceeded = |limits: &&mut Limits| limits.until.is_some_and(|until| expires.is_none_or(|time| time > until));
+    if base::is_set_aside(&lineage) {
+        return Err(Error::wrong_state(format!("snapshot \"{name}\" is kept only for as long as it has branches"))
+            .hint("Rename it to keep it, or take a snapshot of it."));
+    }
+    let is_exceeded = |limits: &&mut Limits| match expires {
+        Some(time) => limits.until.is_some_and(|until| time > until),
+        None => limits.until.or(limits.max_idle).is_some(),
+    };
     if let Some(limits) = lineage.limits.as_mut().filter(is_exceeded) {
         branches::require_may_lift(&database, *limits, "postpone the expiry of")?;
-        limits.until = expires;
+        (limits.until, limits.max_idle) = (expires, None);
     }
     lineage::store(&lineage);
     Ok(())
@@ -38,7 +45,13 @@ pub fn drop_expired() -> Vec<Name> {
 }
 
 pub fn is_due(lineage: &Lineage) -> bool {
-    of(lineage).is_some_and(|time| time <= clock::now())
+    due_at(lineage).is_some_and(|time| time <= clock::now())
+}
+
+/// When it is to be dropped, as things stand. This needs a transaction.
+pub fn due_at(lineage: &Lineage) -> Option<i64> {
+    let unneeded = base::is_no_longer_needed(lineage).then_some(0);
+    [of(lineage), limits::idle_at(lineage), unneeded].into_iter().flatten().min()
 }
 
 /// The server may have been restored from a backup, for the sake of something that was due to be dropped. So what was due

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use clone_format::lineage::{Kind, Lineage};
 use pgrx::PgLogLevel;
 
-use super::{drop, expiry};
+use super::{drop, expiry, limits};
 use crate::pg::base::clock;
 use crate::pg::base::error::{Error, Result};
 use crate::pg::base::guard::Caught;
@@ -24,9 +24,9 @@ pub fn drop_all(shared: &Shared) {
     expiry::grace(0);
     let logged: HashSet<_> = shared.overdue.iter().map(|reason| reason.load(SeqCst)).collect();
     let mut reasons = Vec::new();
-    for (database, lineage) in
-        worker::in_transaction(lineage::of_all).into_iter().filter(|(_, lineage)| expiry::is_due(lineage))
-    {
+    worker::in_transaction(|| limits::refresh(shared));
+    let due = || Vec::from_iter(lineage::of_all().into_iter().filter(|(_, lineage)| expiry::is_due(lineage)));
+    for (database, lineage) in worker::in_transaction(due) {
         let name = &database.name;
         let attempt = || require_no_grace(&lineage).and_then(|()| drop::try_drop(&database, expiry::is_due));
         let (outcome, failure) = match worker::try_in_transaction(attempt) {
@@ -57,8 +57,8 @@ pub fn drop_all(shared: &Shared) {
     let padded = reasons.into_iter().chain(std::iter::repeat(0));
     shared.overdue.iter().zip(padded).for_each(|(slot, reason)| slot.store(reason, SeqCst));
 
-    let all = worker::in_transaction(lineage::of_all);
-    if let Some(next) = all.iter().filter_map(|(_, lineage)| grace(lineage).or(expiry::of(lineage))).min() {
+    let next = || lineage::of_all().iter().filter_map(|(_, lineage)| grace(lineage).or(expiry::due_at(lineage))).min();
+    if let Some(next) = worker::in_transaction(next) {
         let now = clock::now();
         shared.next_expiry.fetch_min(if next > now { next } else { now + SOON }, SeqCst);
     }

@@ -9,7 +9,7 @@ use crate::capture::source::Report;
 use crate::capture::writes::{self, Writes};
 use crate::capture::{NewDatabase, stock_record};
 use crate::fault;
-use crate::folders::pending;
+use crate::folders::pending::{self, Work};
 use crate::inherit::foreign_tables;
 use crate::inherit::migrated::Changes;
 use crate::pg::base::clock;
@@ -32,6 +32,8 @@ pub fn promote(name: &Name) -> Result<()> {
     eviction::until_unaltered(&clone)?;
     check(&Database::named(name)?)?;
     lineage::store(&ordinary(lineage::of(clone.oid)));
+    // The expiry worker lifts `max_bytes`, and drops a base that is no longer needed.
+    pending::add(Work::Lineage { expires: Some(0) });
     pending::log(format!("promoted database \"{name}\""));
     if Settings::of(clone.oid, None).get(foreign_tables::SETTING).is_some() {
         Error::news(format!("database \"{name}\" still refuses to use foreign tables"))
@@ -93,6 +95,7 @@ pub fn promote_over(name: &Name, replaced: &Name, force: bool, discards: bool, k
     let (before, changes) = (lineage::of(clone.oid), Changes::in_clone(&clone, &old, discards)?);
     let origin = Origin { created: clock::now(), lsn: wal::end(), ..before.origin.clone().expect("a clone has one") };
     let lineage = Lineage { identity: lineage::of(old.oid).identity, ..ordinary(before) };
+    pending::add(Work::Lineage { expires: Some(0) });
     let deed = format!("promoted database \"{name}\" to \"{replaced}\"");
     Replacement { old, origin, keep_as, changes, deed }.by(Promoted(clone), lineage).map(drop)
 }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use clone_format::lineage::{Checksums, Kind, Lineage, Origin};
 
-use super::drop;
+use super::{drop, limits};
 use crate::capture::method::Method;
 use crate::capture::source::Report;
 use crate::capture::{NewDatabase, unlogged_copy};
@@ -49,7 +49,7 @@ pub fn close(name: &Name, verb: &str, force: bool, check: impl Fn(&Database) -> 
     };
     acquire(Lock::login(name, Mode::AccessExclusive))?;
     let target = Database::lock_named(name, Mode::AccessExclusive, &check, acquire)?;
-    eviction::evict(&target, force)?;
+    drop::evict(&target, force, false)?;
     fault::point("evicted");
     let target = eviction::lock_row(&target)?;
     check(&target).map(|()| target)
@@ -85,6 +85,7 @@ impl Replacement<'_> {
         let fate = self.keep_as.map_or("discarded".into(), |name| format!("kept as \"{name}\""));
         pending::log(format!("{}; its earlier contents, OID {}, are {fate}", self.deed, old.oid));
         let lineage = Lineage { oid: new.oid().0, ..lineage };
+        limits::note_use(&lineage);
         new.publish_as(attributes, &lineage)
     }
 
@@ -98,7 +99,8 @@ impl Replacement<'_> {
         let origin = Some(Origin { source_name, source_oid, source_identity: before.identity, ..self.origin.clone() });
         // The new database keeps the old identity, so the kept one needs another.
         let (identity, expires) = (lifecycle::next_oid(), before.limits.and_then(|limits| limits.until));
-        lineage::store(&Lineage {
+        let contents = Contents::of(&before);
+        let kept = contents.given_to(Lineage {
             identity,
             kind: Kind::Snapshot,
             origin,
@@ -106,8 +108,9 @@ impl Replacement<'_> {
             unlogged_bytes,
             inherited,
             is_branch: false,
-            ..Contents::of(&before).given_to(before)
+            ..before
         });
+        lineage::store(&kept);
         Ok(())
     }
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use clone_format::lineage::Lineage;
 
+use super::limits;
 use super::replace::{self, Replacement};
+use super::snapshot::is_under_grant;
 use crate::capture;
 use crate::capture::source::{CloneOptions, Report, Source};
 use crate::inherit::migrated::Changes;
@@ -15,6 +17,7 @@ use crate::pg::catalog::attributes::Attributes;
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::{roles, settings};
 use crate::pg::process::lock::{Lock, Mode};
+use crate::policy::branches::Permission;
 use crate::policy::{self, contents};
 use crate::session::caller::Caller;
 use crate::session::{eviction, names};
@@ -23,17 +26,35 @@ use crate::store::lineage;
 pub fn restore(caller: &Caller, target: &Name, snapshot: &Name, force: bool, keep_as: Option<&Name>) -> Result<Report> {
     let snapshot = open_snapshot(caller, target, snapshot, force, keep_as)?;
     let check = |target: &Database| {
+        permission(&snapshot.database, target)?;
         policy::check_replace(target, "restore")?;
         policy::require_snapshot_of(&snapshot.database, target)?;
         contents::require_may_replace(&snapshot.database, target, false)
     };
     check(&Database::named(target)?)?;
     keep_as.map(names::require_free).transpose()?;
+    let limits_of = |database: &Database| lineage::of(database.oid).limits;
+    if let Some(name) = keep_as {
+        let target = Database::named(target)?;
+        if let Some(permission) = permission(&snapshot.database, &target)? {
+            names::require_not_reserved(name)?;
+            permission.take_room(limits_of(&target), None)?;
+        }
+    }
 
     // The target goes on serving until its replacement is ready.
     let clone = capture::clone_files(&snapshot)?;
     let old = replace::close(target, "restore", force, check)?;
     let mut lineage = clone.contents.given_to(lineage::of(old.oid));
+    // It goes back to what it was, and does not descend from its own snapshot.
+    lineage.ancestors.pop();
+    if permission(&snapshot.database, &old)?.is_some() {
+        // A reset has renewed the time for newer contents, and not for these.
+        let (before, until) = (lineage.expires, limits_of(&snapshot.database).and_then(|limits| limits.until));
+        lineage.limits.iter_mut().for_each(|limits| limits.until = limits.until.into_iter().chain(until).min());
+        lineage.expires = before.into_iter().chain(until).min();
+        limits::warn_if_sooner(target, before, lineage.expires);
+    }
     warn_of_other_settings(&inherit::unchanged(&old), &lineage, &snapshot.database);
     // A promotion relies on the origin. A snapshot from before a reset, or of an earlier database of this name, is no copy
     // of what that names.
@@ -45,6 +66,11 @@ pub fn restore(caller: &Caller, target: &Name, snapshot: &Name, force: bool, kee
     let is_kept = taken > 0 && lineage::of(snapshot.database.oid).identity != snapshot.database.oid.0;
     let changes = if is_kept { Changes::undone(&snapshot.database, &old) } else { Changes::default() };
     Replacement { old, origin: clone.origin.clone(), keep_as, changes, deed }.by(clone, lineage)
+}
+
+/// The caller's right to the target, if only a grant lets it restore that. Both databases must have been made under grants.
+fn permission(snapshot: &Database, target: &Database) -> Result<Option<Permission>> {
+    Permission::to_copy(snapshot)?.is_granted().then(|| Permission::to_copy(target)).transpose()
 }
 
 /// A session in the target can hold any of the locks that this takes. It is ended only for a call that can succeed.
@@ -59,7 +85,7 @@ fn open_snapshot(
         let target = Database::named(target)?;
         policy::check_replace(&target, "restore")?;
         let snapshot = Database::named(snapshot)?;
-        policy::check_source(&snapshot)?;
+        permission(&snapshot, &target)?;
         policy::require_snapshot_of(&snapshot, &target)?;
         contents::require_may_replace(&snapshot, &target, false)?;
         eviction::evict_holders(&target, lock(&snapshot), force)
@@ -67,7 +93,8 @@ fn open_snapshot(
     let reserved: Vec<_> = keep_as.into_iter().chain([target]).map(|name| (name, Mode::AccessExclusive)).collect();
     names::reserve(&reserved, |_, lock| make_way(&|_| lock).and_then(|()| lock.wait()))?;
     make_way(&|snapshot| Lock::database(snapshot.oid, Mode::AccessShare))?;
-    Source::open(caller, snapshot, CloneOptions { is_restore: true, ..CloneOptions::DEFAULT }, &[])
+    let is_for_branch = is_under_grant(snapshot)?;
+    Source::open(caller, snapshot, CloneOptions { is_restore: true, is_for_branch, ..CloneOptions::DEFAULT }, &[])
 }
 
 /// A restore keeps the target's settings. If the target was dropped and made again, the snapshot's may be the wanted ones.

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use clone_format::lineage::{Kind, Lineage};
 
-use super::drop;
+use super::{base, drop, limits};
+use crate::capture::method::Reflink;
 use crate::capture::source::{CloneOptions, Report, Source};
 use crate::capture::{self, NewDatabase, unlogged_copy};
 use crate::folders::pending;
@@ -15,11 +16,14 @@ use crate::pg::base::ids::TablespaceOid;
 use crate::pg::base::text::Name;
 use crate::pg::catalog::attributes::Attributes;
 use crate::pg::catalog::database::Database;
+use crate::pg::catalog::roles;
 use crate::pg::process::lock::Mode;
+use crate::pg::server::shared;
+use crate::policy::branches::Permission;
 use crate::policy::{self, masked};
 use crate::session::caller::Caller;
 use crate::session::{eviction, names};
-use crate::store::{self, lineage};
+use crate::store::{self, lineage, sources};
 
 pub fn snapshot(
     caller: &Caller,
@@ -29,18 +33,44 @@ pub fn snapshot(
     options: CloneOptions,
     expires: Option<i64>,
 ) -> Result<Report> {
+    let is_granted = is_under_grant(source)?;
+    if is_granted {
+        names::require_not_reserved(name)?;
+        if matches!(options.reflink, Reflink::Never) {
+            return Err(Error::permission_denied("a grant allows no full copy of a branch").hint("Leave out reflink."));
+        }
+    }
     let reserved = [(name, Mode::AccessExclusive), (source, Mode::AccessShare)];
+    let options = CloneOptions { is_for_branch: is_granted, ..options };
     let source = Source::open(caller, source, options, if replace { &reserved } else { &reserved[..1] })?;
     let is_masked = lineage::of(source.database.oid).masked_from.is_some();
     let check = |old: &Database| check_replaced(old, &source.database, is_masked);
     let old = find_replaced(name, replace)?.map(|_| lock_replaced(name, check, options.wait)).transpose()?;
+    let leaving =
+        old.as_ref().map(|old| old.oid).filter(|&old| is_granted && !sources::has_branches(&lineage::of(old)));
+    let permission = Permission::to_copy(&source.database)?;
+    permission.require_room(permission.limits(roles::of_session())?, leaving)?;
+
     let clone = capture::clone_files(&source)?;
+    let permission = Permission::to_copy(&clone.source)?;
+    let limits = permission.limits(roles::of_session())?;
+    permission.take_room(limits, leaving)?;
     let attributes = inherit::for_clone(&clone.source, name.clone(), None);
-    let inherited = migrated::baseline(&clone.source, &attributes);
-    let lineage = Lineage { inherited, ..clone.lineage(Kind::Snapshot, expires) };
-    let old = old.map(|old| eviction::vacate(&old, false, check)).transpose()?;
+    let (inherited, expires) =
+        (migrated::baseline(&clone.source, &attributes), limits::expiry_within(name, expires, limits));
+    let mut lineage = Lineage { inherited, limits, ..clone.lineage(Kind::Snapshot, expires) };
+    limits::start_from(clone.report, &mut lineage);
+    limits::note_use(&lineage);
+    let old = old.map(|old| eviction::vacate(&old, check)).transpose()?;
     let tablespace = clone.has_unlogged.then_some(clone.source.tablespace);
     publish(clone, tablespace, attributes, lineage, old, discard)
+}
+
+/// Whether the caller may copy this database only because it was made under one of the caller's grants. Such a caller opens
+/// it as for a branch, and so must ask [`Permission::to_copy`] again once it is locked.
+pub fn is_under_grant(name: &Name) -> Result<bool> {
+    let limited = Database::find(name).filter(|database| lineage::of(database.oid).limits.is_some());
+    limited.map_or(Ok(false), |database| Ok(Permission::to_copy(&database)?.is_granted()))
 }
 
 /// Gives a new snapshot its name. `set_aside` must take that from the `old` one, which is vacated. `tablespace` is the new
@@ -84,7 +114,7 @@ pub fn lock_replaced(name: &Name, check: impl Fn(&Database) -> Result<()>, wait:
     })
 }
 
-/// Drops a snapshot that has been vacated.
+/// Drops a snapshot that has been vacated, now or once it is no longer needed.
 pub fn discard(old: &Database, new: &Lineage) -> Result<()> {
     let name = &old.name;
     pending::log(format!("replaced snapshot \"{name}\", which had OID {}", old.oid));
@@ -94,6 +124,12 @@ pub fn discard(old: &Database, new: &Lineage) -> Result<()> {
             .hint("Pass expires_in with every replacement, or call set_clone_expiry.")
             .warn();
     }
-    drop::retire(old);
+    if !base::set_aside(old)? {
+        drop::retire(old);
+    }
+    if shared::get().is_none() {
+        // No worker does this here.
+        drop::drop_unused(base::is_no_longer_needed);
+    }
     Ok(())
 }

@@ -10,7 +10,7 @@ use pgrx::iter::{SetOfIterator, TableIterator};
 use pgrx::pg_sys::Oid;
 use pgrx::{name, pg_extern};
 
-use super::{drop, expiry, make, promote, restore, snapshot};
+use super::{cascade, drop, expiry, make, promote, restore, snapshot};
 use crate::capture::method::{Method, Reflink};
 use crate::capture::source::{CloneOptions, Report};
 use crate::pg::base::clock;
@@ -131,10 +131,11 @@ fn promote_clone(
 
 #[checked]
 #[pg_extern(sql = false)]
-fn drop_clone(target: Option<Text>, force: Option<bool>, if_exists: Option<bool>) -> bool {
+fn drop_clone(target: Option<Text>, force: Option<bool>, if_exists: Option<bool>, cascade: Option<bool>) -> bool {
     or_raise(|| {
         caller::run(c"drop_clone()", |_| {
-            drop::drop_clone(&name("target", target)?, required("force", force)?, required("if_exists", if_exists)?)
+            let drop = if required("cascade", cascade)? { cascade::drop_all } else { drop::drop_clone };
+            drop(&name("target", target)?, required("force", force)?, required("if_exists", if_exists)?)
         })
     })
 }

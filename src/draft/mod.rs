@@ -11,7 +11,7 @@ use clone_format::lineage::{Kind, Lineage};
 
 use crate::capture::source::{Report, Source};
 use crate::capture::{self, NewDatabase};
-use crate::clone::drop;
+use crate::clone::{drop, limits};
 use crate::fault;
 use crate::inherit::{self, migrated};
 use crate::job::{self, Job};
@@ -52,11 +52,22 @@ pub fn make<T>(
     work: impl FnOnce(&mut Draft) -> Result<()>,
     finish: impl FnOnce(Draft) -> Result<T>,
 ) -> Option<T> {
+    make_prepared(begin, |_| Ok(()), work, finish)
+}
+
+/// The same with one more commit, for work that must see what `prepare` has changed.
+pub fn make_prepared<T>(
+    begin: impl FnOnce(&Caller) -> Result<Option<Draft>>,
+    prepare: impl FnOnce(&mut Draft) -> Result<()>,
+    work: impl FnOnce(&mut Draft) -> Result<()>,
+    finish: impl FnOnce(Draft) -> Result<T>,
+) -> Option<T> {
     let outcome = worker::try_transactions(|| {
         // A crash can have left drafts of any role.
         let is_draft = |lineage: &Lineage| lineage.kind == Kind::Unfinished;
         worker::in_transaction(|| roles::while_being(roles::BOOTSTRAP, || drop::drop_unused(is_draft)));
         let mut draft = commit(begin)?;
+        commit(|_| prepare(&mut draft));
         commit(|_| work(&mut draft));
         Some(commit(|_| finish(draft)))
     });
@@ -100,14 +111,22 @@ impl Draft {
         let (oid, mut lineage) = (clone.oid, clone.lineage(Kind::Clone, None));
         let attributes = describe(&clone.source, &mut lineage)?;
         lineage.inherited = migrated::baseline(&clone.source, &attributes);
-        let name = names::unfinished(oid);
-        let closed =
-            Attributes { name, allows_connections: false, is_template: false, connection_limit: -1, ..attributes };
+        limits::note_use(&lineage::of(source.database.oid));
+        limits::start_from(clone.report, &mut lineage);
         MADE.set(Some(oid));
         Lock::database(oid, Mode::AccessShare).keep_for_session();
         names.iter().for_each(|&(name, mode)| Lock::name(name, mode).keep_for_session());
-        let report = clone.publish(closed, &Lineage { kind: Kind::Unfinished, expires: Some(0), ..lineage.clone() });
+        let report = clone
+            .publish(closed(oid, attributes), &Lineage { kind: Kind::Unfinished, expires: Some(0), ..lineage.clone() });
         Ok(Self { oid, lineage, source: source.database, report })
+    }
+
+    /// Gives it other attributes. It stays closed and unfinished.
+    pub fn change(&self, attributes: Attributes) -> Result<()> {
+        let database = eviction::lock_row(&self.row())?;
+        roles::while_being(roles::BOOTSTRAP, || lifecycle::change(&database, closed(self.oid, attributes)));
+        lineage::repair_setting(self.oid);
+        Ok(())
     }
 
     /// Runs a job in it, as its owner.
@@ -130,6 +149,11 @@ impl Draft {
     pub fn row(&self) -> Database {
         Database::by_oid(self.oid).expect("the job keeps it locked")
     }
+}
+
+fn closed(draft: DatabaseOid, attributes: Attributes) -> Attributes {
+    let name = names::unfinished(draft);
+    Attributes { name, allows_connections: false, is_template: false, connection_limit: -1, ..attributes }
 }
 
 /// Those of a draft in which a script is to run. The script runs as the draft's owner, and so do the triggers and functions

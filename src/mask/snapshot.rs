@@ -103,7 +103,7 @@ impl Snapshot {
     pub fn publish(&self, draft: Draft, set_aside: impl FnOnce(&Database, &Lineage) -> Result<()>) -> Result<Report> {
         let check = |old: &Database| snapshot::check_replaced(old, &draft.source, draft.lineage.masked_from.is_some());
         let vacate = |old: Database| {
-            eviction::vacate(&snapshot::lock_replaced(&self.name, check, outwait_users(&old, self.wait))?, false, check)
+            eviction::vacate(&snapshot::lock_replaced(&self.name, check, outwait_users(&old, self.wait))?, check)
         };
         let old = snapshot::find_replaced(&self.name, self.replaces)?.map(vacate).transpose()?;
         let (row, attributes, lineage) = (draft.row(), draft.attributes(&self.name), draft.lineage.clone());

@@ -1,7 +1,9 @@
 //! Who may branch a source, and within which limits.
 
-use clone_format::grants::Grant;
-use clone_format::lineage::{Kind, Limits, Lineage};
+use std::time::Instant;
+
+use clone_format::grants::{Grant, Grants};
+use clone_format::lineage::{Kind, Limits, Lineage, SizeLimit};
 use pgrx::pg_sys::Oid;
 
 use super::{check_source, require_whole};
@@ -12,14 +14,17 @@ use crate::pg::catalog::database::Database;
 use crate::pg::catalog::roles;
 use crate::pg::process::lock::{Lock, Mode};
 use crate::pg::server::shared;
-use crate::store::{grants, lineage};
+use crate::session::eviction::PATIENCE;
+use crate::store::{grants, lineage, sources};
 
-/// The caller's right to branch one source.
+/// The caller's right to branch or copy one source.
 pub struct Permission {
     /// The role on whose behalf objects are handed over.
     pub by: Oid,
     /// With the key of the source's grants. `None` for a caller that could clone the source.
     grant: Option<(u32, Grant)>,
+    /// Those of a source that is the caller's own, and was made under that grant.
+    inherited: Option<Limits>,
 }
 
 /// Whether the current role could branch the source with no grant and let others do so.
@@ -32,28 +37,40 @@ pub fn is_in_force(grant: &Grant, source: &Database) -> bool {
     roles::name(grant.grantor.into()).is_some() && roles::while_being(grant.grantor.into(), || may_grant(source))
 }
 
+fn is_superusers(grant: &Grant) -> bool {
+    roles::while_being(grant.grantor.into(), roles::is_superuser)
+}
+
+/// Of the caller's grants on these databases, one counts as a whole: a superuser's before an owner's, and then the most
+/// generous.
+fn best_grant<'a>(sources: impl Iterator<Item = &'a Database>) -> Option<(u32, Grant)> {
+    let applying = |source: &Database| {
+        let Some(Grants { key, list }) = grants::of(source.oid) else { return Vec::new() };
+        let applies = |grant: &Grant| roles::acts_as(grant.role.into()) && is_in_force(grant, source);
+        list.into_iter().filter(applies).map(|grant| (key, grant)).collect()
+    };
+    sources.flat_map(applying).max_by_key(|(_, grant)| {
+        let limits = [grant.max_branches.map(i64::from), grant.max_age, grant.max_bytes, grant.max_idle];
+        (is_superusers(grant), limits.map(|limit| limit.unwrap_or(i64::MAX)))
+    })
+}
+
 impl Permission {
-    /// Of several grants, one counts as a whole: a superuser's before an owner's, and then the most generous.
+    /// To make a database whose objects are handed over.
     pub fn to_branch(source: &Database) -> Result<Self> {
-        let is_superusers = |grant: &Grant| roles::while_being(grant.grantor.into(), roles::is_superuser);
-        let rank = |grant: &Grant| {
-            (is_superusers(grant), grant.max_branches.unwrap_or(u32::MAX), grant.max_age.unwrap_or(i64::MAX))
-        };
-        let best = grants::of(source.oid).and_then(|grants| {
-            let applies = |grant: &Grant| roles::acts_as(grant.role.into()) && is_in_force(grant, source);
-            Some((grants.key, grants.list.into_iter().filter(applies).max_by_key(rank)?))
-        });
+        let newest = sources::newest_of_series(&lineage::of(source.oid));
+        let best = best_grant(newest.iter().chain([source]));
         if may_grant(source) {
             require_whole(source)?;
         }
-        let permission = match best {
+        let permission = match (Self::to_copy(source), best) {
             // No limit could bind a role that can clone the source.
-            _ if check_source(source).is_ok() => {
-                let lent = best.map(|(_, grant)| grant).filter(is_superusers);
-                Self { by: lent.map_or(roles::current(), |grant| grant.grantor.into()), grant: None }
+            (Ok(unlimited @ Self { grant: None, .. }), Some((_, lent))) if is_superusers(&lent) => {
+                Self { by: lent.grantor.into(), ..unlimited }
             }
-            Some((_, grant)) => Self { by: grant.grantor.into(), grant: best },
-            None => {
+            (Ok(permission), _) => permission,
+            (Err(_), Some((_, grant))) => Self { by: grant.grantor.into(), grant: best, inherited: None },
+            (Err(_), None) => {
                 // Until the source is locked, a new snapshot can take its name, and its grants with it.
                 if let Some(successor) = Database::find(&source.name).filter(|now| now.oid != source.oid) {
                     return Self::to_branch(&successor);
@@ -68,20 +85,59 @@ impl Permission {
         require_whole(source).map(|()| permission)
     }
 
+    /// To make a database whose objects stay as they are. A grant allows that only of what has been made under it, and so
+    /// has been handed over. The grantor's rights play no part then, since the owner has chosen the contents.
+    pub fn to_copy(source: &Database) -> Result<Self> {
+        let by = roles::current();
+        let Err(refusal) = check_source(source) else { return Ok(Self { by, grant: None, inherited: None }) };
+        let Some(limits) = lineage::of(source.oid).limits.filter(|_| roles::acts_as(source.owner)) else {
+            return Err(refusal);
+        };
+        require_whole(source)?;
+        let grant = best_grant(grants::source_of(limits.grants).iter()).ok_or_else(|| {
+            refusal.detail(format!("Database \"{}\" was made under a grant that you do not have now.", source.name))
+        })?;
+        Ok(Self { by, grant: Some(grant), inherited: Some(limits) })
+    }
+
     pub fn is_granted(&self) -> bool {
         self.grant.is_some()
     }
 
-    /// What binds a branch that is made now. It counts against `login` if the grant covers that role, so that `SET ROLE`
-    /// gives no second allowance.
-    pub fn limits(&self, login: Oid) -> Option<Limits> {
-        let (key, grant) = self.grant?;
-        let is_covered = roles::while_being(login, || roles::acts_as(grant.role.into()) && !roles::is_superuser());
-        let (role, until) = (if is_covered { login } else { roles::current() }, grant.max_age);
-        Some(Limits { role: role.to_u32(), grants: key, until: until.map(|age| clock::now().saturating_add(age)) })
+    /// Whether the grant is all the right that the caller has to the source.
+    pub fn needs_handover(&self) -> bool {
+        self.is_granted() && self.inherited.is_none()
     }
 
-    /// Whether there is room for one more, once `leaving` has gone. Hold `Lock::branches_of` until the branch commits.
+    /// What binds a database that is made now. It counts against `login` if the grant covers that role, so that `SET ROLE`
+    /// gives no second allowance. A copy of a branch has no more time, and no more room to grow, than the branch has.
+    pub fn limits(&self, login: Oid) -> Result<Option<Limits>> {
+        let Some((key, grant)) = self.grant else { return Ok(None) };
+        require_enforced(&grant)?;
+        let is_covered = roles::while_being(login, || roles::acts_as(grant.role.into()) && !roles::is_superuser());
+        let role = if is_covered { login } else { roles::current() };
+        let until = grant.max_age.map(|age| clock::now().saturating_add(age));
+        let until = until.into_iter().chain(self.inherited.and_then(|limits| limits.until)).min();
+        let start_bytes = self.inherited.and_then(|limits| limits.size).map_or(0, |size| size.start_bytes);
+        let size = grant.max_bytes.map(|most| SizeLimit { max_bytes: most as u64, start_bytes, is_copy: false });
+        Ok(Some(Limits { role: role.to_u32(), grants: key, until, max_idle: grant.max_idle, size }))
+    }
+
+    /// [`Self::require_room`], and keeps that room until the transaction ends. Call it once the files are made, so that a
+    /// role's calls make theirs side by side.
+    pub fn take_room(&self, limits: Option<Limits>, leaving: Option<DatabaseOid>) -> Result<()> {
+        if let Some(limits) = limits.filter(|_| self.grant.is_some_and(|(_, grant)| grant.max_branches.is_some())) {
+            // The source is locked, so the role's open transactions must not make this wait for ever.
+            Lock::branches_of(limits.role.into()).acquire_by(Instant::now() + PATIENCE, || {
+                let role = roles::describe(limits.role.into());
+                Error::in_use(format!("another transaction is making a database under the grant of role \"{role}\""))
+                    .hint("Try again when that transaction has ended.")
+            })?;
+        }
+        self.require_room(limits, leaving)
+    }
+
+    /// Whether there is room for one more, once `leaving` has gone.
     pub fn require_room(&self, limits: Option<Limits>, leaving: Option<DatabaseOid>) -> Result<()> {
         let (Some(limits), Some(most)) = (limits, self.grant.and_then(|(_, grant)| grant.max_branches)) else {
             return Ok(());
@@ -114,12 +170,14 @@ impl Permission {
     }
 }
 
-/// Only a preloaded server drops a branch by itself.
-pub fn require_enforced_age() -> Result<()> {
-    shared::get().map(drop).ok_or_else(|| {
-        Error::wrong_state("a grant's max_age cannot be enforced on this server")
-            .hint("Put pg_clone in shared_preload_libraries, or call grant_branch without max_age.")
-    })
+/// Only a preloaded server watches over a branch.
+pub fn require_enforced(grant: &Grant) -> Result<()> {
+    let limits = [("max_age", grant.max_age), ("max_bytes", grant.max_bytes), ("max_idle", grant.max_idle)];
+    match limits.into_iter().find(|(_, limit)| limit.is_some() && shared::get().is_none()) {
+        Some((name, _)) => Err(Error::wrong_state(format!("a grant's {name} cannot be enforced on this server"))
+            .hint(format!("Put pg_clone in shared_preload_libraries, or call grant_branch without {name}."))),
+        None => Ok(()),
+    }
 }
 
 /// Only a role that could have given the grant can free a database from its limits.

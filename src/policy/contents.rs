@@ -1,27 +1,41 @@
 //! What has been done to a database's contents, which goes wherever they go, and where they may therefore not go.
 
-use clone_format::lineage::Lineage;
+use std::collections::HashSet;
+
+use clone_format::lineage::{Kind, Lineage};
 
 use super::masked;
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::catalog::database::Database;
-use crate::store::lineage;
+use crate::store::{lineage, sources};
 
-#[derive(Clone, Copy)]
+/// Beyond this many ancestors, those that no longer exist are forgotten.
+const MANY_ANCESTORS: usize = 32;
+
 pub struct Contents {
     masked_from: Option<u32>,
     is_cut_off: bool,
+    /// The last is the database that has them now.
+    ancestors: Vec<u32>,
 }
 
 impl Contents {
     pub fn of(lineage: &Lineage) -> Self {
         // Release 0.2.0 stored only that a database is a branch, or was one under a grant.
         let is_cut_off = lineage.is_cut_off || lineage.is_branch || lineage.limits.is_some();
-        Self { masked_from: lineage.masked_from, is_cut_off }
+        // The snapshots of a promoted clone must not go with the snapshot that it once came from.
+        let mut ancestors = if lineage.kind == Kind::Database { Vec::new() } else { sources::ancestors(lineage) };
+        if ancestors.len() > MANY_ANCESTORS {
+            let existing: HashSet<_> = lineage::of_all().iter().map(|(_, other)| other.identity).collect();
+            ancestors.retain(|identity| existing.contains(identity));
+        }
+        ancestors.push(lineage.identity);
+        Self { masked_from: lineage.masked_from, is_cut_off, ancestors }
     }
 
-    pub fn given_to(self, lineage: Lineage) -> Lineage {
-        Lineage { masked_from: self.masked_from, is_cut_off: self.is_cut_off, ..lineage }
+    pub fn given_to(&self, lineage: Lineage) -> Lineage {
+        let ancestors = self.ancestors.iter().copied().filter(|&identity| identity != lineage.identity).collect();
+        Lineage { masked_from: self.masked_from, is_cut_off: self.is_cut_off, ancestors, ..lineage }
     }
 }
 

@@ -158,6 +158,7 @@ pub fn check_replace(target: &Database, verb: &str) -> Result<()> {
 /// A database that has been dropped and made again under its name counts as the same one.
 pub fn require_snapshot_of(snapshot: &Database, database: &Database) -> Result<()> {
     let lineage = lineage::of(snapshot.oid);
+    let is_grantees = lineage.limits.is_some();
     let Some(origin) = lineage.origin.filter(|_| lineage.kind == Kind::Snapshot) else {
         return Err(Error::new(
             Code::ERRCODE_WRONG_OBJECT_TYPE,
@@ -171,7 +172,8 @@ pub fn require_snapshot_of(snapshot: &Database, database: &Database) -> Result<(
     }
     let source = lineage::of_all().into_iter().find(|(_, lineage)| lineage.identity == origin.source_identity);
     let source_name = source.map_or(Text::new(origin.source_name), |(source, _)| source.name.text().clone());
-    if source_name == *database.name.text() {
+    // A grantee's branch can have had any name that was free.
+    if source_name == *database.name.text() && (own.is_branch || !is_grantees) {
         if !own.is_branch {
             return Ok(());
         }

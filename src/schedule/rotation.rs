@@ -24,8 +24,8 @@ use crate::pg::process::lock::{Lock, Mode};
 use crate::pg::process::worker;
 use crate::policy;
 use crate::session::names;
-use crate::store::lineage;
 use crate::store::schedules::{self, Locked};
+use crate::store::{lineage, sources};
 
 /// Nobody is waiting for a scheduled run, so it can wait longer than a call does.
 const WAIT: Duration = Duration::from_secs(30);
@@ -50,6 +50,9 @@ pub fn run(source: &Name, schedule: &Schedule, confirm: impl FnOnce() -> Result<
     let current = snapshot.take(|mut draft| {
         let (locked, mut current) = confirm()?;
         draft.lineage.schedule = Some(schedule.name.clone());
+        // New rules take the last success away. A grant on what they make must not cover what the old ones have let through.
+        let last = Database::find(&name).filter(|_| current.status.success.is_some());
+        draft.lineage.series = last.and_then(|last| lineage::of(last.oid).series).or(Some(draft.oid.0));
         snapshot.publish(draft, |old, _| rename(old, schedule))?;
         current.succeed(began, clock::now());
         locked.store(&current);
@@ -117,7 +120,8 @@ fn rename(old: &Database, schedule: &Schedule) -> Result<()> {
     Ok(())
 }
 
-/// Only its own snapshots count. One that has been given another name, or an expiry or none, is no longer its own.
+/// Only its own snapshots count. One that has been given another name, or an expiry or none, is no longer its own. One
+/// that has branches stays until the first run after they have gone.
 fn drop_surplus(schedule: &Schedule) {
     fault::point("rotated");
     let mut older = worker::in_transaction(lineage::of_all);
@@ -136,7 +140,9 @@ fn drop_surplus(schedule: &Schedule) {
     let has_grace =
         |lineage: &Lineage| lineage.origin.as_ref().and_then(|origin| expiry::grace(origin.created)).is_some();
     for (database, _) in surplus.filter(|(_, lineage)| !has_grace(lineage)) {
-        let is_wanted = |lineage: &Lineage| Database::by_oid(database.oid).is_some_and(|now| is_own(&now, lineage));
+        let is_wanted = |lineage: &Lineage| {
+            Database::by_oid(database.oid).is_some_and(|now| is_own(&now, lineage)) && !sources::has_branches(lineage)
+        };
         let news = match worker::in_transaction(|| drop::try_drop(database, is_wanted)) {
             Ok(false) => continue,
             Ok(true) => Error::news(format!("pg_clone dropped scheduled snapshot \"{}\"", database.name)),

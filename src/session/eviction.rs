@@ -74,9 +74,10 @@ pub fn lock_row(database: &Database) -> Result<Database> {
     outwait_alteration(database, || Database::try_lock_row(locked))
 }
 
-/// The row of a locked database, once nobody is connected to it or altering it, and `check` has passed again.
-pub fn vacate(database: &Database, force: bool, check: impl Fn(&Database) -> Result<()>) -> Result<Database> {
-    evict(database, force)?;
+/// The row of a locked snapshot, once nobody is altering it and `check` has passed again. Only jobs may still be connected:
+/// a rename does not disturb them.
+pub fn vacate(database: &Database, check: impl Fn(&Database) -> Result<()>) -> Result<Database> {
+    wait_for_sessions(database, false, || backends::in_database(database.oid).filter(|it| !it.is_job()).collect())?;
     let database = lock_row(database)?;
     check(&database).map(|()| database)
 }

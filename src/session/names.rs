@@ -13,6 +13,7 @@ use crate::pg::catalog::database::Database;
 use crate::pg::process::lock::{Lock, Mode};
 
 const REPLACED: &str = "pg_clone_replaced_";
+const BASE: &str = "pg_clone_base_";
 const UNFINISHED: &str = "pg_clone_unfinished_";
 
 /// The exclusive mode is for a name whose database the caller makes, replaces or drops.
@@ -48,13 +49,19 @@ pub fn unfinished(database: DatabaseOid) -> Name {
     Name::new(Text::new(format!("{UNFINISHED}{database}"))).expect("the name is short")
 }
 
+/// That of a snapshot that has been replaced, and that is still needed.
+pub fn base(database: DatabaseOid) -> Name {
+    Name::new(Text::new(format!("{BASE}{database}"))).expect("the name is short")
+}
+
 pub fn require_free(name: &Name) -> Result<()> {
     Database::find(name).map_or(Ok(()), |_| Err(already_exists(name)))
 }
 
 /// pg_clone names replaced and unfinished databases by their OIDs, and would fail if such a name were taken.
 pub fn require_not_reserved(name: &Name) -> Result<()> {
-    match [REPLACED, UNFINISHED].into_iter().find(|prefix| name.text().as_bytes().starts_with(prefix.as_bytes())) {
+    match [REPLACED, BASE, UNFINISHED].into_iter().find(|prefix| name.text().as_bytes().starts_with(prefix.as_bytes()))
+    {
         Some(prefix) => Err(Error::new(Code::ERRCODE_RESERVED_NAME, format!("database name \"{name}\" is reserved"))
             .hint(format!("Choose one that does not begin with {prefix}."))),
         None => Ok(()),

@@ -46,6 +46,28 @@ pub fn origins(lineage: Lineage) -> impl Iterator<Item = Origin> {
     std::iter::successors(lineage.origin, earlier)
 }
 
+/// The identities of the databases that its contents have come through, the latest last.
+pub fn ancestors(lineage: &Lineage) -> Vec<u32> {
+    if !lineage.ancestors.is_empty() {
+        return lineage.ancestors.clone();
+    }
+    let mut found: Vec<_> = origins(lineage.clone()).map(|origin| origin.source_identity).collect();
+    found.reverse();
+    found
+}
+
+/// Whether a branch, finished or not, began as this snapshot.
+pub fn has_branches(snapshot: &Lineage) -> bool {
+    lineage::of_all().iter().any(|(_, other)| other.is_branch && other.base() == Some(snapshot.identity))
+}
+
+/// The snapshot that has its schedule's name now, if that is a later one which was made under the same rules.
+pub fn newest_of_series(snapshot: &Lineage) -> Option<Database> {
+    let (series, name) = (snapshot.series?, Name::new(Text::new(snapshot.schedule.as_ref()?))?);
+    Database::find(&name)
+        .filter(|newest| newest.oid.0 != snapshot.oid && lineage::of(newest.oid).series == Some(series))
+}
+
 /// What `keep_as` has kept names its successor as its source, but is no copy of it. No other snapshot has an identity
 /// apart from its OID.
 fn copied_from(lineage: Lineage) -> Option<Origin> {

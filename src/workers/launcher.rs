@@ -11,6 +11,7 @@ use pgrx::PgLogLevel;
 use super::worker::WORKER;
 use crate::cleanup::leftovers;
 use crate::clone::overdue::SOON;
+use crate::clone::watch;
 use crate::fault;
 use crate::pg::base::clock;
 use crate::pg::base::ids::DatabaseOid;
@@ -44,6 +45,7 @@ pub fn run() -> ! {
             worker::in_transaction(|| leftovers::run().unwrap_or_else(|error| error.report(PgLogLevel::LOG)));
             next_cleanup = Instant::now() + BETWEEN_CLEANUPS;
         }
+        watch::run(shared);
         if shared.has_removed_files.swap(false, SeqCst) {
             storage::close_files_everywhere();
         }

@@ -17,6 +17,7 @@ mod mask;
 mod memory;
 mod neighbour;
 mod pause;
+mod queue;
 mod ready;
 mod restore;
 mod rounds;
@@ -47,6 +48,7 @@ pub const SECTIONS: &[Section] = &[
     ("mask", "Masking", mask::run),
     ("rounds", "A hundred scheduled snapshots", rounds::run),
     ("branch", "Branches and resets", branch::run),
+    ("queue", "Many branches at once, and one from a ready folder", queue::run),
     ("hooks", "The cost of preloading", hooks::run),
     ("busy", "A source that is being written to", busy::run),
     ("pause", "Cloning a database that is in use", pause::run),

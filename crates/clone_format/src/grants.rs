@@ -1,4 +1,5 @@
 //! The value of `pg_clone.grants`: `v1`, a key, and then `role:grantor:max_branches:max_age` for each grant.
+//! `:max_bytes:max_idle` follow if it has either.
 
 use std::fmt;
 
@@ -17,6 +18,9 @@ pub struct Grant {
     pub max_branches: Option<u32>,
     /// In microseconds.
     pub max_age: Option<i64>,
+    pub max_bytes: Option<i64>,
+    /// In microseconds.
+    pub max_idle: Option<i64>,
 }
 
 impl Grants {
@@ -29,9 +33,19 @@ impl Grants {
 
 impl Grant {
     fn parse(text: &str) -> Option<Self> {
-        let [role, grantor, max_branches, max_age] = text.split(':').collect::<Vec<_>>()[..] else { return None };
-        let (role, grantor) = (role.parse().ok()?, grantor.parse().ok()?);
-        Some(Self { role, grantor, max_branches: parse_limit(max_branches)?, max_age: parse_limit(max_age)? })
+        let mut fields = text.split(':').collect::<Vec<_>>();
+        if fields.len() == 4 {
+            fields.extend([NO_LIMIT; 2]);
+        }
+        let [role, grantor, max_branches, max_age, max_bytes, max_idle] = fields[..] else { return None };
+        Some(Self {
+            role: role.parse().ok()?,
+            grantor: grantor.parse().ok()?,
+            max_branches: parse_limit(max_branches)?,
+            max_age: parse_limit(max_age)?,
+            max_bytes: parse_limit(max_bytes)?,
+            max_idle: parse_limit(max_idle)?,
+        })
     }
 }
 
@@ -45,8 +59,9 @@ impl fmt::Display for Grants {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let limit = |limit: Option<i64>| limit.map_or(NO_LIMIT.into(), |limit| limit.to_string());
         write!(out, "v1 {}", self.key)?;
-        self.list.iter().try_for_each(|Grant { role, grantor, max_branches, max_age }| {
-            write!(out, " {role}:{grantor}:{}:{}", limit(max_branches.map(i64::from)), limit(*max_age))
+        self.list.iter().try_for_each(|&Grant { role, grantor, max_branches, max_age, max_bytes, max_idle }| {
+            write!(out, " {role}:{grantor}:{}:{}", limit(max_branches.map(i64::from)), limit(max_age))?;
+            max_bytes.or(max_idle).map_or(Ok(()), |_| write!(out, ":{}:{}", limit(max_bytes), limit(max_idle)))
         })
     }
 }
@@ -63,8 +78,8 @@ mod tests {
     #[test]
     fn version_1_reads_and_writes_as_released() {
         let list = vec![
-            Grant { role: 8, grantor: 10, max_branches: Some(5), max_age: None },
-            Grant { role: 7, grantor: 6, max_branches: None, max_age: Some(1000) },
+            Grant { role: 8, grantor: 10, max_branches: Some(5), max_age: None, max_bytes: None, max_idle: None },
+            Grant { role: 7, grantor: 6, max_branches: None, max_age: Some(1000), max_bytes: None, max_idle: None },
         ];
         let grants = Grants { key: 9, list };
         assert_eq!(grants.to_string(), VERSION_1);
@@ -82,8 +97,8 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn any_grants_survive(key: u32, list: Vec<(u32, u32, Option<u32>, Option<i64>)>) {
-            let grant = |(role, grantor, max_branches, max_age)| Grant { role, grantor, max_branches, max_age };
+        fn any_grants_survive(key: u32, list: Vec<(u32, u32, Option<u32>, [Option<i64>; 3])>) {
+            let grant = |(role, grantor, max_branches, [max_age, max_bytes, max_idle]): (_, _, _, [_; 3])| Grant { role, grantor, max_branches, max_age, max_bytes, max_idle };
             let grants = Grants { key, list: list.into_iter().map(grant).collect() };
             prop_assert_eq!(Grants::parse(grants.to_string().as_bytes()), Some(grants));
         }

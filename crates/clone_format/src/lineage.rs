@@ -43,11 +43,19 @@ pub struct Lineage {
     pub is_branch: bool,
     /// Whether its contents were handed over, or cut off from foreign servers. This goes wherever the contents go.
     pub is_cut_off: bool,
+    /// The role that its objects were handed over to, which need not be its owner any more.
+    pub handed_to: Option<u32>,
+    /// The role that the handover has let use its objects.
+    pub shared_with: Option<u32>,
     pub limits: Option<Limits>,
+    /// The identities of the databases that its contents have come through, the latest last. Release 0.2.0 stored none.
+    pub ancestors: Vec<u32>,
     /// The identity of the database that its contents are a masked copy of. This goes wherever the contents go.
     pub masked_from: Option<u32>,
     /// The name of the schedule that has made it, and may drop it.
     pub schedule: Option<Vec<u8>>,
+    /// The same for those of a schedule's snapshots that were made under the same rules.
+    pub series: Option<u32>,
     /// The settings that it was given, and with the checksum 0 those of its source that it was not given. What `keep_as` has
     /// kept has its successor's.
     pub inherited: Checksums,
@@ -65,6 +73,26 @@ pub struct Limits {
     pub grants: u32,
     /// The latest that its expiry can be.
     pub until: Option<i64>,
+    /// In microseconds.
+    pub max_idle: Option<i64>,
+    pub size: Option<SizeLimit>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SizeLimit {
+    pub max_bytes: u64,
+    /// The size of the contents that the grant has given, or 0 until they are cloned.
+    pub start_bytes: u64,
+    /// Whether it began as a copy, which shares no block.
+    pub is_copy: bool,
+}
+
+impl SizeLimit {
+    /// Growth counts even if it is shared, or a snapshot would make room for more.
+    pub fn is_exceeded(self, logical_bytes: u64, exclusive_bytes: Option<u64>) -> bool {
+        let exclusive = exclusive_bytes.filter(|_| !self.is_copy).unwrap_or(0);
+        exclusive.max(logical_bytes.saturating_sub(self.start_bytes)) > self.max_bytes
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -90,11 +118,20 @@ impl Lineage {
             unlogged_bytes: None,
             is_branch: false,
             is_cut_off: false,
+            handed_to: None,
+            shared_with: None,
             limits: None,
+            ancestors: Vec::new(),
             masked_from: None,
             schedule: None,
+            series: None,
             inherited: Checksums::new(),
         }
+    }
+
+    /// The identity of the database that its present contents began as.
+    pub fn base(&self) -> Option<u32> {
+        self.ancestors.last().copied().or(self.origin.as_ref().map(|origin| origin.source_identity))
     }
 
     /// `None` for anything but a whole value of a known version. Unknown keys are ignored.
@@ -114,8 +151,16 @@ impl Lineage {
             })
         };
         let limits = |role: &str| {
-            let until = pairs.optional("until")?;
-            Some(Limits { role: role.parse().ok()?, grants: pairs.number("grants")?, until })
+            let (until, max_idle) = (pairs.optional("until")?, pairs.optional("max_idle")?);
+            let size = match pairs.optional("max_bytes")? {
+                Some(max_bytes) => Some(SizeLimit {
+                    max_bytes,
+                    start_bytes: pairs.number("start_bytes")?,
+                    is_copy: value("copy").is_some(),
+                }),
+                None => None,
+            };
+            Some(Limits { role: role.parse().ok()?, grants: pairs.number("grants")?, until, max_idle, size })
         };
         let setting = |text: &str| {
             let [role, name, checksum] = text.split(':').collect::<Vec<_>>()[..] else { return None };
@@ -133,6 +178,10 @@ impl Lineage {
             unlogged_bytes: pairs.optional("unlogged")?,
             masked_from: pairs.optional("masked")?,
             schedule: value("schedule").map(unescape),
+            series: pairs.optional("series")?,
+            handed_to: pairs.optional("handed_to")?,
+            shared_with: pairs.optional("shared_with")?,
+            ancestors: pairs.all("from").map(|identity| identity.parse().ok()).collect::<Option<_>>()?,
             is_branch: value("branch").is_some(),
             is_cut_off: value("cut_off").is_some(),
             expires_as: value("expires_as").map(unescape),
@@ -163,12 +212,21 @@ impl fmt::Display for Lineage {
         if self.is_branch {
             out.write_str(" branch=1")?;
         }
-        if let Some(Limits { role, grants, until }) = self.limits {
+        self.handed_to.iter().try_for_each(|role| write!(out, " handed_to={role}"))?;
+        self.shared_with.iter().try_for_each(|role| write!(out, " shared_with={role}"))?;
+        if let Some(Limits { role, grants, until, max_idle, size }) = self.limits {
             write!(out, " grantee={role} grants={grants}")?;
             until.map_or(Ok(()), |until| write!(out, " until={until}"))?;
+            max_idle.iter().try_for_each(|time| write!(out, " max_idle={time}"))?;
+            if let Some(SizeLimit { max_bytes, start_bytes, is_copy }) = size {
+                let copy = if is_copy { " copy=1" } else { "" };
+                write!(out, " max_bytes={max_bytes} start_bytes={start_bytes}{copy}")?;
+            }
         }
         self.masked_from.map_or(Ok(()), |source| write!(out, " masked={source}"))?;
         self.schedule.iter().try_for_each(|name| write!(out, " schedule={}", escape(name)))?;
+        self.series.iter().try_for_each(|series| write!(out, " series={series}"))?;
+        self.ancestors.iter().try_for_each(|identity| write!(out, " from={identity}"))?;
         self.unlogged_bytes.map_or(Ok(()), |bytes| write!(out, " unlogged={bytes}"))?;
         self.inherited.iter().try_for_each(|((role, name), sum)| write!(out, " setting={role}:{}:{sum}", escape(name)))
     }
@@ -219,13 +277,15 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn any_name_survives(numbers: (u32, u32, Option<i64>, Option<u64>), kind in 0..5usize, is_branch: bool, masked_from: Option<u32>, schedule: Option<Vec<u8>>, limits: Option<(u32, u32, Option<i64>)>, origin: Option<(Vec<u8>, u32, u32, i64, u64, Option<u64>)>, later: (Option<Vec<u8>>, bool, Checksums)) {
+        fn any_name_survives(numbers: (u32, u32, Option<i64>, Option<u64>), kind in 0..5usize, is_branch: bool, masked_from: Option<u32>, schedule: Option<Vec<u8>>, limits: Option<(u32, u32, Option<i64>, Option<i64>, Option<(u64, u64, bool)>)>, others: ([Option<u32>; 3], Vec<u32>), origin: Option<(Vec<u8>, u32, u32, i64, u64, Option<u64>)>, later: (Option<Vec<u8>>, bool, Checksums)) {
             let origin = origin.map(|(source_name, source_oid, source_identity, created, lsn, unlogged_versions)| {
                 Origin { source_name, source_oid, source_identity, created, lsn, unlogged_versions }
             });
             let ((oid, identity, expires, unlogged_bytes), (expires_as, is_cut_off, inherited)) = (numbers, later);
-            let limits = limits.map(|(role, grants, until)| Limits { role, grants, until });
-            let lineage = Lineage { oid, identity, kind: Kind::ALL[kind], origin, expires, unlogged_bytes, is_branch, limits, masked_from, schedule, expires_as, is_cut_off, inherited };
+            let size = |(max_bytes, start_bytes, is_copy)| SizeLimit { max_bytes, start_bytes, is_copy };
+            let limits = limits.map(|(role, grants, until, max_idle, bytes)| Limits { role, grants, until, max_idle, size: bytes.map(size) });
+            let ([handed_to, shared_with, series], ancestors) = others;
+            let lineage = Lineage { oid, identity, kind: Kind::ALL[kind], origin, expires, unlogged_bytes, is_branch, limits, masked_from, schedule, expires_as, is_cut_off, inherited, handed_to, shared_with, series, ancestors };
             prop_assert!(lineage.to_string().is_ascii());
             prop_assert_eq!(Lineage::parse(lineage.to_string().as_bytes()), Some(lineage));
         }

@@ -8,6 +8,7 @@ mod hazards;
 mod owners;
 mod privileges;
 mod shares;
+mod sharing;
 
 use std::ffi::CStr;
 
@@ -34,6 +35,7 @@ pub struct Handover {
     pub to: Oid,
     /// Only the objects of roles that this one can become are handed over.
     pub by: Oid,
+    pub shared_with: Option<Oid>,
 }
 
 export_job!(pg_clone_handover => Handover);
@@ -65,6 +67,7 @@ impl Handover {
         owners::give(self.to, |object| shares.is_given(object.address) && or_raise(|| self.may_give(object)));
         owners::give_default_privileges(self.to, |role| self.may_give_from(role));
         privileges::revoke_additions(|object| !shares.is_given(object));
+        self.shared_with.inspect(|&role| sharing::grant(self.to, role, |object| shares.is_given(object)));
 
         tell("these run as their callers in a branch", &code::limit_functions(|function| !shares.is_given(function)));
         let is_fixed = |address| functions.iter().any(|found| found.address == address && found.is_compiled);

@@ -13,8 +13,8 @@ use crate::pg::catalog::acl::Privileges;
 use crate::pg::catalog::objects::{self, Address, COLUMNS, FUNCTIONS, LARGE_OBJECT, RELATIONS, SCHEMAS};
 use crate::pg::catalog::{Catalog, Key, Row, Value};
 
-const TYPES: Catalog = Catalog::new(1247, 2703);
-const LARGE_OBJECTS: Catalog = Catalog::new(2995, 2996);
+pub const TYPES: Catalog = Catalog::new(1247, 2703);
+pub const LARGE_OBJECTS: Catalog = Catalog::new(2995, 2996);
 const DEFAULT_PRIVILEGES: Catalog = Catalog::new(826, 828);
 
 /// A catalog whose objects have owners, and the names of its columns.

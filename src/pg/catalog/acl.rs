@@ -7,6 +7,7 @@ use pgrx::pg_sys::{self, AclItem, AclMode, Datum, ObjectType, Oid};
 
 use super::objects::Address;
 use super::{Row, lasting};
+use crate::pg::base::text::Text;
 
 /// The grantee that stands for PUBLIC.
 pub const PUBLIC: Oid = Oid::INVALID;
@@ -42,6 +43,16 @@ impl Privileges {
     pub fn with_new_owner(self, old: Oid, new: Oid) -> Self {
         // SAFETY: the list is valid, and is not changed.
         Self(lasting(|| unsafe { pg_sys::aclnewowner(self.0, old, new) }))
+    }
+
+    /// As the owner's `GRANT` would leave it.
+    pub fn granting(&self, owner: Oid, grantee: Oid, privileges: AclMode) -> Self {
+        let (item, add) =
+            (AclItem { ai_grantee: grantee, ai_grantor: owner, ai_privs: privileges }, pg_sys::ACL_MODECHG_ADD);
+        // SAFETY: the list is valid, and the result is a new one.
+        Self(lasting(|| unsafe {
+            pg_sys::aclupdate(self.0, &raw const item, add as i32, owner, pg_sys::DropBehavior::DROP_RESTRICT)
+        }))
     }
 
     /// What the list gives to this grantee by name, or to PUBLIC, grant options included.
@@ -94,6 +105,23 @@ impl Privileges {
             let bounds = self.0.add(1).cast::<i32>();
             if (*self.0).ndim == 0 { &[] } else { std::slice::from_raw_parts(bounds.add(2).cast(), *bounds as usize) }
         }
+    }
+}
+
+/// `ALTER DEFAULT PRIVILEGES GRANT privileges TO grantee` for the current role, where `privileges` is as `USAGE ON TYPES`.
+/// Unlike the statement, this fires no event trigger.
+pub fn grant_by_default(privileges: &str, grantee: Oid) {
+    let grantee = super::roles::describe(grantee);
+    // SAFETY: the text is one statement of that type, and an error in it is raised.
+    unsafe {
+        let grantee = Text::from_ptr(pg_sys::quote_identifier(grantee.as_ptr()));
+        let text = Text::new(
+            [format!("ALTER DEFAULT PRIVILEGES GRANT {privileges} TO ").as_bytes(), grantee.as_bytes()].concat(),
+        );
+        let parsed = pgrx::PgList::<pg_sys::RawStmt>::from_pg(pg_sys::pg_parse_query(text.as_ptr()));
+        let statement = (*parsed.head().expect("there is one statement")).stmt;
+        pg_sys::ExecAlterDefaultPrivilegesStmt(pg_sys::make_parsestate(null_mut()), statement.cast());
+        pg_sys::CommandCounterIncrement();
     }
 }
 

@@ -115,6 +115,14 @@ pub fn terminate(pid: i32) {
 }
 
 impl Backend {
+    /// Cancels its statement, with no check of privileges.
+    pub fn cancel(&self) {
+        if self.pid > 0 {
+            // SAFETY: sends a signal.
+            unsafe { libc::kill(self.pid, libc::SIGINT) };
+        }
+    }
+
     pub fn is_vacuuming(&self) -> bool {
         self.status & pg_sys::PROC_IN_VACUUM != 0
     }

@@ -11,7 +11,7 @@ use pgrx::pg_sys::{self, NodeTag, Oid};
 
 use super::alter::{self, Alteration};
 use super::statement::Statement;
-use super::{backups, gate, shared, stranded};
+use super::{backups, gate, in_branch, shared, stranded};
 use crate::pg::base::error::{Result, or_raise};
 use crate::pg::base::guard::guard;
 use crate::pg::base::ids::TablespaceOid;
@@ -82,6 +82,7 @@ unsafe extern "C-unwind" fn on_query(query: *mut pg_sys::QueryDesc, flags: c_int
             || plan.hasModifyingCTE
             || (!plan.rowMarks.is_null() && guard(locks_rows));
         if writes && flags & pg_sys::EXEC_FLAG_EXPLAIN_ONLY as c_int == 0 {
+            in_branch::before_write(std::ptr::null_mut());
             about_to_write();
         }
         NEXT_EXECUTOR.unwrap_or(standard_ExecutorStart)(query, flags);
@@ -114,6 +115,7 @@ unsafe extern "C-unwind" fn on_utility(
                 return;
             }
         } else if may_write(node) {
+            in_branch::before_write(node);
             about_to_write();
         }
         let next = NEXT_UTILITY.unwrap_or(standard_ProcessUtility);
@@ -194,6 +196,7 @@ unsafe extern "C-unwind" fn on_access(
     unsafe {
         if access == pg_sys::ObjectAccessType::OAT_FUNCTION_EXECUTE {
             if WRITING_FUNCTIONS.contains(&object.to_u32()) {
+                in_branch::before_write(std::ptr::null_mut());
                 about_to_write();
             } else if object.to_u32() == pg_sys::F_PG_BACKUP_START {
                 backups::note_start();
@@ -220,6 +223,7 @@ unsafe extern "C-unwind" fn on_log(report: *mut pg_sys::ErrorData) {
         if (*report).elevel == pg_sys::PANIC as c_int {
             shared::get().map(|shared| shared.suspected_losses.fetch_add(1, SeqCst));
         }
+        in_branch::explain_cancel(&mut *report);
         if let Some(next) = NEXT_LOG {
             next(report);
         }

@@ -2,10 +2,12 @@
 
 pub mod alter;
 pub mod backups;
+pub mod branches;
 pub mod callbacks;
 pub mod connections;
 pub mod gate;
 pub mod hooks;
+pub mod in_branch;
 pub mod locked;
 pub mod process;
 pub mod queue;

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicI64, AtomicPtr, AtomicU32, 
 
 use pgrx::pg_sys;
 
+use super::branches::Branches;
 use super::connections::Connections;
 use super::locked::Area;
 use super::process::Process;
@@ -40,6 +41,7 @@ pub struct Shared {
     /// For each expired database that could not be dropped, a hash of the reason that has been logged. The rest are 0.
     pub overdue: [AtomicU64; 1024],
     pub connections: Connections,
+    pub branches: Branches,
     pub launcher: Process,
     /// A checkpoint has begun since these files were last written.
     pub checkpointed: Fingerprints,

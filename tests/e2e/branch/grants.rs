@@ -19,9 +19,9 @@ fn a_grant_allows_branching_one_source_and_nothing_else() {
         "branch_database('copy', 'x')",
         "branch_database('snap', 'x')",
         "branch_database('template1', 'x')",
-        "branch_database('mine', 'x')",
         "clone_database('app', 'x')",
-        "snapshot_database('mine', 'x')",
+        "snapshot_database('app', 'x')",
+        "clone_database('mine', 'x')",
         "grant_branch('mine', 'stranger')",
         "revoke_branch('app', 'developers')",
         "reset_clone('mine', source => 'copy')",
@@ -106,7 +106,6 @@ fn no_call_keeps_a_branch_past_its_age() {
     ann.exec("SELECT set_clone_expiry('mine', '1 hour')").exec("SELECT set_clone_expiry('mine', '9 hours')");
     admin.exec("SELECT grant_branch('app', 'developers'), set_clone_expiry('long', '20 hours')");
     ann.exec("SELECT reset_clone('mine', keep_as => 'kept')");
-    ann.fails("SELECT set_clone_expiry('mine', NULL)").has_code("42501");
     ann.fails("SELECT set_clone_expiry('kept', NULL)").has_code("42501");
     assert_eq!([hours("mine"), hours("kept"), hours("long")], [9, 10, 20]);
 

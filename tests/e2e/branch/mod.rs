@@ -1,13 +1,17 @@
 //! Branches: grants, the handover, resets and promotions. Roles here are no superusers unless a test says so.
 
+mod bases;
 mod crashes;
 mod foreign_tables;
+mod grantees;
 mod grants;
 mod handover;
 mod jobs;
+mod limits;
 mod promotions;
 mod queue;
 mod resets;
+mod sharing;
 mod threats;
 
 pub use crashes::STEPS;

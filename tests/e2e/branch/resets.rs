@@ -2,7 +2,7 @@
 
 use super::*;
 
-const ABOUT: &str = "SELECT owner, kind, is_branch, expires_at, datacl, datconnlimit, shobj_description(oid, 'pg_database'),
+const ABOUT: &str = "SELECT owner, kind, is_branch, expires_at - created_at BETWEEN '23:50' AND '24:00', datacl, datconnlimit, shobj_description(oid, 'pg_database'),
                             ARRAY(SELECT c FROM pg_db_role_setting, unnest(setconfig) c WHERE setdatabase = oid AND c !~ '^pg_clone')
                      FROM pg_clone_databases JOIN pg_database USING (oid) WHERE database = 'mine'";
 

@@ -99,6 +99,7 @@ fn every_panel_has_data_from_either_exporter() {
     let admin = cluster.admin();
     admin.exec("SELECT clone_database('src', 'brief', expires_in => '1 day')");
     admin.exec("SELECT schedule_snapshots('src', 'nightly', '1 day', 1)");
+    admin.exec("CREATE ROLE ann").exec("SELECT branch_database('src', 'hers', 'ann')");
     admin.exec("CREATE ROLE exporter LOGIN IN ROLE pg_monitor");
     // A name that is not UTF-8, as a client of a LATIN1 database makes it.
     admin.exec("CREATE DATABASE latin TEMPLATE template0 ENCODING 'LATIN1' LOCALE 'C'");
@@ -136,7 +137,8 @@ fn every_panel_has_data_from_either_exporter() {
     assert_eq!(values_where("pg_clone_relation_exclusive_bytes", "relname", AWKWARD), [101 * BLOCK; 2]);
     assert_eq!(values_where("pg_clone_database_extents", "datname", "caf\\xe9").len(), 2);
     assert_eq!(values_where("pg_clone_schedule_failures", "name", "nightly"), [0, 0]);
-    assert_eq!(values_where("pg_clone_cluster_clones", "job", "pg_clone"), [3, 3]);
+    assert_eq!(values_where("pg_clone_cluster_clones", "job", "pg_clone"), [4, 4]);
+    assert_eq!(values_where("pg_clone_database_extents", "owner", "ann").len(), 2);
 }
 
 #[test]
@@ -145,12 +147,11 @@ fn alerts_pass_their_unit_tests() {
 }
 
 #[test]
-fn the_number_of_series_is_bounded() {
+fn each_of_many_databases_has_its_series() {
     let cluster = quiet(Fs::Xfs).set("fsync", "off").start();
     let admin = cluster.admin();
     admin.exec("SELECT clone_database('template0', 'later' || n) FROM generate_series(1, 150) n");
-    let names = admin.rows("SELECT datname FROM pg_clone_database_metrics");
-    assert!((100..=140).contains(&names.len()), "{names:?}");
+    assert_eq!(admin.int("SELECT count(*) FROM pg_clone_database_metrics"), 153);
     assert_eq!(admin.int("SELECT clones FROM pg_clone_cluster_metrics"), 150);
     assert_eq!(admin.int("SELECT count(*) FROM pg_clone_relation_metrics"), 20);
 }
