@@ -22,6 +22,7 @@ mod ready;
 mod restore;
 mod rounds;
 mod scale;
+mod scripts;
 mod statistics;
 mod tree;
 mod unsynced;
@@ -55,6 +56,7 @@ pub const SECTIONS: &[Section] = &[
     ("scale", "Ten times the data", scale::run),
     ("look", "Extent maps, usage and the diff", inspect::run),
     ("diffs", "What changed, in rows and schema", diffs::run),
+    ("scripts", "Rehearsing long scripts", scripts::run),
     ("memory", "Memory", memory::run),
     ("growth", "The memory of diffs and rehearsals, at ten times the size", growth::run),
 ];
