@@ -28,11 +28,20 @@ impl Handover {
         let created = |lineage: &Lineage| lineage.origin.as_ref().map(|origin| origin.created);
         [0, 1].map(|side| {
             let (own, (branch, its)) = (branches[side].as_ref(), branches[1 - side].as_ref()?);
-            let to = (!roles::while_being(branch.owner, roles::is_superuser)).then_some(branch.owner);
-            let is_later = own.is_none_or(|(_, own)| created(own) < created(its));
-            is_later.then(|| Self { to, from: own.map(|(own, _)| own.owner), shared_with: None })
+            let to = Some(recipient(branch, its)).filter(|&role| !roles::while_being(role, roles::is_superuser));
+            let (from, shared_with) = (own.map(|(own, its)| recipient(own, its)), existing(its.shared_with));
+            own.is_none_or(|(_, own)| created(own) < created(its)).then_some(Self { to, from, shared_with })
         })
     }
+}
+
+/// Release 0.2.0 has not stored it.
+fn recipient(branch: &Database, its: &Lineage) -> Oid {
+    existing(its.handed_to).unwrap_or(branch.owner)
+}
+
+fn existing(role: Option<u32>) -> Option<Oid> {
+    role.map(Oid::from).filter(|&role| roles::name(role).is_some())
 }
 
 /// The branch that it is, or that it is a copy of.

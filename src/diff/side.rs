@@ -15,9 +15,9 @@ use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::scoped;
 use crate::pg::base::text::{Name, Text};
 use crate::pg::catalog::database::Database;
-use crate::pg::catalog::visit;
+use crate::pg::catalog::{roles, visit};
 use crate::policy;
-use crate::policy::reading::{self, BranchRight};
+use crate::policy::reading::{self, BranchRight, Right};
 use crate::store::{lineage, sources};
 
 /// A database that the caller may read.
@@ -28,6 +28,9 @@ pub struct Side {
     /// Whether it can have been made after the snapshot of the caller's statement.
     pub(super) is_recent: bool,
     pub(super) lineage: Lineage,
+    right: Right,
+    /// Whether it is a branch whose policies bind the caller.
+    is_visited_branch: bool,
     /// Set when its name or the caller's right turns out to have changed, which is before anything is read.
     is_outdated: Cell<bool>,
 }
@@ -38,7 +41,11 @@ pub fn with<const N: usize, T>(
     mut work: impl FnMut([&Side; N]) -> Result<T>,
 ) -> Result<T> {
     loop {
-        let sides = find()?;
+        let mut sides = find()?;
+        // Both sides must hide the same rows, so a reviewer with a grant of its own does not read the source as an owner.
+        if sides.iter().any(|side| side.is_visited_branch) {
+            sides.iter_mut().flat_map(|side| &mut side.visit.right).for_each(|right| right.is_owner = false);
+        }
         let outcome = work(sides.each_ref());
         if !sides.iter().any(|side| side.is_outdated.get()) {
             return outcome;
@@ -85,8 +92,18 @@ impl Side {
         let (is_snapshot, is_emptied) = (lineage.kind == Kind::Snapshot, unlogged_copy::is_emptied(&lineage)?);
         let visit =
             Visit { is_snapshot, is_emptied, hides_options: !right.as_session, right: right.as_branch, settings };
+        let is_visited_branch = lineage.is_branch && right.as_branch.is_none() && !roles::acts_as(database.owner);
         let (oid, is_recent) = (database.oid, database.may_be_newer_than_snapshot());
-        Ok(Self { oid, name: database.name, visit, is_recent, lineage, is_outdated: Cell::new(false) })
+        Ok(Self {
+            oid,
+            name: database.name,
+            visit,
+            is_recent,
+            lineage,
+            right,
+            is_visited_branch,
+            is_outdated: Cell::new(false),
+        })
     }
 
     /// A job can wait for long, for a worker and for whoever is replacing its database. So once it has connected, this
@@ -101,8 +118,7 @@ impl Side {
             self.is_outdated.set(true);
             return Err(Error::in_use(format!("database \"{}\" has been replaced", self.name)));
         };
-        let right = reading::require_right(&database)?;
-        self.is_outdated.set((!right.as_session, right.as_branch) != (self.visit.hides_options, self.visit.right));
+        self.is_outdated.set(reading::require_right(&database)? != self.right);
         if self.is_outdated.get() {
             return Err(Error::in_use(format!("the privileges on database \"{}\" have changed", self.name)));
         }

@@ -27,8 +27,7 @@ WITH object (oid, part, definition, owner, acl, acl_kind) AS MATERIALIZED (
          LATERAL (SELECT ARRAY(
              SELECT format('%s=%s/%s', $8::regrole, letters, new_owner::regrole)::aclitem
              FROM (VALUES ('r', 'arwdD'), ('s', 'rwU'), ('n', 'U'), ('f', 'X'), ('T', 'U')) share (kind, letters)
-             WHERE share.kind = acl_kind AND is_given AND $8 <> new_owner
-               AND (share.kind IN ('r', 's', 'n') OR $2 <> 'pg_default_acl'::regclass)) AS items OFFSET 0) share,
+             WHERE share.kind = acl_kind AND is_given AND $8 <> new_owner) AS items OFFSET 0) share,
          LATERAL (SELECT CASE WHEN $5 IS NULL THEN acl ELSE ARRAY(
              SELECT format('%s=%s/%s', nullif(grantee, 0)::regrole, string_agg(
                         substring(makeaclitem(0, 10, privilege_type, is_grantable)::text FROM '=([^/]*)'), ''), grantor::regrole)::aclitem
@@ -49,12 +48,15 @@ WITH object (oid, part, definition, owner, acl, acl_kind) AS MATERIALIZED (
                             AND (initial.grantee = 0 OR initial.grantee = item.grantee AND item.grantee < 16384))
                    UNION
                    SELECT * FROM aclexplode(nullif(share.items, '{}'))
-                   WHERE EXISTS (SELECT privilege_type FROM aclexplode(nullif(share.items, '{}'))
-                                 EXCEPT SELECT privilege_type FROM aclexplode(nullif(acl, '{}')) WHERE grantee IN (0, $8))) item
+                   WHERE $2 = 'pg_default_acl'::regclass OR EXISTS (
+                       SELECT privilege_type FROM aclexplode(nullif(share.items, '{}'))
+                       EXCEPT SELECT privilege_type FROM aclexplode(nullif(acl, '{}')) WHERE grantee IN (0, $8))) item
              GROUP BY grantee, grantor) END AS items OFFSET 0) present,
          LATERAL (SELECT coalesce(
              (SELECT initprivs FROM pg_init_privs WHERE (classoid, objoid, objsubid, privtype) = ($2, oid, part, 'e')),
-             acldefault(acl_kind::"char", new_owner) || CASE WHEN acl_kind IN ('r', 's', 'n') THEN share.items END,
+             -- A function or a type that PUBLIC can use has the share only if it is newer than the handover.
+             acldefault(acl_kind::"char", new_owner)
+             || CASE WHEN acl_kind IN ('r', 's', 'n') OR present.items @> share.items THEN share.items END,
              '{}') AS items) initial,
          LATERAL (SELECT ARRAY(SELECT item::text FROM unnest(present.items) item ORDER BY item::text COLLATE "C") AS now,
                          ARRAY(SELECT item::text FROM unnest(initial.items) item ORDER BY item::text COLLATE "C") AS at_first

@@ -44,12 +44,19 @@ fn the_handover_is_no_change_and_all_that_follows_it_is() {
     admin.exec("SELECT grant_branch('app', 'developers')").exec("SELECT branch_database('app', 'supers')");
     ann.exec("SELECT branch_database('app', 'mine')");
     cluster.connect_as("bob", "postgres").exec("SELECT branch_database('app', 'his')");
+    ann.exec("SELECT branch_database('app', 'shared', shared_with => 'reader')");
     admin.exec("SELECT snapshot_database('mine', 'mark')");
     assert_same(&ann, "'app', 'mine'");
-    for sides in ["'mine', 'app'", "'mine', 'his'", "'app', 'mark'", "'app', 'supers'"] {
+    for sides in ["'mine', 'app'", "'mine', 'his'", "'app', 'mark'", "'app', 'supers'", "'app', 'shared'"] {
         assert_same(&admin, sides);
     }
     assert!(objects(&admin, "'postgres', 'app'").contains(&"user mapping added keeper on server far".into()));
+
+    cluster.connect_as("ann", "shared").exec(
+        "CREATE TABLE fresh (); CREATE FUNCTION fresh() RETURNS int RETURN 1; REVOKE DELETE ON moods FROM reader",
+    );
+    let expected = ["table added public.fresh", "function added public.fresh()", "privileges added public.moods"];
+    assert_eq!(objects(&ann, "'app', 'shared'"), expected);
 
     admin.exec("GRANT billing TO ann");
     cluster.connect_as("ann", "mine").exec(
@@ -114,4 +121,45 @@ fn a_grant_opens_the_tables_that_a_branch_would_give() {
     ann.fails("SELECT table_diff('app', 'mine')").has_code("42501");
     admin.exec("GRANT CONNECT ON DATABASE app TO ann");
     assert_eq!(counts(&ann, "app"), "NULL,NULL,NULL,NULL,NULL");
+}
+
+#[test]
+fn a_branchs_users_read_its_base_until_the_grant_is_revoked() {
+    let cluster = team(TABLES);
+    let [admin, ann, bob, reader] =
+        ["postgres", "ann", "bob", "reader"].map(|role| cluster.connect_as(role, "postgres"));
+    let refresh = "SELECT mask_database('app', 'nightly', 'DELETE FROM closed.t', replace => true)";
+    let is_refused = |session: &Session, database: &str| {
+        session.fails(format!("SELECT table_diff('{database}', 'postgres')")).has_code("42501");
+        session.fails(format!("SELECT schema_diff('{database}', 'postgres')")).has_code("42501");
+    };
+    admin.exec(refresh).exec("SELECT grant_branch('nightly', 'developers')");
+    ann.exec("SELECT branch_database('nightly', 'mine', shared_with => 'reader')");
+    ann.exec("SELECT branch_database('nightly', 'ours', shared_with => 'developers')");
+    assert_eq!(bob.rows("SELECT relation FROM table_diff('nightly', 'ours') WHERE deleted IS NOT NULL"), [""; 0]);
+    assert_eq!(bob.rows("SELECT row_diff('nightly', 'ours', 'guarded')"), [""; 0]);
+    ann.exec("SELECT drop_clone('ours')");
+    cluster.connect("app").exec("INSERT INTO guarded VALUES (3)");
+    admin.exec(refresh);
+    let base = ann.value("SELECT branch_base('mine')");
+
+    // Policies bind the one, and forced ones both. Neither gets the extension's table.
+    assert_eq!([&ann, &reader].map(|session| counts(session, &base)), ["1,2,NULL", "1,NULL,NULL"]);
+    assert_eq!(objects(&reader, "branch_base('mine'), 'mine'"), [""; 0]);
+    assert_eq!(ann.rows("SELECT row_diff(branch_base('mine'), 'mine', 'guarded')"), [""; 0]);
+    for (session, database) in [(&ann, "app"), (&reader, "app"), (&reader, "nightly"), (&bob, &base)] {
+        is_refused(session, database);
+    }
+
+    ann.exec("REVOKE CONNECT ON DATABASE mine FROM reader");
+    is_refused(&reader, &base);
+    ann.exec("GRANT CONNECT ON DATABASE mine TO reader");
+    admin.exec("ALTER DATABASE mine OWNER TO bob");
+    is_refused(&bob, &base);
+    admin.exec("ALTER DATABASE mine OWNER TO ann").exec("SELECT revoke_branch('nightly', 'developers')");
+    is_refused(&ann, &base);
+    is_refused(&reader, &base);
+
+    admin.exec("SELECT branch_database('nightly', 'given', owner => 'bob')");
+    assert_eq!(counts(&bob, "nightly"), "1,3,NULL");
 }
