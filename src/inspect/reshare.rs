@@ -2,6 +2,7 @@
 //!
 //! Nothing is logged or locked, so this works on a standby, and a database can be dropped meanwhile.
 
+use std::sync::Once;
 use std::sync::atomic::Ordering::Relaxed;
 
 use clone_format::file_name::RelationFile;
@@ -15,6 +16,7 @@ use crate::pg::base::ids::{BLOCK_BYTES, TablespaceOid};
 use crate::pg::base::text::Name;
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::tablespace::Tablespace;
+use crate::pg::process::exit;
 use crate::pg::storage::{Descriptors, buffers};
 use crate::policy::require_owner;
 use crate::session::progress::{Reporter, size};
@@ -97,6 +99,8 @@ impl Task<'_> {
         &self,
         mut work: impl FnMut(&Family, TablespaceOid, RelationFile, &mut dyn FnMut()) -> cowfs::Result<()>,
     ) -> Result<()> {
+        static AT_EXIT: Once = Once::new();
+        AT_EXIT.call_once(|| exit::at_exit(reshare::abandon));
         let _descriptors = Descriptors::reserve(reshare::OPEN_FILES);
         let tablespaces = self.usable_tablespaces()?;
         // A dirty page is not in its file yet, and writing it later would split the new extents.

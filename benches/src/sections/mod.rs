@@ -23,6 +23,7 @@ mod restore;
 mod rounds;
 mod scale;
 mod scripts;
+mod share;
 mod statistics;
 mod tree;
 mod unsynced;
@@ -46,6 +47,7 @@ pub const SECTIONS: &[Section] = &[
     ("ready", "Clones made ahead", ready::run),
     ("statistics", "Beside other databases' statistics", statistics::run),
     ("defragment", "Defragmenting an aged source", defragment::run),
+    ("share", "Sharing blocks again, and defragmenting beside relatives", share::run),
     ("mask", "Masking", mask::run),
     ("rounds", "A hundred scheduled snapshots", rounds::run),
     ("branch", "Branches and resets", branch::run),

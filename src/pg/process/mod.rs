@@ -2,6 +2,7 @@
 
 pub mod autovacuum;
 pub mod backends;
+pub mod exit;
 pub mod lock;
 pub mod own_locks;
 pub mod transaction;

@@ -11,6 +11,7 @@ mod dedupe;
 mod defragment;
 mod family;
 mod layout;
+mod pin;
 mod remnants;
 mod scratch;
 mod share;
@@ -18,6 +19,7 @@ mod step;
 
 pub use defragment::{Fragmentation, defragment, fragmentation};
 pub use family::Family;
+pub use pin::abandon;
 pub use scratch::probe;
 pub use share::share_equal_blocks;
 pub use step::{OPEN_FILES, Progress};

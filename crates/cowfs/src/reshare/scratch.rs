@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::time::SystemTime;
 
 use rustix::io::Errno;
 
@@ -63,12 +62,6 @@ impl<'a> Scratch<'a> {
     pub fn layout(&self, range: &ByteRange) -> Result<Layout> {
         let extents = Extents::new(Some(&self.file), range.clone(), Writeback::Skip);
         extents.collect::<std::io::Result<_>>().at("map a file in", self.folder)
-    }
-
-    /// Makes all earlier moves durable, by adding a change after them to XFS's log and syncing that. Syncing the moved
-    /// file instead could take the report of a lost write away from the server.
-    pub fn flush_log(&self) -> Result<()> {
-        self.file.set_modified(SystemTime::now()).and_then(|()| self.file.sync_all()).at("sync a file in", self.folder)
     }
 }
 

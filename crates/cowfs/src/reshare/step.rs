@@ -8,6 +8,7 @@ use rustix::io::Errno;
 use super::dedupe::Move;
 use super::family::{Family, Member, prefetch};
 use super::layout::{Layout, Placement};
+use super::pin::Pin;
 use super::remnants::Remnants;
 use super::scratch::Scratch;
 use crate::extents::ByteRange;
@@ -20,8 +21,8 @@ pub(super) const STEP_BYTES: u64 = 16 << 20;
 /// Steps that run at once, so that one compares while another waits for the disk.
 pub(super) const THREADS: usize = 3;
 
-/// The most that a call keeps open: four for each step, and the files that it was given.
-pub const OPEN_FILES: usize = 4 * THREADS + 2;
+/// The most that a call keeps open: five for each step, and the files that it was given.
+pub const OPEN_FILES: usize = 5 * THREADS + 2;
 
 /// What has been done so far. It counts only the file that was asked for, and so tells nothing about its relatives.
 #[derive(Debug, Default)]
@@ -44,12 +45,10 @@ pub(super) struct Step<'a> {
 impl Step<'_> {
     /// `scratch` has the file's bytes in `wanted`, at the same offsets.
     pub fn run(&self, scratch: &Scratch, wanted: &[ByteRange], proceed: Proceed) -> Result<()> {
-        // XFS overwrites a block in place once only one file uses it. If a power cut then undid another file's move, that
-        // file would have the write too. So one more file uses the old blocks until the moves are durable.
         let pin = if self.family.is_btrfs {
             None
         } else {
-            let Some(pin) = Scratch::reflink_of(self.file, self.range, self.family)? else { return Ok(()) };
+            let Some(pin) = Pin::of(self.file, self.range, self.family)? else { return Ok(()) };
             Some(pin)
         };
         let layout = self.file.layout(self.range)?;
@@ -57,7 +56,6 @@ impl Step<'_> {
             family: self.family,
             scratch,
             old: layout.within(wanted),
-            pin,
             remnants: Remnants::new(self.vacated, self.family.block),
             packed: None,
         };
@@ -72,7 +70,7 @@ impl Step<'_> {
                 }
             }
         }
-        Ok(())
+        pin.map_or(Ok(()), |pin| pin.release(wanted))
     }
 }
 
@@ -81,7 +79,6 @@ struct Mover<'a> {
     scratch: &'a Scratch<'a>,
     /// The blocks that `scratch` replaces.
     old: Layout,
-    pin: Option<Scratch<'a>>,
     remnants: Remnants<'a>,
     /// Holds the remnants, apart from `scratch` so that neither keeps the other's extent in use.
     packed: Option<Scratch<'a>>,
@@ -91,12 +88,7 @@ impl Mover<'_> {
     /// Moves a file off the old blocks, and returns by how many bytes. The choice is by address, never by content.
     fn relocate(&mut self, file: &Member, layout: &Layout) -> Result<u64> {
         let shared = layout.shared_with(&self.old);
-        let moved = self.apply(self.scratch, file, &shared.iter().map(Move::at_same_offset).collect::<Vec<_>>());
-        // After an error too, and before the caller's next chance to cancel: either releases the pin.
-        if let Some(pin) = self.pin.as_ref().filter(|_| !shared.is_empty()) {
-            pin.flush_log()?;
-        }
-        let moved = moved?;
+        let moved = self.apply(self.scratch, file, &shared.iter().map(Move::at_same_offset).collect::<Vec<_>>())?;
         self.move_remnants(file, &layout.outside(&shared))?;
         Ok(moved)
     }

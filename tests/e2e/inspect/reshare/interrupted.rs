@@ -52,18 +52,47 @@ fn power_cut_at_any_step_changes_no_byte() {
     }
 }
 
-/// Otherwise the last file on a block could overwrite it in place, and a power cut put the others back on it.
+/// `src` has moved, and `old` is still on the blocks that they shared. If `old` could overwrite those in place, a power cut
+/// that undid the move would give `src` that write.
 #[test]
 fn old_blocks_stay_shared_on_xfs_until_the_move_is_durable() {
-    let cluster = quiet(Fs::Xfs).start();
-    create_aged(&cluster, 300);
-    let old = cluster.relation_file("old", "pages");
-    let (_hold, _call) = held_at(&cluster, "reshare_moved", DEFRAGMENT);
-    let listing = std::process::Command::new("filefrag").arg("-v").arg(old).run();
-    assert!(listing.contains("shared"), "{listing}");
-    cluster.power_cut();
-    cluster.start();
-    assert_eq!(excess_extents(&cluster), 0, "the move was undone");
+    for ending in ["kill", "pg_terminate_backend", "pg_cancel_backend", "none"] {
+        let cluster = quiet(Fs::Xfs).start();
+        create_aged(&cluster, 300);
+        let (old, admin, session) = (cluster.relation_file("old", "pages"), cluster.admin(), alice(&cluster));
+        let (contents, pid) = (Contents::of(&cluster, &["src"]), session.pid());
+        // A file of another name is no relative, so it stays on the old blocks when the step ends as planned.
+        let left = if ending == "none" { old.with_extension("aside") } else { old.clone() };
+        fs::rename(&old, &left).unwrap();
+        cluster.settle();
+
+        let (hold, call) = cluster.run_until(&session, "reshare_moved", DEFRAGMENT);
+        match ending {
+            "kill" => {
+                cluster.kill();
+                let listing = std::process::Command::new("filefrag").arg("-v").arg(&left).run();
+                assert_eq!((pins(&cluster), listing.contains("shared")), (1, true), "{listing}");
+                cluster.start();
+            }
+            "none" => {
+                hold.release();
+                call.join();
+            }
+            signal => {
+                admin.exec(format!("SELECT {signal}({pid})"));
+                call.fails();
+            }
+        }
+        eventually("the pin has gone", || pins(&cluster) == 0);
+        cluster.power_cut();
+        contents.assert_unchanged();
+        cluster.start();
+        assert_eq!(excess_extents(&cluster), 0, "the move was undone after {ending}");
+    }
+}
+
+fn pins(cluster: &Cluster) -> usize {
+    fs::read_dir(cluster.data_dir().join("base/pgsql_tmp")).map_or(0, Iterator::count)
 }
 
 #[test]

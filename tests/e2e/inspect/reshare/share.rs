@@ -40,3 +40,31 @@ fn clones_in_a_base_backup_share_again_on_the_standby() {
         contents.assert_unchanged();
     }
 }
+
+/// How often XFS has been made to write its log.
+fn log_forces(volume: &Volume) -> u64 {
+    let device = volume.path().metadata().unwrap().dev();
+    let (major, minor) = (device >> 8 & 0xfff, device & 0xff | device >> 12 & 0xf_ff00);
+    let name = fs::read_link(format!("/sys/dev/block/{major}:{minor}")).unwrap();
+    let stats =
+        fs::read_to_string(PathBuf::from("/sys/fs/xfs").join(name.file_name().unwrap()).join("stats/stats")).unwrap();
+    stats.lines().find_map(|line| line.strip_prefix("log ")?.split(' ').nth(3)?.parse().ok()).unwrap()
+}
+
+#[test]
+fn syncs_grow_with_neither_files_nor_relatives() {
+    let cluster = quiet(Fs::Xfs).start();
+    create_aged(&cluster, 2600);
+    let admin = cluster.admin();
+    (0..12).for_each(|n| _ = admin.exec(format!("SELECT clone_database('src', 'relative{n}')")));
+    admin.exec("SELECT clone_database('src', 'copy', reflink => 'never')");
+    let syncs = [DEFRAGMENT, "SELECT * FROM share_blocks('src', 'copy')"].map(|sql| {
+        cluster.settle();
+        let before = log_forces(cluster.volume());
+        let result = admin.row(sql);
+        assert!(result.int("files") > 100);
+        log_forces(cluster.volume()) - before
+    });
+    assert!(syncs.iter().all(|count| *count < 10), "{syncs:?}");
+    assert_eq!((excess_extents(&cluster), unshared_blocks(&cluster, "relative11", "copy")), (0, vec![]));
+}
