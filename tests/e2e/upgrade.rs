@@ -4,6 +4,10 @@ use pg_clone_tests::*;
 
 use crate::backups::*;
 
+/// PostgreSQL 15.20 gives every column the option pg_attver, and an upgrade to 18.6, which is older, fails on it.
+const DROP_COLUMN_OPTIONS: &str =
+    "UPDATE pg_attribute SET attoptions = NULL WHERE attrelid >= 16384 AND attoptions IS NOT NULL";
+
 struct Upgrade {
     old: Cluster,
     new: Cluster,
@@ -18,7 +22,7 @@ impl Upgrade {
             as_server_user(old_bindir().join("initdb")).args(options).arg(data).run();
         });
         old.start();
-        old.admin().exec("CREATE EXTENSION pg_clone");
+        old.admin().exec("CREATE EXTENSION pg_clone").exec(DROP_COLUMN_OPTIONS);
         old.connect("template1").exec("CREATE EXTENSION amcheck");
         let new = setup.on(&volume).without_extension().start();
         // A preloaded server records that its lineages are protected, which must not outlast the upgrade.
@@ -44,8 +48,7 @@ impl Upgrade {
 
 fn create_source(old: &Cluster) -> Session {
     let source = old.create_sample("src");
-    // PostgreSQL 15.20 gives every column the option pg_attver, and an upgrade to 18.6, which is older, fails on it.
-    source.exec("UPDATE pg_attribute SET attoptions = NULL WHERE attrelid >= 16384 AND attoptions IS NOT NULL");
+    source.exec(DROP_COLUMN_OPTIONS);
     source
 }
 

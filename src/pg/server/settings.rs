@@ -18,6 +18,7 @@ static EXPIRY_GRACE: GucSetting<i32> = GucSetting::<i32>::new(3600);
 static CARRIED: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(None);
 static INTERCEPT: GucSetting<bool> = GucSetting::<bool>::new(false);
 static REQUIRE_UNLOGGED_ROWS: GucSetting<bool> = GucSetting::<bool>::new(true);
+static REQUIRE_DUMPED_SNAPSHOTS: GucSetting<bool> = GucSetting::<bool>::new(true);
 static ORIGIN: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(None);
 static STORED_ORIGIN: OnceLock<fn(DatabaseOid) -> Option<Text>> = OnceLock::new();
 
@@ -91,6 +92,14 @@ pub fn define(stored_origin: fn(DatabaseOid) -> Option<Text>) {
         c"Refuses a snapshot that has lost the rows of its unlogged tables.",
         c"A failover or the restore of a base backup loses them.",
         &REQUIRE_UNLOGGED_ROWS,
+        GucContext::Userset,
+        GucFlags::default(),
+    );
+    GucRegistry::define_bool_guc(
+        c"pg_clone.require_dumped_snapshots",
+        c"Makes the restore of a pg_dumpall that has left out snapshots raise an error.",
+        c"It can be turned off for the dump, or for the restore.",
+        &REQUIRE_DUMPED_SNAPSHOTS,
         GucContext::Userset,
         GucFlags::default(),
     );

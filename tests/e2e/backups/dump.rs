@@ -1,4 +1,4 @@
-//! pg_dumpall, which makes ordinary databases of clones and leaves out snapshots.
+//! pg_dumpall, which makes ordinary databases of clones and says so when it leaves out snapshots.
 
 use super::*;
 
@@ -6,7 +6,11 @@ use super::*;
 fn dump_into(from: &Cluster, to: &Cluster) -> Vec<String> {
     let dump = from.socket_dir().join("dump.sql");
     from.program("pg_dumpall").args(["--no-sync", "--file"]).arg(&dump).run();
-    let output = to.program("psql").args(["--no-psqlrc", "--quiet", "--file"]).arg(&dump).output().unwrap();
+    restore(&mut to.program("psql"), &dump)
+}
+
+fn restore(psql: &mut Command, dump: &Path) -> Vec<String> {
+    let output = psql.args(["--no-psqlrc", "--quiet", "--file"]).arg(dump).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     let errors = String::from_utf8(output.stderr).unwrap();
     let errors = errors.lines().filter_map(|line| Some(line.split_once("ERROR:  ")?.1.to_owned()));
@@ -29,11 +33,14 @@ fn original() -> (Cluster, Fingerprint) {
 #[test]
 fn dump_loads_into_a_server_without_pg_clone() {
     let (original, _) = original();
+    original.admin().exec("SELECT snapshot_database('src', E'; CREATE ROLE a;\\n CREATE ROLE b; --')");
     let bare = STOCK.on(original.volume()).installation(bare_bindir()).without_extension().start();
     let mut errors = dump_into(&original, &bare);
     errors.sort();
     errors.dedup();
-    assert_eq!(errors, ["extension \"pg_clone\" does not exist", "extension \"pg_clone\" is not available"]);
+    let no_table = "relation \"public.pg_clone_omitted_snapshots\" does not exist";
+    assert_eq!(errors, ["extension \"pg_clone\" does not exist", "extension \"pg_clone\" is not available", no_table]);
+    assert_eq!(bare.admin().rows("SELECT rolname FROM pg_roles WHERE rolname IN ('a', 'b')"), [""; 0]);
 
     assert_eq!(bare.databases(), ["dst", "postgres", "src", "template0", "template1"]);
     for database in ["src", "dst"] {
@@ -63,4 +70,47 @@ fn restored_lineage_neither_counts_nor_expires() {
     copy.log().wait_for(0, "pg_clone dropped expired database \"brief\"");
     assert_eq!(copy.fingerprint("dst"), original.fingerprint("dst"));
     assert_eq!(original.admin().rows("SELECT drop_expired_clones()"), ["dst"]);
+}
+
+#[test]
+fn dump_that_lacks_snapshots_is_whole_and_its_restore_says_what_it_lacks() {
+    let (original, in_snapshot) = original();
+    let dump = original.socket_dir().join("dump.sql");
+    let dump_all = |options: &str| {
+        let mut program = original.program("pg_dumpall");
+        program.env("PGOPTIONS", options).env("PGAPPNAME", "nightly").args(["--no-sync", "--file"]).arg(&dump);
+        program.run();
+    };
+    let restored = |options: &str| {
+        let copy = STOCK.on(original.volume()).without_extension().start();
+        let errors = restore(copy.program("psql").env("PGOPTIONS", options), &dump);
+        assert_eq!(copy.fingerprint("src"), original.fingerprint("src"));
+        (copy, errors)
+    };
+    let off = "-c pg_clone.require_dumped_snapshots=off";
+
+    dump_all(off);
+    assert!(!std::fs::read_to_string(&dump).unwrap().contains("-- snap"));
+    dump_all("");
+    original.log().wait_for(0, "pg_dumpall leaves out these snapshots: snap");
+    assert_eq!(restored("").1, ["this dump lacks these snapshots: snap"]);
+    assert_eq!(restored(off).1, [""; 0]);
+
+    original.admin().exec("SELECT prepare_clone_upgrade()");
+    dump_all("");
+    original.admin().exec("SELECT finish_clone_upgrade()");
+    assert!(original.try_connect("snap").is_err());
+    let (copy, errors) = restored("");
+    assert_eq!((copy.fingerprint("snap"), errors), (in_snapshot, vec![]));
+}
+
+#[test]
+fn dump_of_one_database_lacks_nothing_and_loads_under_any_name() {
+    let (original, _) = original();
+    let dump = original.socket_dir().join("dump.sql");
+    original.admin().exec("CREATE ROLE reader LOGIN").exec("CREATE DATABASE other");
+    original.program("pg_dump").args(["--username=reader", "--no-sync", "--file"]).arg(&dump).arg("postgres").run();
+    assert_eq!(restore(original.program("psql").arg("--dbname=other"), &dump), [""; 0]);
+    let tables = "SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relkind = 'r'";
+    assert_eq!(original.connect("other").rows(tables), [""; 0]);
 }
