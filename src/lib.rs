@@ -43,6 +43,7 @@ extern "C-unwind" fn _PG_init() {
         before_alter: clone::altered::before,
         after_alter: clone::altered::after,
         before_drop_tablespace: cleanup::leftovers::before_dropping,
+        before_dblink: clone::dblink::before_connecting,
         before_drop_role: store::schedules::before_dropping,
     });
     if pg::server::shared::is_being_preloaded() {

@@ -66,6 +66,7 @@ impl Reset {
         let (target, source) =
             self.open(false, |name| Source::open(caller, name, CloneOptions::DEFAULT, &self.names()))?;
         let clone = capture::clone_files(&source)?;
+        crate::clone::dblink::require_restrictable_as(&clone, &target)?;
         let fresh = clone.lineage(Kind::Clone, None);
         self.replace(&target, &source.database.name, clone, fresh)
     }

@@ -28,6 +28,8 @@ pub fn clone(
     let mut attributes = inherit::for_clone(&clone.source, target.clone(), owner);
     if uses_foreign_tables {
         foreign_tables::allow(&mut attributes);
+    } else {
+        super::dblink::require_restrictable(&clone)?;
     }
     let inherited = migrated::baseline(&clone.source, &attributes);
     let lineage = Lineage { inherited, ..clone.lineage(Kind::Clone, expires) };

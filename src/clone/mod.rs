@@ -3,6 +3,7 @@
 pub mod altered;
 pub mod base;
 pub mod cascade;
+pub mod dblink;
 pub mod drop;
 pub mod expiry;
 pub mod intercept;

@@ -1,5 +1,7 @@
 //! Keeps a clone from reaching the real data behind its foreign tables, by a setting that its owner can take back.
 
+use std::ffi::CString;
+
 use crate::pg::base::error::{Code, Error};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::scoped;
@@ -33,6 +35,19 @@ pub fn allow(clone: &mut Attributes) {
     clone.settings.iter_mut().for_each(|row| row.set(SETTING, restricts_views(row).then_some(b"view")));
 }
 
+pub fn is_restricted(database: DatabaseOid) -> bool {
+    Settings::of(database, None).get(SETTING).is_some_and(|kinds| includes(kinds, "foreign-table"))
+}
+
+pub fn is_session_restricted() -> bool {
+    let name = CString::new(SETTING).expect("it has no zero byte");
+    scoped::exists(SETTING) && includes(scoped::value_of(&name).as_bytes(), "foreign-table")
+}
+
 fn restricts_views(row: &Settings) -> bool {
-    row.get(SETTING).is_some_and(|kinds| String::from_utf8_lossy(kinds).to_lowercase().contains("view"))
+    row.get(SETTING).is_some_and(|kinds| includes(kinds, "view"))
+}
+
+fn includes(kinds: &[u8], kind: &str) -> bool {
+    String::from_utf8_lossy(kinds).to_lowercase().contains(kind)
 }

@@ -3,6 +3,8 @@
 //! Each does its own work inside a guard, and then calls the next hook outside it, so that a statement that is not ours
 //! pays for no guard. The frames that its errors jump over have nothing to drop.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
@@ -17,6 +19,8 @@ use crate::pg::base::guard::guard;
 use crate::pg::base::ids::TablespaceOid;
 use crate::pg::base::sys::{self, standard_ExecutorStart, standard_ProcessUtility};
 use crate::pg::base::text::{Name, Text};
+use crate::pg::catalog::Key;
+use crate::pg::catalog::objects::FUNCTIONS;
 use crate::pg::process::lock::{Lock, Mode};
 use crate::pg::process::transaction;
 
@@ -28,6 +32,8 @@ pub struct Handlers {
     pub after_alter: fn(Alteration),
     /// Runs after the statement's checks, and before it removes any folder.
     pub before_drop_tablespace: fn(TablespaceOid) -> Result<()>,
+    /// Runs before each function of dblink that can open a connection.
+    pub before_dblink: fn() -> Result<()>,
     pub before_drop_role: fn(Oid) -> Result<()>,
 }
 
@@ -185,6 +191,22 @@ const WRITING_FUNCTIONS: [u32; 16] = {
     ]
 };
 
+thread_local! {
+    /// Users' functions that have run, and are none of those by which dblink connects.
+    static LOCAL_FUNCTIONS: RefCell<BTreeSet<u32>> = const { RefCell::new(BTreeSet::new()) };
+}
+
+fn check_for_dblink(function: Oid) {
+    let connects = FUNCTIONS.map(&[Key::Oid(c"oid", function)], |row| {
+        matches!(row.get::<Text>(c"prosrc").as_bytes(), b"dblink_connect" | b"dblink_exec" | b"dblink_record")
+    });
+    if connects.contains(&true) {
+        or_raise(handlers().before_dblink);
+    } else {
+        LOCAL_FUNCTIONS.with_borrow_mut(|known| known.insert(function.to_u32()));
+    }
+}
+
 unsafe extern "C-unwind" fn on_access(
     access: pg_sys::ObjectAccessType::Type,
     catalog: Oid,
@@ -200,6 +222,10 @@ unsafe extern "C-unwind" fn on_access(
                 about_to_write();
             } else if object.to_u32() == pg_sys::F_PG_BACKUP_START {
                 backups::note_start();
+            } else if object.to_u32() >= pg_sys::FirstNormalObjectId
+                && !LOCAL_FUNCTIONS.with_borrow(|known| known.contains(&object.to_u32()))
+            {
+                guard(|| check_for_dblink(object));
             }
         } else if access == pg_sys::ObjectAccessType::OAT_DROP && catalog == pg_sys::TableSpaceRelationId {
             guard(|| or_raise(|| (handlers().before_drop_tablespace)(TablespaceOid(object.to_u32()))));

@@ -56,3 +56,57 @@ fn a_script_does_not_reach_a_foreign_server_of_its_own() {
     admin.fails(format!("SELECT mask_database('own', 'masked', {script})")).mentions("restricted");
     assert_eq!(run_in(cluster, "other", "TABLE t"), "7");
 }
+
+/// Gives `app` a trigger that copies each new row of `t` to the database `other`.
+fn forward_by_dblink(cluster: &Cluster) {
+    cluster.create_database("other").exec("CREATE TABLE t (n int)");
+    let other = literal(&cluster.conninfo("other"));
+    let sql = format!(
+        "CREATE EXTENSION dblink;
+         CREATE FUNCTION forward() RETURNS trigger SECURITY DEFINER LANGUAGE plpgsql
+             AS $$ BEGIN PERFORM dblink_exec({other}, format('INSERT INTO t VALUES (%s)', NEW.n)); RETURN NULL; END $$;
+         CREATE TRIGGER forward AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION forward()"
+    );
+    run_in(cluster, "app", sql);
+}
+
+#[test]
+fn a_clone_refuses_dblink_as_long_as_it_refuses_foreign_tables() {
+    let cluster = &team(true);
+    forward_by_dblink(cluster);
+    let (admin, other) = (cluster.admin(), literal(&cluster.conninfo("other")));
+    admin.exec("SELECT clone_database('app', 'one'), clone_database('app', 'two'), clone_database('app', 'next')");
+    admin.exec("SELECT clone_database('app', 'open', foreign_tables => true)").exec(BRANCH);
+    for database in ["one", "mine"] {
+        let session = cluster.connect(database);
+        session.fails("INSERT INTO t VALUES (0)").has_code("55000").mentions("dblink is restricted");
+        for call in [format!("dblink_connect_u({other})"), format!("dblink({other}, 'SELECT 1') AS t (n int)")] {
+            session.fails(format!("SELECT * FROM {call}")).mentions("dblink is restricted");
+        }
+        session.exec("SELECT dblink_get_pkey('t')");
+    }
+    admin.exec("ALTER DATABASE two RESET restrict_nonsystem_relation_kind");
+    admin.exec("SELECT promote_clone('next', replacing => 'app')");
+    run_in(cluster, "open", "INSERT INTO t VALUES (1)");
+    run_in(cluster, "two", "INSERT INTO t VALUES (2)");
+    run_in(cluster, "app", "SET restrict_nonsystem_relation_kind = 'foreign-table'; INSERT INTO t VALUES (3)");
+    assert_eq!(run_in(cluster, "other", "TABLE t"), "1,2,3");
+}
+
+#[test]
+fn without_preloading_a_source_with_dblink_is_cloned_only_on_request() {
+    let cluster = &team(false);
+    let admin = cluster.admin();
+    admin.exec("SELECT clone_database('app', 'earlier')");
+    forward_by_dblink(cluster);
+    admin.fails("SELECT reset_clone('earlier')").has_code("55000").mentions("dblink");
+    for maintenance in ["SELECT", "VACUUM FULL pg_extension"] {
+        run_in(cluster, "app", maintenance);
+        admin.fails("SELECT clone_database('app', 'one')").has_code("55000").mentions("dblink");
+    }
+    cluster.assert_no_trace_of("one");
+    admin.exec("SELECT snapshot_database('app', 'snap')").exec("SELECT restore_database('app', 'snap')");
+    admin.exec("SELECT clone_database('app', 'open', foreign_tables => true)").exec("SELECT reset_clone('open')");
+    run_in(cluster, "app", "DROP EXTENSION dblink");
+    admin.exec("SELECT clone_database('app', 'one')");
+}
