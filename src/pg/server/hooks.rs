@@ -222,6 +222,8 @@ unsafe extern "C-unwind" fn on_access(
                 about_to_write();
             } else if object.to_u32() == pg_sys::F_PG_BACKUP_START {
                 backups::note_start();
+            } else if object.to_u32() == pg_sys::F_PG_LS_DIR_TEXT_BOOL_BOOL {
+                guard(backups::note_if_rewind);
             } else if object.to_u32() >= pg_sys::FirstNormalObjectId
                 && !LOCAL_FUNCTIONS.with_borrow(|known| known.contains(&object.to_u32()))
             {

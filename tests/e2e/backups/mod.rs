@@ -9,6 +9,7 @@ mod overlap;
 mod patroni;
 mod pgbackrest;
 mod point_in_time;
+mod rewind;
 mod visible;
 
 use std::collections::BTreeMap;
