@@ -40,6 +40,7 @@ extern "C-unwind" fn _PG_init() {
     pg::server::callbacks::register(cleanup::finish::on_event);
     pg::server::hooks::install(pg::server::hooks::Handlers {
         intercept: clone::intercept::run,
+        before_copy: clone::template::before_copying,
         before_alter: clone::altered::before,
         after_alter: clone::altered::after,
         before_drop_tablespace: cleanup::leftovers::before_dropping,

@@ -15,4 +15,5 @@ pub mod replace;
 pub mod restore;
 pub mod snapshot;
 pub mod sql;
+pub mod template;
 pub mod watch;

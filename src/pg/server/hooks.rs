@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use pgrx::pg_sys::{self, NodeTag, Oid};
 
 use super::alter::{self, Alteration};
-use super::statement::Statement;
+use super::statement::{self, Statement};
 use super::{backups, gate, in_branch, shared, stranded};
 use crate::pg::base::error::{Result, or_raise};
 use crate::pg::base::guard::guard;
@@ -27,6 +27,8 @@ use crate::pg::process::transaction;
 pub struct Handlers {
     /// Carries out a statement, or returns false to leave it to PostgreSQL.
     pub intercept: fn(Statement) -> Result<bool>,
+    /// Gets the name of the template that PostgreSQL is about to copy.
+    pub before_copy: fn(&Name) -> Result<()>,
     /// Gets the name of each database that a statement is about to alter.
     pub before_alter: fn(&Name),
     pub after_alter: fn(Alteration),
@@ -120,6 +122,7 @@ unsafe extern "C-unwind" fn on_utility(
             if guard(intercept) {
                 return;
             }
+            guard(|| statement::template(node).iter().for_each(|name| or_raise(|| (handlers().before_copy)(name))));
         } else if may_write(node) {
             in_branch::before_write(node);
             about_to_write();

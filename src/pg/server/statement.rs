@@ -57,6 +57,21 @@ impl Statement {
     }
 }
 
+/// The template that a `CREATE DATABASE` names.
+///
+/// # Safety
+/// `node` must be a utility statement.
+pub unsafe fn template(node: *mut pg_sys::Node) -> Option<Name> {
+    // SAFETY: the cast follows the node's tag, and only an option that has a value is read.
+    unsafe {
+        let list =
+            ((*node).type_ == NodeTag::T_CreatedbStmt).then(|| (*node.cast::<pg_sys::CreatedbStmt>()).options)?;
+        let (_, option) =
+            options(list).into_iter().find(|&(key, option)| key == b"template" && !(*option).arg.is_null())?;
+        Name::new(Text::from_ptr(pg_sys::defGetString(option)))
+    }
+}
+
 /// # Safety
 /// `list` must hold `DefElem`s, and outlive the result.
 unsafe fn options<'a>(list: *mut pg_sys::List) -> Vec<(&'a [u8], *mut DefElem)> {

@@ -10,6 +10,7 @@ mod patroni;
 mod pgbackrest;
 mod point_in_time;
 mod rewind;
+mod template;
 mod visible;
 
 use std::collections::BTreeMap;
