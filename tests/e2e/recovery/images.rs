@@ -68,13 +68,14 @@ fn a_clones_sequence_repeats_no_value_after_a_crash_or_a_failover() {
     let (cluster, source) = with_pages(quiet_cluster(Fs::Xfs, true));
     let standby = cluster.standby();
     source.exec("CREATE TABLE numbers (id serial PRIMARY KEY)").exec("INSERT INTO numbers DEFAULT VALUES");
-    assert_eq!(cluster.admin().int("SELECT copied_bytes FROM clone_database('src', 'dst')"), 8192);
+    let copied = cluster.admin().int("SELECT copied_bytes FROM clone_database('src', 'dst')");
     let next = |server: &Cluster| server.connect("dst").int("INSERT INTO numbers DEFAULT VALUES RETURNING id");
     assert_eq!([next(&cluster), next(&cluster)], [2, 3]);
     standby.catch_up(&cluster);
     standby.promote();
     Crash::Kill.and_recover(&cluster);
     assert!(next(&cluster) > 3 && next(&standby) > 3);
+    assert_eq!(copied, 8192);
 }
 
 #[test]
