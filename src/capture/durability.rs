@@ -1,6 +1,7 @@
 //! Step 6: makes a logged clone safe to commit. Its files become durable, and recovery can repair any of its pages.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::CStr;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
@@ -80,8 +81,9 @@ fn rule_out_lost_writes(source: &Source, staged: &StagedClone, point: &CapturePo
     if wal::fsync_is_on()
         && !point.facts.fingerprint.is_some_and(|fingerprint| shared.written_back.contains(fingerprint))
     {
-        for (tablespace, _) in staged.mirrors() {
-            lost_writes::stop_at_any(&tablespace.folder(source.database.oid))?;
+        for (tablespace, mirror) in staged.mirrors() {
+            let unwritten: HashSet<_> = mirror.unwritten_in_source().map(CStr::to_bytes).collect();
+            lost_writes::stop_at_any(&tablespace.folder(source.database.oid), |name| unwritten.contains(name))?;
         }
     }
     let suspected = shared.suspected_losses.load(SeqCst);

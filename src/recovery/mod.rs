@@ -118,7 +118,7 @@ fn make_folder(source: &Listing, tablespace: TablespaceOid, target: DatabaseOid,
     FolderMarker::on(target).make()?;
     FolderMarker::on(target).sync()?;
     if durable {
-        lost_writes::stop_at_any(&source.path)?;
+        lost_writes::stop_at_any(&source.path, |_| false)?;
         mirror.sync(None, &mut || ())?;
     }
     if is_refused {

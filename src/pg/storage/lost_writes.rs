@@ -16,15 +16,16 @@ use crate::pg::base::error::{Code, Result};
 /// The place of `ControlFileLock` among the server's own locks.
 const CONTROL_FILE_LOCK: usize = 9;
 
-/// Returns once all that has been written to the folder's files is on the disk.
-pub fn stop_at_any(folder: &Path) -> Result<()> {
+/// Returns once all that has been written to the folder's files is on the disk, as it is known to be for some.
+pub fn stop_at_any(folder: &Path, is_known: impl Fn(&[u8]) -> bool) -> Result<()> {
     let Some(entries) = fs::read_dir(folder).if_found("open folder", || folder.into())? else { return Ok(()) };
     let volume = Volume::of(folder)?;
     for entry in entries {
         clock::check_for_interrupts();
         let entry = entry.at("read folder", folder)?;
-        let path = entry.path();
-        let is_file = belongs_in_clone(entry.file_name().as_encoded_bytes())
+        let (path, name) = (entry.path(), entry.file_name());
+        let is_file = belongs_in_clone(name.as_encoded_bytes())
+            && !is_known(name.as_encoded_bytes())
             && (entry.file_type().is_ok_and(|kind| kind.is_file()) || path.is_file());
         let Some(file) =
             is_file.then(|| File::open(&path)).transpose().if_found("open file", || path.clone())?.flatten()

@@ -44,8 +44,8 @@ fn torn_page_is_repaired_in_a_clone_of_a_clone_and_on_a_standby() {
     let (cluster, source) = with_pages(quiet_cluster(Fs::Xfs, true));
     let standby = cluster.standby();
     source.exec("UPDATE pages SET n = 1 WHERE id = 1");
-    let chain = format!("{}; {}", clone_sql("src", "child"), clone_sql("child", "grandchild"));
-    assert_eq!(cluster.checkpoints_during(|| _ = cluster.admin().exec(chain)), 0);
+    let mark = cluster.log().mark();
+    cluster.admin().exec(clone_sql("src", "child")).exec(clone_sql("child", "grandchild"));
     cluster.connect("grandchild").exec("UPDATE pages SET n = n + 1 WHERE id = 1");
     standby.catch_up(&cluster);
     let expected = cluster.fingerprint("grandchild");
@@ -54,6 +54,7 @@ fn torn_page_is_repaired_in_a_clone_of_a_clone_and_on_a_standby() {
     standby.kill();
     torn.write_all_at(&[0; 4096], 4096).unwrap();
     tear_first_page(&cluster, "grandchild");
+    assert!(!cluster.log().since(mark).contains("checkpoint starting"));
     cluster.start();
     standby.start();
     standby.catch_up(&cluster);
@@ -132,6 +133,7 @@ fn a_checkpoint_does_not_miss_the_files_of_a_clone_that_was_rolled_back() {
     let (cluster, source) = with_pages(quiet_cluster(Fs::Xfs, true));
     source.exec("CREATE SEQUENCE s").exec("SELECT nextval('s')");
     let admin = cluster.admin();
-    admin.exec("BEGIN").exec(clone_sql("src", "dst")).exec("ROLLBACK").exec("CHECKPOINT");
+    assert_eq!(admin.exec("BEGIN").int("SELECT copied_bytes FROM clone_database('src', 'dst')"), 8192);
+    admin.exec("ROLLBACK").exec("CHECKPOINT");
     cluster.assert_no_trace_of("dst");
 }

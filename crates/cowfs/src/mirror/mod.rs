@@ -252,6 +252,13 @@ impl Mirror {
         self.entries.iter().map(|(name, entry)| (name.as_c_str(), entry.target.size))
     }
 
+    /// The files that the source has itself got as a mirror, durably, and has not written to since.
+    pub fn unwritten_in_source(&self) -> impl Iterator<Item = &CStr> {
+        let is_unwritten =
+            |entry: &Entry| entry.is_settled && entry.original.is_some_and(|original| original != entry.source);
+        self.entries.iter().filter(move |(_, entry)| is_unwritten(entry)).map(|(name, _)| name.as_c_str())
+    }
+
     pub fn is_copy(&self, name: &CStr) -> bool {
         self.entries.get(name).is_some_and(|entry| entry.is_copy)
     }
