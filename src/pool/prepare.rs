@@ -98,6 +98,11 @@ impl Pass {
                     .map(|row| survey::take(row, wanted, &follower.dropped))
             });
             let Some(survey) = survey.flatten().transpose()? else { return Ok(None) };
+            // With direct I/O, a write can have changed its file's version and still be under way, and a copy would not
+            // wait for it. Flushing the buffers does.
+            if buffers::writes_data_directly() {
+                buffers::flush(|page| page.database == source, check_for_interrupts);
+            }
             let refreshed_at = follower.refreshed_at.filter(|_| is_followed);
             Ok(Some(Self { survey, changes, refreshed_at, idle_after: is_idle.then_some(sessions), is_requested }))
         })

@@ -1,4 +1,4 @@
-//! Shares a limited number of places for spare folders among their sources.
+//! Shares a limited number of places for spare folders among their sources. The pool counts a family as one source.
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Place {
