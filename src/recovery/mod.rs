@@ -20,7 +20,7 @@ use crate::folders::marker::{self, FolderMarker};
 use crate::folders::removal;
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
-use crate::pg::server::shared;
+use crate::pg::server::{failover, shared};
 use crate::pg::storage::{self, Descriptors, lost_writes};
 use crate::pg::wal::recovery::{self, DataFileState};
 use crate::pg::wal::{self, Lsn};
@@ -60,6 +60,7 @@ fn replay_clone(record: &CloneRecord, end: Lsn) -> Result<()> {
         make_folders(record, &missing, end)?;
         conflict::resolve_with_backups(target);
     }
+    failover::note_replayed(target, end);
     shared::get().map(|shared| shared.last_replayed_clone.swap(end, SeqCst));
     FolderMarker::on(target).make()
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pgrx::pg_sys::{self, SubXactEvent, XactEvent};
 
-use super::{backups, gate, shared};
+use super::{backups, failover, gate, shared};
 use crate::pg::base::error::{Code, Error, Result, or_raise};
 use crate::pg::base::guard::{self, guard};
 use crate::pg::process::autovacuum;
@@ -56,6 +56,11 @@ unsafe extern "C-unwind" fn on_transaction(event: XactEvent::Type, _: *mut c_voi
         XactEvent::XACT_EVENT_ABORT => Event::Aborted(0, Ended(())),
         _ => return,
     };
+    // A worker passes no hook. Its first transaction is the one in which it connects.
+    if matches!(event, Event::AboutToCommit) && failover::may_have_to_wait() {
+        // SAFETY: this frame has nothing to drop.
+        unsafe { guard(failover::wait) }
+    }
     let has_ended = matches!(event, Event::Committed(_) | Event::Aborted(..));
     if has_ended && let Some(shared) = shared::get() {
         shared.connections.count_own();

@@ -13,7 +13,7 @@ use pgrx::pg_sys::{self, NodeTag, Oid};
 
 use super::alter::{self, Alteration};
 use super::statement::{self, Statement};
-use super::{backups, gate, in_branch, shared, stranded};
+use super::{backups, failover, gate, in_branch, shared, stranded};
 use crate::pg::base::error::{Result, or_raise};
 use crate::pg::base::guard::guard;
 use crate::pg::base::ids::TablespaceOid;
@@ -80,6 +80,9 @@ unsafe extern "C-unwind" fn on_query(query: *mut pg_sys::QueryDesc, flags: c_int
         if stranded::is_possible() {
             guard(stranded::end_if_so);
         }
+        if failover::may_have_to_wait() {
+            guard(failover::wait);
+        }
         let plan = &*(*query).plannedstmt;
         let locks_rows = || {
             pgrx::PgList::<pg_sys::PlanRowMark>::from_pg(plan.rowMarks)
@@ -112,6 +115,9 @@ unsafe extern "C-unwind" fn on_utility(
     unsafe {
         if stranded::is_possible() {
             guard(stranded::end_if_so);
+        }
+        if failover::may_have_to_wait() {
+            guard(failover::wait);
         }
         let node = (*plan).utilityStmt;
         if matches!((*node).type_, NodeTag::T_CreatedbStmt | NodeTag::T_DropdbStmt) {
@@ -271,6 +277,7 @@ unsafe extern "C-unwind" fn on_authentication(port: *mut sys::Port, status: c_in
         }
         if status == pg_sys::STATUS_OK as c_int {
             guard(|| {
+                failover::wait_at_login((*port).database_name);
                 if let Some(name) = Name::new(Text::from_ptr((*port).database_name)) {
                     Lock::login(&name, Mode::AccessShare).acquire();
                     pg_sys::InvalidateCatalogSnapshot();

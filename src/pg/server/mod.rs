@@ -5,6 +5,7 @@ pub mod backups;
 pub mod branches;
 pub mod callbacks;
 pub mod connections;
+pub mod failover;
 pub mod gate;
 pub mod hooks;
 pub mod in_branch;

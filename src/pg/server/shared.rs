@@ -38,6 +38,8 @@ pub struct Shared {
     pub ruled_out_losses: AtomicU64,
     /// Where the last clone record that was replayed ends.
     pub last_replayed_clone: AtomicU64,
+    /// The same for each database: see `failover`.
+    pub replayed_clones: [AtomicU64; 1024],
     /// For each expired database that could not be dropped, a hash of the reason that has been logged. The rest are 0.
     pub overdue: [AtomicU64; 1024],
     pub connections: Connections,

@@ -106,3 +106,34 @@ fn promotion_hurries_its_checkpoint_for_a_clone_since_the_last_restartpoint() {
     signal(Signal::CONT);
     standby.log().wait_for(0, "checkpoint starting: immediate");
 }
+
+#[test]
+fn first_change_to_a_new_clone_after_a_failover_logs_an_image_of_its_page() {
+    let primary = quiet_cluster(Fs::Xfs, true).start();
+    let standby = primary.standby();
+    primary.create_database("src").exec("CREATE TABLE t AS SELECT 1 AS n").exec("VACUUM FREEZE t");
+    primary.admin().exec(clone_sql("src", "dst"));
+    standby.catch_up(&primary);
+    let (admin, reader) = (standby.admin(), standby.connect("dst"));
+    let checkpointer = admin.value("SELECT pid FROM pg_stat_activity WHERE backend_type = 'checkpointer'");
+    let signal = |name| kill_process(Pid::from_raw(checkpointer.parse().unwrap()).unwrap(), name).unwrap();
+    let pid = reader.pid();
+
+    signal(Signal::STOP);
+    standby.promote();
+    let change = reader.spawn("EXPLAIN (ANALYZE, WAL, FORMAT YAML) DELETE FROM t");
+    std::thread::scope(|scope| {
+        let login = scope.spawn(|| standby.connect("dst"));
+        let waits =
+            format!("SELECT count(*) = 1 FROM pg_stat_activity WHERE pid = {pid} AND wait_event_type = 'Extension'");
+        eventually("the change waits or is made", || change.is_finished() || admin.is(&waits));
+        // Other databases are not held.
+        standby.connect("src").exec("DELETE FROM t");
+        let was_let_in = login.is_finished();
+        signal(Signal::CONT);
+        assert!(!was_let_in);
+    });
+    let has_images = |line: &str| line.trim().strip_prefix("WAL FPI: ").is_some_and(|count| count != "0");
+    let plan = change.join().remove(0);
+    assert!(plan.text("QUERY PLAN").lines().any(has_images), "{plan:?}");
+}
