@@ -69,6 +69,10 @@ fn recent_pages(source: &Source, point: &CapturePoint) -> Option<Vec<PageAddress
     if point.is_untouched && is_known || wal::checkpoint_begun() >= point.record.end {
         return Some(Vec::new());
     }
+    // A promoted standby goes by its last restartpoint, which can be older than the checkpoint that a replayed clone relied on.
+    if shared::get()?.last_replayed_clone.load(SeqCst) > wal::checkpoint_begun() {
+        return None;
+    }
     recent::pages_to_log(source.database.oid, point.record.start)
 }
 

@@ -12,7 +12,8 @@ use crate::pg::base::clock;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, GEOMETRY, PageAddress};
 use crate::pg::storage;
-use crate::pg::wal::{self, Page};
+use crate::pg::storage::pages::Page;
+use crate::pg::wal;
 
 /// Makes replay set the clone's pages to what they are now. `pages` are the source's, and the clone may lack some.
 ///

@@ -13,7 +13,7 @@ use super::source::Source;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::{DatabaseOid, GEOMETRY, PageAddress, TablespaceOid};
 use crate::pg::storage::buffers;
-use crate::pg::wal::Page;
+use crate::pg::storage::pages::Page;
 use crate::survey::changes::Changes;
 
 /// Reflinking so many pages of a file takes a few milliseconds, and so does syncing them.

@@ -4,10 +4,10 @@ use std::sync::atomic::{Ordering, fence};
 
 use pgrx::pg_sys;
 
+use super::pages::Page;
 use crate::pg::base::ids::PageAddress;
 use crate::pg::base::version;
 pub use crate::pg::base::version::writes_data_directly;
-use crate::pg::wal::Page;
 
 #[derive(Clone, Copy)]
 pub struct DirtyPage {

@@ -1,4 +1,4 @@
-//! Reads a relation's pages from its files.
+//! A page in our own memory, and reading a relation's pages from its files.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -6,9 +6,21 @@ use std::path::Path;
 
 use clone_format::page;
 use cowfs::Context;
+use pgrx::pg_sys;
 
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::BLOCK_BYTES;
+
+#[repr(align(8))]
+pub struct Page(pub [u8; BLOCK_BYTES as usize]);
+
+impl Page {
+    /// Does nothing unless the cluster has checksums.
+    pub fn set_checksum(&mut self, block: u32) {
+        // SAFETY: this is one aligned page.
+        unsafe { pg_sys::PageSetChecksumInplace(self.0.as_mut_ptr().cast(), block) }
+    }
+}
 
 /// The first block for which `is_wanted(block, its LSN, whether it is all zeros)` holds.
 pub fn find_page(path: &Path, size: u64, is_wanted: impl Fn(u64, u64, bool) -> bool) -> Result<Option<u64>> {

@@ -12,9 +12,10 @@ use clone_format::record::Record;
 use clone_format::wal_pages::WalPages;
 use pgrx::pg_sys;
 
-use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, PageAddress, TablespaceOid};
+use crate::pg::base::ids::{DatabaseOid, PageAddress, TablespaceOid};
 use crate::pg::base::sys::{self, RequestCheckpoint};
 use crate::pg::base::version;
+use crate::pg::storage::pages::Page;
 
 pub type Lsn = u64;
 
@@ -127,17 +128,6 @@ fn insert(manager: u8, info: u8, data: &[u8]) -> Range<Lsn> {
         pg_sys::XLogRegisterData(data.as_ptr() as _, data.len() as _);
         let end = pg_sys::XLogInsert(manager, info);
         before_page_header(pg_sys::ProcLastRecPtr)..end
-    }
-}
-
-#[repr(align(8))]
-pub struct Page(pub [u8; BLOCK_BYTES as usize]);
-
-impl Page {
-    /// Does nothing unless the cluster has checksums.
-    pub fn set_checksum(&mut self, block: u32) {
-        // SAFETY: this is one aligned page.
-        unsafe { pg_sys::PageSetChecksumInplace(self.0.as_mut_ptr().cast(), block) }
     }
 }
 

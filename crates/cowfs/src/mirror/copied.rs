@@ -5,7 +5,6 @@
 use std::collections::BTreeSet;
 use std::ffi::CStr;
 use std::fs::File;
-use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::{Mode, OFlags};
@@ -15,24 +14,6 @@ use super::transfer::set_version;
 use super::{Listing, Mirror, SMALLEST_PATCHED};
 use crate::reflink::Refusal;
 use crate::{Capability, Context, Result, Volume, ranges, sys};
-
-/// The pages of one file that are copies.
-#[derive(Default)]
-pub(super) struct CopiedPages {
-    pub bytes_each: u64,
-    pub offsets: BTreeSet<u64>,
-    /// Whether the file is durable but for these pages, and for zeros at its end.
-    pub is_rest_synced: bool,
-}
-
-impl CopiedPages {
-    pub fn note_reflinks(&mut self, ranges: &[Range<u64>]) {
-        self.is_rest_synced &= ranges.is_empty();
-        for range in ranges {
-            self.offsets.extract_if(range.clone(), |_| true).for_each(drop);
-        }
-    }
-}
 
 /// Fills the buffer with the page at an offset. False if the source's file has that page as it is now.
 pub type ReadPage<'a> = &'a mut dyn FnMut(u64, &mut [u8]) -> bool;

@@ -8,14 +8,13 @@ mod originals;
 mod records;
 mod transfer;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 
-use copied::CopiedPages;
 use listing::FileVersion;
 pub use listing::{Listed, Listing};
 pub use originals::Originals;
@@ -45,6 +44,24 @@ struct Entry {
     is_synced: bool,
     /// See [`originals`]. Whatever changes the file must forget this.
     original: Option<FileVersion>,
+}
+
+/// The pages of one file that are copies.
+#[derive(Default)]
+struct CopiedPages {
+    bytes_each: u64,
+    offsets: BTreeSet<u64>,
+    /// Whether the file is durable but for these pages, and for zeros at its end.
+    is_rest_synced: bool,
+}
+
+impl CopiedPages {
+    fn note_reflinks(&mut self, ranges: &[Range<u64>]) {
+        self.is_rest_synced &= ranges.is_empty();
+        for range in ranges {
+            self.offsets.extract_if(range.clone(), |_| true).for_each(drop);
+        }
+    }
 }
 
 pub struct Mirror {
