@@ -138,8 +138,8 @@ fn grants_branches_and_masked_snapshots_keep_their_rules() {
     cluster.admin().exec("CREATE ROLE ann LOGIN").exec("SELECT mask_database('app', 'safe', 'UPDATE t SET v = NULL')");
     cluster.admin().exec("SELECT grant_branch('safe', 'ann', 1, '1 day')").exec("SELECT branch_database('app', 'own')");
     cluster.connect_as("ann", "postgres").exec("SELECT branch_database('safe', 'hers')");
-    let stored =
-        "TABLE pg_clone_grants; SELECT database, is_branch, is_masked, expires_at FROM pg_clone_databases ORDER BY 1";
+    let stored = "SELECT source, role, max_branches, max_age, grantor, in_force FROM pg_clone_grants;
+         SELECT database, is_branch, is_masked, expires_at FROM pg_clone_databases ORDER BY 1";
     let before = cluster.admin().rows(stored);
     cluster.stop();
 

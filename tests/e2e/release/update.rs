@@ -15,10 +15,13 @@ fn definitions(session: &Session) -> Vec<String> {
 #[test]
 fn update_keeps_clones_and_snapshots_and_equals_a_fresh_install() {
     let fresh = Cluster::on(Fs::Tmpfs).without_extension().preloaded(true).start();
-    let fresh = definitions(fresh.admin().exec("CREATE EXTENSION pg_clone"));
+    // The database postgres has a table where the others have a view.
+    let fresh =
+        ["template1", "postgres"].map(|name| definitions(fresh.connect(name).exec("CREATE EXTENSION pg_clone")));
     let assert_updates = |session: &Session| {
+        let fresh = &fresh[usize::from(session.is("SELECT current_database() = 'postgres'"))];
         let updated = definitions(update_extension(session));
-        assert_same_lines(&fresh, &updated, "The scripts in sql/updates must make up this difference.");
+        assert_same_lines(fresh, &updated, "The scripts in sql/updates must make up this difference.");
     };
 
     let installation = Installation::previous();
@@ -76,6 +79,7 @@ fn the_update_keeps_users_privileges_and_objects_and_ties_each_expiry_to_its_nam
     cluster.admin().exec(
         "REVOKE EXECUTE ON FUNCTION clone_database FROM PUBLIC; CREATE ROLE ann LOGIN CREATEDB;
          CREATE VIEW made AS SELECT database FROM clone_database('app', 'viewed');
+         CREATE VIEW rehearsed AS SELECT step, error FROM rehearse('app', 'SELECT 1 / 0');
          SELECT clone_database('app', 'trial', expires_in => '1 day')",
     );
     cluster.stop();
@@ -83,6 +87,7 @@ fn the_update_keeps_users_privileges_and_objects_and_ties_each_expiry_to_its_nam
     installation.upgrade(&cluster);
     cluster.admin().fails("TABLE made").has_code("55000").mentions("ALTER EXTENSION pg_clone UPDATE");
     assert_eq!(update_extension(&cluster.admin()).value("TABLE made"), "viewed");
+    assert_eq!(cluster.admin().value("TABLE rehearsed"), "1|division by zero");
     cluster.connect_as("ann", "postgres").fails("SELECT clone_database('template1', 'hers')").has_code("42501");
     let fresh = cluster.admin();
     assert!(
