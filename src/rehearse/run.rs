@@ -93,7 +93,6 @@ fn copy(source: Source, names: &[(&Name, Mode)], login: Oid) -> Result<Draft> {
         let permission = Permission::to_copy(row)?;
         lineage.limits = permission.limits(login)?;
         permission.take_room(lineage.limits, None)?;
-        lineage.is_branch = permission.is_granted();
         draft::attributes_for_script(row)
     })
 }

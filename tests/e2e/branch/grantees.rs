@@ -29,6 +29,8 @@ fn a_grantee_snapshots_restores_branches_and_rehearses_on_its_branch() {
         ann.fails("SELECT snapshot_database('mine', 'x', reflink => 'never')").has_code("42501");
         ann.fails("SELECT snapshot_database('mine', 'pg_clone_replaced_1')").has_code("42939");
         ann.fails("SELECT restore_database('mine', 'saved', keep_as => 'pg_clone_base_1')").has_code("42939");
+        // Nothing was handed over in it, so it must give no branch's right to read its source.
+        assert!(!ann.is("SELECT is_branch FROM pg_clone_databases WHERE database = 'tried'"));
         ann.fails("SELECT promote_clone('tried')").has_code("42501");
         login(cluster, "keeper").exec("SELECT revoke_branch('app', 'developers')");
         for call in ["snapshot_database('mine', 'x')", "branch_database('mine', 'x')", "rehearse('mine', 'SELECT')"] {
@@ -81,8 +83,9 @@ fn all_that_a_grantee_makes_counts_and_ends_with_its_branch() {
     ann.fails("SELECT snapshot_database('mine', 'x'), snapshot_database('mine', 'y')").has_code("53400");
 
     // New contents get new time, and the old ones do not.
-    ann.exec("SELECT reset_clone('mine')").exec("SELECT reset_clone('tried', 'saved')");
-    assert_eq!(["mine", "tried"].map(|name| hours_left(&ann, name)), [10, 2]);
+    ann.exec("SELECT reset_clone('mine')").exec("SELECT branch_database('app', 'second')");
+    ann.exec("SELECT reset_clone('second', 'saved')");
+    assert_eq!(["mine", "second"].map(|name| hours_left(&ann, name)), [10, 2]);
     ann.exec("SELECT restore_database('mine', 'saved')").warnings().last().unwrap().mentions("now expires");
     assert_eq!(hours_left(&ann, "mine"), 2);
 }

@@ -122,6 +122,7 @@ const CALLS: &[&str] = &[
     "grant_branch('src', 'pg_monitor')",
     "revoke_branch('src', 'pg_monitor')",
     "branch_database('src', 'branch', 'pg_monitor')",
+    "branch_base('branch')",
     "reset_clone('branch')",
     "promote_clone('branch')",
     "mask_database('src', 'masked', empty => '{public.docs}')",
