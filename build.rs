@@ -32,6 +32,7 @@ const BINDINGS: &[(&str, &str)] = &[
         "pgStatLocal pgstat_(get_entry_ref|drop_entry|create_transactional) PgStatShared_(Common|HashEntry|Relation) \
          PgStat_(EntryRef|HashKey|LocalState|ShmemControl|Snapshot)",
     ),
+    ("utils/partcache.h", "RelationGetPartitionQual"),
     ("utils/relmapper.h", "xl_relmap_update"),
     ("utils/timeout.h", "TimeoutId timeout_handler_proc RegisterTimeout (en|dis)able_timeout(_after|_every)?"),
 ];

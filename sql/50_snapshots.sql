@@ -7,10 +7,16 @@ CREATE FUNCTION mask_database(
     empty text[] DEFAULT NULL,
     replace boolean DEFAULT false,
     expires_in interval DEFAULT NULL,
-    wait interval DEFAULT '5 seconds'
+    wait interval DEFAULT '5 seconds',
+    rules jsonb DEFAULT NULL,
+    key text DEFAULT NULL
 ) RETURNS pg_clone_result
 LANGUAGE c AS 'MODULE_PATHNAME', 'mask_database_wrapper';
-COMMENT ON FUNCTION mask_database IS 'make a snapshot whose files lack what a script, or the emptying of tables, removes';
+COMMENT ON FUNCTION mask_database IS 'make a snapshot whose files lack what rules, a script, or the emptying of tables remove';
+
+CREATE FUNCTION suggest_masking(source text) RETURNS TABLE (name text, rule jsonb, reason text)
+LANGUAGE c AS 'MODULE_PATHNAME', 'suggest_masking_wrapper';
+COMMENT ON FUNCTION suggest_masking IS 'propose a masking rule for each column, from its name, its type and a sample';
 
 CREATE FUNCTION schedule_snapshots(
     source text,
@@ -20,7 +26,8 @@ CREATE FUNCTION schedule_snapshots(
     script text DEFAULT NULL,
     empty text[] DEFAULT NULL,
     starting timestamptz DEFAULT NULL,
-    defragment boolean DEFAULT false
+    defragment boolean DEFAULT false,
+    rules jsonb DEFAULT NULL
 ) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'schedule_snapshots_wrapper';
 COMMENT ON FUNCTION schedule_snapshots IS 'take a snapshot now and at regular times, masked or not, and keep the newest';
@@ -41,9 +48,14 @@ CREATE FUNCTION pg_clone_schedule_states() RETURNS TABLE (
 LANGUAGE c ROWS 5 AS 'MODULE_PATHNAME', 'pg_clone_schedule_states_wrapper';
 COMMENT ON FUNCTION pg_clone_schedule_states IS 'internal: use the view pg_clone_schedules';
 
+CREATE FUNCTION pg_clone_schedule_rules(name text) RETURNS text
+LANGUAGE c AS 'MODULE_PATHNAME', 'pg_clone_schedule_rules_wrapper';
+COMMENT ON FUNCTION pg_clone_schedule_rules IS 'internal: use the view pg_clone_schedules';
+
 CREATE VIEW pg_clone_schedules AS
 SELECT name, source, pg_catalog.pg_get_userbyid(role)::text AS role, every, keep, script, empty, defragment,
-       last_success, last_duration, failures, last_error_at, last_error, due_at, next_run
+       last_success, last_duration, failures, last_error_at, last_error, due_at, next_run,
+       pg_clone_schedule_rules(name)::jsonb AS rules
 FROM pg_clone_schedule_states();
 COMMENT ON VIEW pg_clone_schedules IS 'each schedule of snapshots, how its last run went, and when the next one is';
 

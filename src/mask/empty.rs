@@ -5,11 +5,12 @@ use pgrx::PgLogLevel;
 use pgrx::pg_sys::{self, Oid};
 
 use super::scrub::{self, OBJECTS_AT_ONCE};
-use super::tables::{Set, Tables, to_array, to_set};
+use super::tables::{Set, Tables, closure, to_set};
 use crate::job::script::Session;
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::text::Text;
-use crate::pg::catalog::query;
+use crate::pg::catalog::objects::RELATIONS;
+use crate::pg::catalog::{Key, Value, query};
 use crate::pg::process::worker;
 
 const MATCHES: &str = "
@@ -18,7 +19,7 @@ const MATCHES: &str = "
     WHERE c.relkind IN ('r', 'm', 'p') AND c.relpersistence <> 't'
       AND n.nspname ~ $1 COLLATE \"default\" AND c.relname ~ $2 COLLATE \"default\"";
 
-const FOREIGN_KEYS: &str = "SELECT conname::text, conrelid, confrelid FROM pg_constraint WHERE contype = 'f' AND confrelid = ANY ($1) ORDER BY oid";
+const FOREIGN_KEYS: &str = "SELECT conrelid, confrelid FROM pg_constraint WHERE contype = 'f'";
 
 const LARGE_OBJECTS: u32 = crate::pg::catalog::objects::LARGE_OBJECT.to_u32();
 
@@ -29,26 +30,40 @@ pub fn parse(pattern: &Text) -> Result<TablePattern> {
     })
 }
 
-/// Returns the tables that are now empty.
-pub fn run(session: &Session, tables: &Tables, patterns: &[Text]) -> Result<Set> {
-    let mut emptied = worker::in_transaction(|| find_all(tables, patterns))?;
-    let has_large_objects = emptied.remove(&LARGE_OBJECTS);
-    let tied = worker::in_transaction(|| tied_by_foreign_keys(tables, &emptied))?;
+/// The tables that the patterns match, with their partitions and children.
+pub fn find_tables(tables: &Tables, patterns: &[Text]) -> Result<Set> {
+    worker::in_transaction(|| {
+        let emptied = find_all(tables, patterns)?;
+        require_no_references(tables, &emptied).map(|()| emptied)
+    })
+}
 
-    let of_kind = |kind| tables.such_that(|oid, table| table.kind == kind && emptied.contains(&oid));
-    let alone = Vec::from_iter(&of_kind(pg_sys::RELKIND_RELATION) - &tied);
-    let together = Vec::from_iter(tied);
-    for batch in alone.chunks(OBJECTS_AT_ONCE).chain([&together[..]]).filter(|batch| !batch.is_empty()) {
-        session.run(&tables.statement("TRUNCATE", batch, ""), || ());
+pub fn run(session: &Session, tables: &Tables, emptied: &Set) {
+    let of_kind =
+        |kind| tables.such_that(|oid, table| table.kind == kind && emptied.contains(&oid) && !scrub::is_catalog(oid));
+    for batch in Vec::from_iter(of_kind(pg_sys::RELKIND_RELATION)).chunks(OBJECTS_AT_ONCE) {
+        truncate(session, tables, batch);
     }
     for view in of_kind(pg_sys::RELKIND_MATVIEW) {
         session.run(&tables.statement("REFRESH MATERIALIZED VIEW", [&view], "WITH NO DATA"), || ());
     }
-    if has_large_objects {
+    if emptied.contains(&LARGE_OBJECTS) {
         scrub::large_objects(&Set::new());
-        emptied.insert(LARGE_OBJECTS);
     }
-    Ok(emptied)
+}
+
+/// `TRUNCATE` wants all tables that foreign keys tie together in one statement, and those can be more than there are locks
+/// for. All of them are emptied, so its check is left out: it looks only at tables that are said to have triggers.
+fn truncate(session: &Session, tables: &Tables, batch: &[u32]) {
+    let set_flag = |table: u32, has_triggers: bool| {
+        let row = RELATIONS.rows(&[Key::Oid(c"oid", table.into())]).remove(0);
+        let changes = row.get::<bool>(c"relhastriggers") != has_triggers;
+        changes.then(|| RELATIONS.update(&row.with(&[Value::new(c"relhastriggers", has_triggers)]))).is_some()
+    };
+    let hidden = worker::in_transaction(|| Vec::from_iter(batch.iter().filter(|&&table| set_flag(table, false))));
+    let names = Vec::from_iter(batch.iter().map(|table| [b"ONLY ", tables.0[table].name.as_bytes()].concat()));
+    session.run(&Text::new([b"TRUNCATE ", &names.join(&b", "[..])[..]].concat()), || ());
+    worker::in_transaction(|| hidden.into_iter().for_each(|&table| _ = set_flag(table, true)));
 }
 
 /// An audit trigger that the script has turned on stores the old values in the very table that was emptied.
@@ -62,7 +77,6 @@ pub fn again(session: &Session, emptied: &Set, filled_by_triggers: Set) {
     }
 }
 
-/// With their partitions and children.
 fn find_all(tables: &Tables, patterns: &[Text]) -> Result<Set> {
     let found = patterns.iter().map(|pattern| find(tables, pattern)).collect::<Result<Vec<_>>>()?;
     let all = tables.with_descendants(found.iter().flatten().copied().collect());
@@ -119,20 +133,19 @@ fn find(tables: &Tables, pattern: &Text) -> Result<Set> {
     Ok(found.filter(|&oid| oid >= pg_sys::FirstNormalObjectId || oid == LARGE_OBJECTS).collect())
 }
 
-/// The tables that one `TRUNCATE` has to take together.
-fn tied_by_foreign_keys(tables: &Tables, emptied: &Set) -> Result<Set> {
-    let convert = |row: query::Columns| {
-        (row.get::<Text>("conname"), ["conrelid", "confrelid"].map(|column| row.get::<Oid>(column).to_u32()))
-    };
-    let keys = query::select(FOREIGN_KEYS, &[to_array(emptied).into()], convert);
-    if let Some((key, ends)) = keys.iter().find(|(_, [from, _])| !emptied.contains(from)) {
-        let [from, to] = ends.map(|oid| &tables.0[&oid].name);
-        return Err(Error::new(
-            Code::ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
-            format!("cannot empty table {to}, which table {from} references"),
-        )
-        .detail(format!("The rows of {from} are kept, and would break foreign key \"{key}\"."))
-        .hint("Empty both, or deal with both in the script."));
+/// Also names the tables that would be in the way once the others are emptied.
+fn require_no_references(tables: &Tables, emptied: &Set) -> Result<()> {
+    let convert = |row: query::Columns| ["conrelid", "confrelid"].map(|column| row.get::<Oid>(column).to_u32());
+    let keys = query::select(FOREIGN_KEYS, &[], convert);
+    let referencing = |set: &Set| keys.iter().filter(|[_, to]| set.contains(to)).map(|&[from, _]| from).collect();
+    let kept = &closure(emptied.clone(), referencing) - emptied;
+    if kept.is_empty() {
+        return Ok(());
     }
-    Ok(keys.into_iter().flat_map(|(_, ends)| ends).collect())
+    let referenced = keys.iter().filter(|[from, to]| kept.contains(from) && emptied.contains(to)).map(|&[_, to]| to);
+    let [referenced, kept] = [referenced.collect(), kept].map(|set: Set| tables.statement("", &set, ""));
+    let message = format!("cannot empty {referenced}, since the rows of these tables depend on them: {kept}");
+    Err(Error::new(Code::ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, message)
+        .detail("Their foreign keys would break.")
+        .hint("Empty them too, or deal with all of them in the script."))
 }

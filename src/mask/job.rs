@@ -4,14 +4,17 @@ use std::ffi::CStr;
 
 use clone_format::columns::Columns;
 use clone_format::schedule::Rules;
+use masking::derived;
 use pgrx::{PgLogLevel, pg_sys};
 use serde::{Deserialize, Serialize};
 
+use super::by_rules::ByRules;
 use super::tables::{Set, Tables, to_set};
+use super::targets::{self, Targets};
 use super::triggers::{self, TurnedOff};
-use super::{empty, new_columns, scrub, targets, views};
+use super::{empty, missed, new_columns, schema, scrub, text, views};
 use crate::fault;
-use crate::job::script::{Session, without_byte_order_mark};
+use crate::job::script::Session;
 use crate::job::worker::export_job;
 use crate::job::{Job, Link, Rights, confine};
 use crate::pg::base::encoding::Encoding;
@@ -21,24 +24,11 @@ use crate::pg::catalog::objects::{self, Address};
 use crate::pg::catalog::{erase, foreign};
 use crate::pg::process::worker;
 
-/// `None` if there is neither a script nor a pattern.
-pub fn rules(script: Option<Text>, patterns: Vec<Text>) -> Result<Option<Rules>> {
-    patterns.iter().try_for_each(|pattern| empty::parse(pattern).map(drop))?;
-    let bytes = |text: Text| text.as_bytes().to_vec();
-    let (script, empty) =
-        (script.map(without_byte_order_mark).map(bytes), Vec::from_iter(patterns.into_iter().map(bytes)));
-    Ok((script.is_some() || !empty.is_empty()).then(|| Rules {
-        encoding: Encoding::of_database().0,
-        script,
-        empty,
-        known: None,
-    }))
-}
-
 /// A script that was lost on its way must not pass the source off as masked.
 pub fn nothing_to_do() -> Error {
-    Error::invalid_argument("there is nothing to mask with")
-        .hint("Pass a script with at least one statement, or tables to empty. snapshot_database keeps everything.")
+    Error::invalid_argument("there is nothing to mask with").hint(
+        "Pass rules, a script with at least one statement, or tables to empty. snapshot_database keeps everything.",
+    )
 }
 
 #[derive(Serialize, Deserialize)]
@@ -61,27 +51,42 @@ impl Job for Mask {
         let Self { rules, published } = self;
         let convert = |bytes: &Vec<u8>| worker::in_transaction(|| Encoding(rules.encoding).import(bytes));
         let script = rules.script.as_ref().map(convert);
-        if script.as_ref().map_or(rules.empty.is_empty(), |script| session.is_empty(script)) {
+        if script.as_ref().map_or(rules.empty.is_empty() && rules.columns.is_none(), |script| session.is_empty(script))
+        {
             return Err(nothing_to_do());
         }
         targets::watch(&session);
         let at_first = Tables::read();
         worker::in_transaction(objects::drop_temporary);
-        worker::in_transaction(foreign::cut_off);
+        worker::in_transaction(foreign::disable);
         worker::in_transaction(erase::drop_dead_indexes);
+        let emptied = empty::find_tables(&at_first, &Vec::from_iter(rules.empty.iter().map(convert)))?;
+        // A column's rule covers every partition, and a script need not.
+        let allows_partitions = rules.columns.is_some() && script.is_none();
+        rules.known.iter().try_for_each(|known| new_columns::refuse(known, &emptied, allows_partitions))?;
+        let plan = |(json, key): &(Vec<u8>, Vec<u8>)| ByRules::plan(&convert(json), key, &emptied);
+        let by_rules = rules.columns.as_ref().map(plan).transpose()?;
         let triggers = worker::in_transaction(triggers::turn_off);
 
-        let emptied = empty::run(&session, &at_first, &Vec::from_iter(rules.empty.iter().map(convert)))?;
-        rules.known.iter().try_for_each(|known| new_columns::refuse(known, &emptied))?;
-        let before_script = Tables::read();
+        empty::run(&session, &at_first, &emptied);
         fault::point("mask_emptied");
+        let replaced = by_rules.as_ref().map(ByRules::apply);
+        let before_script = Tables::read();
         run_script(&session, script.as_ref(), &triggers)?;
-        name_skipped(&triggers, &before_script, published.is_some())?;
+        worker::in_transaction(foreign::cut_off);
+        name_skipped(&triggers, &before_script, by_rules.as_ref(), published.is_some())?;
         empty::again(&session, &emptied, to_set(targets::so_far().filled_indirectly));
-        published.iter().try_for_each(|published| new_columns::refuse(published, &emptied))?;
+        published.iter().try_for_each(|published| new_columns::refuse(published, &emptied, false))?;
         fault::point("mask_script_run");
 
-        let sampled = scrub_users_tables(&session, &at_first, &before_script)?;
+        let mut unclean = missed::with_dropped_values(&before_script);
+        if let Some((by_rules, replaced)) = by_rules.as_ref().zip(replaced) {
+            let changed_schema = script.is_some().then(|| schema::read(None, None));
+            unclean.extend(missed::search(changed_schema.as_ref().unwrap_or(&by_rules.schema), by_rules, &replaced)?);
+        }
+        // No rule covers what a materialized view has taken from a foreign table.
+        let unruled = at_first.such_that(|_, table| by_rules.is_some() && table.kind == pg_sys::RELKIND_FOREIGN_TABLE);
+        let sampled = scrub_users_tables(&session, [&at_first, &before_script], &unclean, &unruled)?;
         worker::in_transaction(|| triggers.put_back());
         fault::point("mask_rewritten");
         scrub::catalogs(&session, &at_first, &emptied, &sampled);
@@ -106,26 +111,53 @@ fn run_script(session: &Session, script: Option<&Text>, triggers: &TurnedOff) ->
 }
 
 /// A trigger can be what keeps a copy of a column like the column. Rules from release 0.2.0 could rely on that.
-fn name_skipped(triggers: &TurnedOff, before_script: &Tables, are_old_rules: bool) -> Result<()> {
-    let written = &Tables::read().changed_since(before_script) | &to_set(targets::so_far().all);
-    let names = worker::in_transaction(|| triggers.skipped_on(&written)).join(", ");
+fn name_skipped(
+    triggers: &TurnedOff,
+    before_script: &Tables,
+    by_rules: Option<&ByRules>,
+    are_old_rules: bool,
+) -> Result<()> {
+    let Targets { all, columns, .. } = targets::so_far();
+    let written = &Tables::read().changed_since(before_script) | &to_set(all);
+    let skipped = worker::in_transaction(|| triggers.skipped_on(&written));
+    if skipped.is_empty() {
+        return Ok(());
+    }
+    let schema = schema::read(Some(&written), Some(skipped.iter().map(|object| object.oid).collect()));
+    let is_kept = |place| !columns.contains(&place) && by_rules.is_none_or(|by_rules| by_rules.checks(place));
+    let stale = Vec::from_iter(derived::stale(&schema, |place| columns.contains(&place), is_kept));
+    if !stale.is_empty() {
+        let message = format!(
+            "triggers derive these columns from some that the script has set: {}",
+            text::show(&stale.join(", "))
+        );
+        return Err(Error::wrong_state(message)
+            .detail("Triggers do not run, so the columns would go on showing the real values.")
+            .hint("Set them in the script too, or have it run ALTER TABLE ... ENABLE TRIGGER."));
+    }
+    let names = worker::in_transaction(|| Vec::from_iter(skipped.iter().map(Address::to_string))).join(", ");
     let report = Error::wrong_state(format!("these did not run for the script's writes: {names}"))
         .detail("A column that one of them derives from a masked column has its real values.");
     let advice = "Mask such columns in the script too, or have it run ALTER TABLE ... ENABLE TRIGGER";
-    match (names.is_empty(), are_old_rules) {
-        (true, _) => {}
-        (false, true) => return Err(report.hint(format!("{advice}. Then call schedule_snapshots again."))),
-        (false, false) => report.hint(format!("{advice}.")).warn(),
+    if are_old_rules {
+        return Err(report.hint(format!("{advice}. Then call schedule_snapshots again.")));
     }
+    report.hint(format!("{advice}.")).warn();
     Ok(())
 }
 
 /// Removes what is left of the old rows: in materialized views, large objects, statistics and the tables' own files.
-/// Returns the relations that had statistics.
-fn scrub_users_tables(session: &Session, at_first: &Tables, before_script: &Tables) -> Result<Set> {
+/// The `unclean` tables are rewritten too, and the views of the `unruled` ones refreshed. Returns the relations that had
+/// statistics.
+fn scrub_users_tables(
+    session: &Session,
+    [at_first, before_script]: [&Tables; 2],
+    unclean: &Set,
+    unruled: &Set,
+) -> Result<Set> {
     let (tables, targets) = (Tables::read(), to_set(targets::so_far().all));
     let changed = &(&tables.changed_since(at_first) | &tables.regrouped_since(at_first)) | &targets;
-    let stale = views::empty_stale(session, &tables, &changed);
+    let stale = views::empty_stale(session, &tables, &(&changed | unruled));
     // These come before the refresh, since a view can read large objects and `pg_stats`, and needs a good plan.
     let removed = scrub::large_objects(&tables.such_that(|oid, table| table.has_files() && !scrub::is_catalog(oid)));
     if removed > 0 {
@@ -136,7 +168,7 @@ fn scrub_users_tables(session: &Session, at_first: &Tables, before_script: &Tabl
     let sampled = to_set(worker::in_transaction(erase::forget_all_samples));
     // What was emptied or is refreshed gets new files anyway.
     let others = tables.such_that(|oid, _| !scrub::is_catalog(oid) && !stale.contains(&oid));
-    let dirty = &tables.changed_since(before_script) | &targets;
+    let dirty = &(&tables.changed_since(before_script) | &targets) | unclean;
     scrub::tables(session, &tables, &(&dirty & &others), &(&(&sampled | &changed) & &others));
 
     if !stale.is_empty() {

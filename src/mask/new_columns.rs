@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 
 use clone_format::columns::Columns;
+use pgrx::pg_sys::Oid;
 use serde::{Deserialize, Serialize};
 
 use super::tables::Set;
@@ -35,14 +36,16 @@ impl Job for ListColumns {
         if self.is_closed {
             visit::leave_no_statistics();
         }
-        caller.reply(&worker::in_transaction(|| columns::names(|_| true)));
+        caller.reply(&worker::in_transaction(|| columns::names(|_, _| true)));
         Ok(())
     }
 }
 
 /// Fails if the database that is being masked has any but the `known` ones, outside the `emptied` tables.
-pub fn refuse(known: &Columns, emptied: &Set) -> Result<()> {
-    let new = worker::in_transaction(|| columns::names(|table| !emptied.contains(&table.to_u32()))).beyond(known);
+pub fn refuse(known: &Columns, emptied: &Set, allows_partitions: bool) -> Result<()> {
+    let is_wanted =
+        |table: Oid, is_partition| !(emptied.contains(&table.to_u32()) || is_partition && allows_partitions);
+    let new = worker::in_transaction(|| columns::names(is_wanted)).beyond(known);
     if new.is_empty() {
         return Ok(());
     }

@@ -49,6 +49,10 @@ impl Job for Snapshot {
     const RIGHTS: Rights = Rights::Commits;
     const ACTIVITY: &'static CStr = c"mask_database()";
 
+    fn wait(&self) -> Option<Duration> {
+        Some(self.wait)
+    }
+
     fn run(self, caller: &Link<Report>) -> Result<()> {
         caller.reply(&self.take(|draft| {
             pending::log(format!("masked database \"{}\" as snapshot \"{}\"", self.source, self.name));

@@ -8,25 +8,50 @@ use pgrx::datum::Interval;
 use pgrx::pg_extern;
 use pgrx::pg_sys::Oid;
 
-use super::job;
 use super::snapshot::Snapshot;
+use super::{by_rules, empty, job, suggest};
 use crate::clone::sql::result_row;
 use crate::draft;
-use crate::pg::base::error::{Result, or_raise};
+use crate::job::script::without_byte_order_mark;
+use crate::pg::base::encoding::Encoding;
+use crate::pg::base::error::{Error, Result, or_raise};
+use crate::pg::base::jsonb::Jsonb;
 use crate::pg::base::text::Text;
+use crate::pg::catalog::secrets;
 use crate::pg::function::call::{Call, ResultRow};
+use crate::pg::function::json::Json;
+use crate::pg::function::set::{Set, SetCall};
 use crate::pg::function::texts::Texts;
 use crate::session::arguments::{self, name, required};
 use crate::store::lineage;
 
-pub fn rules(script: Option<Text>, empty: Option<Texts>) -> Result<Option<Rules>> {
-    let patterns =
-        empty.into_iter().flat_map(|texts| texts.0).map(|pattern| required("each pattern in empty", pattern));
-    job::rules(script, patterns.collect::<Result<_>>()?)
+/// `None` if there is nothing to mask with. Without a key, the fakes get a random one.
+pub fn masking(
+    script: Option<Text>,
+    empty: Option<Texts>,
+    rules: Option<Json>,
+    key: Option<Text>,
+) -> Result<Option<Rules>> {
+    let bytes = |text: Text| text.as_bytes().to_vec();
+    let check = |pattern| {
+        let pattern = required("each pattern in empty", pattern)?;
+        empty::parse(&pattern).map(|_| bytes(pattern))
+    };
+    let empty = empty.into_iter().flat_map(|texts| texts.0).map(check).collect::<Result<Vec<_>>>()?;
+    rules.iter().try_for_each(|Json(rules)| by_rules::parse(rules).map(drop))?;
+    if key.as_ref().is_some_and(|key| rules.is_none() || key.as_bytes().trim_ascii().is_empty()) {
+        return Err(Error::invalid_argument(if rules.is_none() { "key needs rules" } else { "key is empty" })
+            .hint("The key decides which fakes the rules give. Pass a long secret, or NULL for a random one."));
+    }
+    let columns = rules.map(|Json(rules)| (bytes(rules), key.map_or_else(|| secrets::random::<32>().into(), bytes)));
+    let (encoding, script) = (Encoding::of_database().0, script.map(without_byte_order_mark).map(bytes));
+    let has_any = script.is_some() || !empty.is_empty() || columns.is_some();
+    Ok(has_any.then_some(Rules { encoding, script, empty, columns, known: None }))
 }
 
 #[checked]
 #[pg_extern(sql = false)]
+#[allow(clippy::too_many_arguments)]
 fn mask_database(
     source: Option<Text>,
     snapshot: Option<Text>,
@@ -35,6 +60,8 @@ fn mask_database(
     replace: Option<bool>,
     expires_in: Option<Interval>,
     wait: Option<Interval>,
+    rules: Option<Json>,
+    key: Option<Text>,
     call: Call<'_>,
 ) -> ResultRow {
     let began = Instant::now();
@@ -42,7 +69,10 @@ fn mask_database(
         let job = Snapshot {
             source: name("source", source)?,
             name: name("snapshot", snapshot)?,
-            mask: Some(job::Mask { rules: rules(script, empty)?.ok_or_else(job::nothing_to_do)?, published: None }),
+            mask: Some(job::Mask {
+                rules: masking(script, empty, rules, key)?.ok_or_else(job::nothing_to_do)?,
+                published: None,
+            }),
             replaces: required("replace", replace)?,
             expires: arguments::expiry(expires_in)?,
             wait: arguments::duration("wait", required("wait", wait)?)?,
@@ -50,6 +80,16 @@ fn mask_database(
         let report = draft::call(c"mask_database()", &job)?.remove(0);
         Ok(result_row(&call, &job.name, Some(report), began))
     })
+}
+
+#[checked]
+#[pg_extern(sql = false)]
+fn suggest_masking(source: Option<Text>, call: SetCall<'_>) -> Set {
+    let result = call.rows();
+    for [column, rule, reason] in or_raise(|| suggest::for_database(&name("source", source)?)) {
+        result.push((column, Jsonb::new(rule.as_bytes()), reason), 1);
+    }
+    result.finish()
 }
 
 #[checked]

@@ -40,6 +40,10 @@ pub struct Table {
 }
 
 impl Table {
+    pub fn has_dropped_columns(&self) -> bool {
+        self.contents[1] > 0
+    }
+
     pub fn has_files(&self) -> bool {
         [pg_sys::RELKIND_RELATION, pg_sys::RELKIND_MATVIEW].contains(&self.kind)
     }
@@ -93,7 +97,8 @@ impl Tables {
     }
 }
 
-fn closure(mut set: Set, step: impl Fn(&Set) -> Set) -> Set {
+/// The set, with all that any number of steps lead to.
+pub fn closure(mut set: Set, step: impl Fn(&Set) -> Set) -> Set {
     loop {
         let more = step(&set);
         if more.is_subset(&set) {

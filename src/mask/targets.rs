@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::ffi::c_int;
 
+use masking::schema::Place;
 use pgrx::pg_sys::{self, CmdType, Oid};
 use pgrx::{PgList, direct_function_call};
 
@@ -19,6 +20,8 @@ pub struct Targets {
     pub all: HashSet<Oid>,
     /// Those that a trigger or a rule may have put values into.
     pub filled_indirectly: HashSet<Oid>,
+    /// The columns that an `UPDATE` or a `MERGE` sets.
+    pub columns: HashSet<Place>,
 }
 
 thread_local!(static SEEN: RefCell<Targets> = RefCell::default());
@@ -63,12 +66,35 @@ unsafe fn note(plan: &pg_sys::PlannedStmt) {
         let is_indirect = !plan.canSetTag || direct_function_call::<i32>(pg_sys::pg_trigger_depth, &[]) != Some(0);
         let only_deletes = plan.commandType == CmdType::CMD_DELETE && !plan.hasModifyingCTE;
         let entries = PgList::<pg_sys::RangeTblEntry>::from_pg(plan.rtable);
-        for place in PgList::<()>::from_pg(plan.resultRelations).iter_int() {
-            let table = (*entries.get_ptr(place as usize - 1).expect("the range table has the entry")).relid;
+        let table_at = |place| (*entries.get_ptr(place as usize - 1).expect("the range table has the entry")).relid;
+        for node in PgList::<pg_sys::Plan>::from_pg(plan.subplans).iter_ptr().chain([plan.planTree]) {
+            if !node.is_null() && (*node).type_ == pg_sys::NodeTag::T_ModifyTable {
+                note_columns(&*node.cast(), table_at);
+            }
+        }
+        for table in PgList::<()>::from_pg(plan.resultRelations).iter_int().map(table_at) {
             SEEN.with_borrow_mut(|seen| {
                 seen.all.insert(table);
                 seen.filled_indirectly.extend((is_indirect && !only_deletes).then_some(table));
             });
+        }
+    }
+}
+
+fn note_columns(node: &pg_sys::ModifyTable, table_at: impl Fn(i32) -> Oid) {
+    // SAFETY: each of the node's lists is empty, or has an entry for each result relation: the numbers of its columns,
+    // or its actions.
+    unsafe {
+        let entry = |lists, at| PgList::<pg_sys::List>::from_pg(lists).get_ptr(at).unwrap_or_default();
+        for (at, place) in PgList::<()>::from_pg(node.resultRelations).iter_int().enumerate() {
+            let actions = PgList::<pg_sys::MergeAction>::from_pg(entry(node.mergeActionLists, at));
+            for list in
+                actions.iter_ptr().map(|action| (*action).updateColnos).chain([entry(node.updateColnosLists, at)])
+            {
+                let numbers = PgList::<()>::from_pg(list);
+                let columns = numbers.iter_int().map(|number| (table_at(place).to_u32(), number as i16));
+                SEEN.with_borrow_mut(|seen| seen.columns.extend(columns));
+            }
         }
     }
 }

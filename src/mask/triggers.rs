@@ -85,15 +85,15 @@ pub fn turn_off() -> TurnedOff {
 }
 
 impl TurnedOff {
-    /// The names of the triggers and rules on these tables that are still off.
-    pub fn skipped_on(&self, tables: &Set) -> Vec<String> {
+    /// The triggers and rules on these tables that are still off.
+    pub fn skipped_on(&self, tables: &Set) -> Vec<Address> {
         let is_off = |Address { catalog, oid }: Address| {
             let kind = if catalog == RULES.catalog.table { RULES } else { TRIGGERS };
             kind.catalog.map(&[Key::Oid(c"oid", oid)], |row| row.get::<i8>(kind.state)) == [DISABLED]
         };
         let skipped =
             self.skipped.iter().filter(|&&(table, object)| tables.contains(&table.to_u32()) && is_off(object));
-        skipped.map(|(_, object)| object.to_string()).collect()
+        skipped.map(|&(_, object)| object).collect()
     }
 
     /// A partition that was made meanwhile has copied its parent's triggers while they were off.

@@ -45,6 +45,12 @@ pub fn set(source: &Name, mut schedule: Schedule) -> Result<()> {
     let database = Database::named(source)?;
     let earlier = check(&database, &schedule)?;
     if let Some(Masking::Open(rules)) = &mut schedule.masking {
+        // People keep their fakes when the rules change.
+        if let Some(Masking::Open(before)) = earlier.as_ref().and_then(|earlier| earlier.masking.as_ref())
+            && let Some(((_, key), (_, kept))) = rules.columns.as_mut().zip(before.columns.as_ref())
+        {
+            key.clone_from(kept);
+        }
         report_accepted(rules.known.insert(new_columns::columns_of(&database)?), earlier.as_ref());
     }
     let status = earlier.as_ref().map(|earlier| earlier.status).unwrap_or_default();
@@ -160,6 +166,7 @@ pub fn snapshot_at(source: &Name, moment: i64) -> Result<Option<Name>> {
             // A database that has been dropped and made again under its name counts as the same one.
             let is_of_source = origin.source_identity == own.identity
                 || origin.source_name == source.name.text().as_bytes()
+                    && lineage.limits.is_none()
                     && all.iter().all(|(_, other)| other.identity != origin.source_identity);
             let is_true_copy = lineage.masked_from.is_none() || lineage.masked_from == own.masked_from;
             (is_of_source && is_true_copy && origin.created <= moment).then_some((origin.created, &database.name))

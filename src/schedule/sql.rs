@@ -8,13 +8,14 @@ use pgrx::pg_sys::Oid;
 use pgrx::{name, pg_extern};
 
 use super::setup;
-use crate::mask::sql::rules;
+use crate::mask::sql::masking;
 use crate::pg::base::clock;
 use crate::pg::base::encoding::Encoding;
 use crate::pg::base::error::{Error, or_raise};
 use crate::pg::base::text::Text;
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::roles;
+use crate::pg::function::json::Json;
 use crate::pg::function::texts::Texts;
 use crate::session::arguments::{self, name, required};
 use crate::session::caller;
@@ -22,6 +23,7 @@ use crate::store::schedules;
 
 #[checked]
 #[pg_extern(sql = false)]
+#[allow(clippy::too_many_arguments)]
 fn schedule_snapshots(
     source: Option<Text>,
     snapshot: Option<Text>,
@@ -31,6 +33,7 @@ fn schedule_snapshots(
     empty: Option<Texts>,
     starting: Option<Time>,
     defragment: Option<bool>,
+    rules: Option<Json>,
 ) {
     or_raise(|| {
         let (source, snapshot) = (name("source", source)?, name("name", snapshot)?);
@@ -57,7 +60,7 @@ fn schedule_snapshots(
             every: every.as_micros() as i64,
             keep,
             defragments: required("defragment", defragment)?,
-            masking: rules(script, empty)?.map(Masking::Open),
+            masking: masking(script, empty, rules, None)?.map(Masking::Open),
             status: Status::default(),
         };
         setup::set(&source, schedule)
@@ -75,6 +78,16 @@ fn unschedule_snapshots(snapshot: Option<Text>) {
 fn snapshot_at(source: Option<Text>, moment: Option<Time>) -> Option<Text> {
     let found = or_raise(|| setup::snapshot_at(&name("source", source)?, clock::from_sql(required("moment", moment)?)));
     found.map(|name| name.text().clone())
+}
+
+#[checked]
+#[pg_extern(sql = false)]
+fn pg_clone_schedule_rules(name: Option<Text>) -> Option<Text> {
+    let (_, schedule) = schedules::find(name?.as_bytes()).filter(|(_, found)| roles::acts_as(found.role.into()))?;
+    let Masking::Open(rules) = schedule.masking? else { return None };
+    // What cannot be converted would make the whole view fail.
+    let (encoding, (json, _)) = (Encoding(rules.encoding), rules.columns?);
+    (encoding == Encoding::of_database() || json.is_ascii()).then(|| Text::new(json))
 }
 
 #[checked]

@@ -14,6 +14,7 @@ mod growth;
 mod hooks;
 mod inspect;
 mod mask;
+mod mask_all;
 mod memory;
 mod neighbour;
 mod pause;
@@ -49,6 +50,7 @@ pub const SECTIONS: &[Section] = &[
     ("defragment", "Defragmenting an aged source", defragment::run),
     ("share", "Sharing blocks again, and defragmenting beside relatives", share::run),
     ("mask", "Masking", mask::run),
+    ("mask_all", "Masking every table", mask_all::run),
     ("rounds", "A hundred scheduled snapshots", rounds::run),
     ("branch", "Branches and resets", branch::run),
     ("queue", "Many branches at once, and one from a ready folder", queue::run),

@@ -1,24 +1,28 @@
 //! The names of a database's tables and columns, by which a masking schedule tells what is new.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::pairs::{escape, unescape};
 
-/// Each table with its schema, and its columns. Names are quoted where SQL would fold or split them.
+/// Each table with its schema, and its columns with their numbers, which tell a column from a dropped one of its name.
+/// Names are quoted where SQL would fold or split them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Columns(BTreeMap<Vec<u8>, BTreeSet<Vec<u8>>>);
+pub struct Columns(BTreeMap<Vec<u8>, BTreeMap<Vec<u8>, i16>>);
 
 impl Columns {
-    pub fn add(&mut self, schema: &[u8], table: &[u8], columns: &[Vec<u8>]) {
+    pub fn add(&mut self, schema: &[u8], table: &[u8], columns: &[(Vec<u8>, i16)]) {
         let table = [quote(schema), quote(table)].join(&b'.');
-        self.0.entry(table).or_default().extend(columns.iter().map(|column| quote(column)));
+        self.0.entry(table).or_default().extend(columns.iter().map(|(column, number)| (quote(column), *number)));
     }
 
     /// The tables that `known` lacks, and the columns that it lacks of other tables.
     pub fn beyond(&self, known: &Self) -> Vec<Vec<u8>> {
-        let of_table = |(table, columns): (&Vec<u8>, &BTreeSet<_>)| match known.0.get(table) {
-            Some(known) => columns.difference(known).map(|column| [&table[..], column].join(&b'.')).collect(),
+        let of_table = |(table, columns): (&Vec<u8>, &BTreeMap<Vec<u8>, i16>)| match known.0.get(table) {
+            Some(known) => {
+                let new = columns.iter().filter(|&(column, number)| known.get(column) != Some(number));
+                new.map(|(column, _)| [&table[..], column].join(&b'.')).collect()
+            }
             None => vec![table.clone()],
         };
         self.0.iter().flat_map(of_table).collect()
@@ -26,8 +30,12 @@ impl Columns {
 
     pub(crate) fn parse(text: &str) -> Self {
         let tables = text.split_terminator(';').map(|table| {
-            let mut names = table.split(',').map(unescape);
-            (names.next().unwrap_or_default(), names.collect())
+            let (table, columns) = table.split_once(',').unwrap_or((table, ""));
+            let columns = columns.split(',').filter_map(|column| column.split_once(':'));
+            (
+                unescape(table),
+                columns.filter_map(|(name, number)| Some((unescape(name), number.parse().ok()?))).collect(),
+            )
         });
         Self(tables.collect())
     }
@@ -37,7 +45,7 @@ impl fmt::Display for Columns {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|(table, columns)| {
             write!(out, "{}", escape(table))?;
-            columns.iter().try_for_each(|column| write!(out, ",{}", escape(column)))?;
+            columns.iter().try_for_each(|(column, number)| write!(out, ",{}:{number}", escape(column)))?;
             out.write_str(";")
         })
     }
@@ -60,7 +68,7 @@ mod tests {
     use super::*;
 
     fn name() -> impl Strategy<Value = Vec<u8>> {
-        "[aA.\",;%]{1,2}".prop_map(String::into_bytes)
+        "[aA.\",:;%]{1,2}".prop_map(String::into_bytes)
     }
 
     proptest! {
@@ -70,7 +78,7 @@ mod tests {
         fn exactly_what_was_not_stored_is_new(known in vec([name(), name(), name()], 0..40), one in [name(), name(), name()]) {
             let of = |all: &[[Vec<u8>; 3]]| {
                 let mut columns = Columns::default();
-                all.iter().for_each(|[schema, table, column]| columns.add(schema, table, std::slice::from_ref(column)));
+                all.iter().for_each(|[schema, table, column]| columns.add(schema, table, &[(column.clone(), 1)]));
                 columns
             };
             let stored = Columns::parse(&of(&known).to_string());

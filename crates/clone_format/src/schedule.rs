@@ -40,6 +40,8 @@ pub struct Rules {
     pub encoding: i32,
     pub script: Option<Vec<u8>>,
     pub empty: Vec<Vec<u8>>,
+    /// The JSON object that gives each column its rule, and the key of its fakes.
+    pub columns: Option<(Vec<u8>, Vec<u8>)>,
     /// What the source had when a schedule was given these rules. Release 0.2.0 did not note that.
     pub known: Option<Columns>,
 }
@@ -52,7 +54,12 @@ impl Rules {
     /// Takes the rules from a text that may have other keys too.
     pub fn parse(text: &[u8]) -> Option<Self> {
         let pairs = Pairs::parse(text)?;
+        let columns = match pairs.get("columns") {
+            Some(columns) => Some((unescape(columns), unescape(pairs.get("key")?))),
+            None => None,
+        };
         Some(Self {
+            columns,
             encoding: pairs.number("encoding")?,
             script: pairs.get("script").map(unescape),
             empty: pairs.all("empty").map(unescape).collect(),
@@ -66,6 +73,9 @@ impl fmt::Display for Rules {
         write!(out, "encoding={}", self.encoding)?;
         self.script.iter().try_for_each(|script| write!(out, " script={}", escape(script)))?;
         self.empty.iter().try_for_each(|pattern| write!(out, " empty={}", escape(pattern)))?;
+        self.columns
+            .iter()
+            .try_for_each(|(rules, key)| write!(out, " columns={} key={}", escape(rules), escape(key)))?;
         self.known.iter().try_for_each(|known| write!(out, " known={known}"))
     }
 }
@@ -194,6 +204,7 @@ mod tests {
             encoding: 6,
             script: Some(b"CALL m()".into()),
             empty: vec![b"a.*".into(), b"b".into()],
+            columns: None,
             known: None,
         };
         assert_eq!((schedule.to_string().as_str(), schedule.masking), (VERSION_1, Some(Masking::Open(rules))));
@@ -243,11 +254,11 @@ mod tests {
         #[test]
         fn any_text_survives(
             name: Vec<u8>, defragments: bool, rules: Option<(i32, Option<Vec<u8>>, Vec<Vec<u8>>, bool)>,
-            sealed: Option<Vec<u8>>,
+            sealed: Option<Vec<u8>>, columns: Option<(Vec<u8>, Vec<u8>)>,
             success: Option<(i64, i64)>, failures: Option<(u32, i64)>, begun: Option<i64>,
         ) {
             let rules = rules.map(|(encoding, script, empty, knows)| {
-                Rules { encoding, script, empty, known: knows.then(Columns::default) }
+                Rules { encoding, script, empty, columns, known: knows.then(Columns::default) }
             });
             prop_assert_eq!(&rules.as_ref().and_then(|rules| Rules::parse(rules.to_text().as_bytes())), &rules);
             let masking = rules.map(Masking::Open).or(sealed.map(Masking::Sealed));

@@ -15,13 +15,13 @@ pub(super) fn of(table: Oid) -> Vec<Row> {
 }
 
 /// Of the wanted tables and materialized views. An inherited column counts as its parent's, so that it is new once a table
-/// has left the parent that covered it.
-pub fn names(is_wanted: impl Fn(Oid) -> bool) -> Columns {
+/// has left the parent that covered it. `is_wanted` also learns whether the table is a partition.
+pub fn names(is_wanted: impl Fn(Oid, bool) -> bool) -> Columns {
     let mut names = Columns::default();
     for table in RELATIONS.rows(&[Key::AfterInitdb(c"oid")]) {
         let (oid, kind) = (table.get(c"oid"), table.get::<i8>(c"relkind") as u8);
         let is_temporary = table.get::<i8>(c"relpersistence") as u8 == pg_sys::RELPERSISTENCE_TEMP;
-        if b"rmp".contains(&kind) && !is_temporary && is_wanted(oid) {
+        if b"rmp".contains(&kind) && !is_temporary && is_wanted(oid, table.get(c"relispartition")) {
             let own = of(oid).into_iter().filter(|column| column.get(c"attislocal"));
             let columns = Vec::from_iter(own.flat_map(|column| paths(&column)));
             let schemas = SCHEMAS.rows(&[Key::Oid(c"oid", table.get(c"relnamespace"))]);
@@ -31,8 +31,8 @@ pub fn names(is_wanted: impl Fn(Oid) -> bool) -> Columns {
     names
 }
 
-/// The column's name, and that name with a dot and each field that its values have, at any depth.
-fn paths(column: &Row) -> Vec<Vec<u8>> {
+/// The column's name, and that name with a dot and each field that its values have, at any depth. Each has its number.
+fn paths(column: &Row) -> Vec<(Vec<u8>, i16)> {
     let mut type_oid = column.get(c"atttypid");
     // SAFETY: any type is allowed. These give the invalid OID for a type that is no array, or is not composite.
     let fields = unsafe {
@@ -42,8 +42,9 @@ fn paths(column: &Row) -> Vec<Vec<u8>> {
         of(pg_sys::get_typ_typrelid(pg_sys::getBaseType(type_oid)))
     };
     let own = name(column, c"attname");
-    let inner = Vec::from_iter(fields.iter().flat_map(paths).map(|path| [&own[..], &path].join(&b'.')));
-    [vec![own], inner].concat()
+    let inner =
+        Vec::from_iter(fields.iter().flat_map(paths).map(|(path, number)| ([&own[..], &path].join(&b'.'), number)));
+    [vec![(own, column.get(c"attnum"))], inner].concat()
 }
 
 fn name(row: &Row, column: &std::ffi::CStr) -> Vec<u8> {

@@ -79,7 +79,7 @@ fn new_role(password_hash: Text) -> Row {
     ROLES.new_row(&values)
 }
 
-fn random<const BYTES: usize>() -> [u8; BYTES] {
+pub fn random<const BYTES: usize>() -> [u8; BYTES] {
     let mut bytes = [0; BYTES];
     // SAFETY: the buffer has this length.
     if !unsafe { pg_sys::pg_strong_random(bytes.as_mut_ptr().cast(), BYTES) } {

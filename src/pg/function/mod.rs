@@ -5,6 +5,7 @@
 
 pub mod call;
 mod declaration;
+pub mod json;
 pub mod set;
 pub mod texts;
 

@@ -1,9 +1,12 @@
 //! `mask_database`. Each value that must not survive begins with [`MARK`], and two letters that say where it was put.
 
+mod by_rules;
 mod interrupted;
 mod leftovers;
+mod missed;
 mod places;
 mod rules;
+mod suggestions;
 mod users_code;
 
 use std::collections::BTreeSet;
@@ -71,4 +74,10 @@ pub fn assert_masked(cluster: &Cluster, database: &str) {
 #[track_caller]
 pub fn query_in(cluster: &Cluster, snapshot: &str, sql: &str) -> String {
     inside(cluster, snapshot, |cluster, clone| run_in(cluster, clone, sql).join(","))
+}
+
+/// The call that masks `app` as `safe` by these rules, and keeps each other column.
+fn by_rules(rules: &str, more: &str) -> String {
+    let rules = literal(&format!(r#"{{"*.*": "keep", {rules}}}"#));
+    format!("SELECT mask_database('app', 'safe', replace => true, rules => {rules}{more})")
 }

@@ -48,3 +48,47 @@ fn a_column_that_comes_before_the_first_run_is_new_too() {
     wait_for(ann, "last_success IS NOT NULL OR failures > 0");
     assert!(state(ann, "last_error").contains("users.ssn") && !cluster.has_database("safe"));
 }
+
+#[test]
+fn a_column_that_is_dropped_and_added_again_is_new() {
+    let (cluster, ann) = &start();
+    as_ann(cluster, "ALTER TABLE users ADD note text");
+    ann.exec(format!("SELECT schedule_snapshots('app', 'safe', '1s', 1, {SCRIPT})"));
+    as_ann(cluster, "ALTER TABLE users DROP note, ADD note text DEFAULT 'qzx7no'");
+    wait_for(ann, "failures > 0");
+    assert!(state(ann, "last_error").ends_with(": public.users.note"));
+    stop(cluster, "safe");
+    assert_masked(cluster, "safe");
+}
+
+#[test]
+fn a_schedule_with_rules_keeps_its_key_and_pins_what_its_patterns_match() {
+    let (cluster, ann) = &start();
+    as_ann(cluster, "CREATE TABLE parted (n int, email text) PARTITION BY LIST (n)");
+    let call = |name, more| {
+        format!(
+            r#"SELECT schedule_snapshots('app', '{name}', '1s', 1, rules => '{{"*.*": "keep", "*.email": "email"{more}}}')"#
+        )
+    };
+    let fake = |snapshot| query_in(cluster, snapshot, "SELECT email FROM users WHERE id = 1");
+    ann.exec(call("other", ""));
+    stop(cluster, "other");
+    ann.exec(call("safe", ""));
+    let first = fake("safe");
+    assert_ne!(first, fake("other"));
+    assert_eq!(state(ann, "rules ->> '*.email'"), "email");
+    cluster.admin().exec("CREATE ROLE bob LOGIN");
+    assert_eq!(state(&cluster.connect_as("bob", "postgres"), "rules"), "NULL");
+
+    as_ann(cluster, "CREATE TABLE part PARTITION OF parted DEFAULT; INSERT INTO parted VALUES (1, 'qzx7ro1')");
+    wait_for_successes(ann, 2);
+    assert_eq!(query_in(cluster, "safe", "SELECT email FROM part"), first);
+    as_ann(cluster, "ALTER TABLE users ADD ssn text; UPDATE users SET ssn = 'qzx7ss'");
+    wait_for(ann, "failures > 0");
+    assert!(state(ann, "last_error").ends_with(": public.users.ssn"));
+
+    ann.exec(call("safe", r#", "users.ssn": "null""#));
+    stop(cluster, "safe");
+    assert_eq!(fake("safe"), first);
+    assert_masked(cluster, "safe");
+}

@@ -1,0 +1,99 @@
+//! Reads a table's values, and the bytes of its pages that belong to no live row.
+
+use std::ops::Range;
+
+use clone_format::page;
+use masking::schema::Column;
+use pgrx::pg_sys;
+
+use super::values::Converter;
+use crate::diff::table::{Open, scan};
+use crate::pg::base::clock::check_for_interrupts;
+use crate::pg::base::memory::Scratch;
+
+/// Visits each value that is not NULL, after its column's place in `columns`.
+pub fn values(table: &Open, columns: &[&Column], blocks: &[Range<u32>], mut visit: impl FnMut(usize, &str)) {
+    // The description can be older than the lock.
+    // SAFETY: the table is open, and any number is allowed.
+    let is_current =
+        |column: &Column| unsafe { pg_sys::get_atttype((*table.raw()).rd_id, column.number) } == column.type_oid.into();
+    let current = columns.iter().enumerate().filter(|(_, column)| is_current(column));
+    let (mut converters, scratch) =
+        (Vec::from_iter(current.map(|(place, column)| (place, Converter::of(column)))), Scratch::new());
+    scan::rows(table, blocks, &mut |_| true, &mut |values, nulls| {
+        for (place, converter) in converters.iter_mut().filter(|(_, converter)| !nulls[converter.at]) {
+            // SAFETY: the value has the column's type, and its text is not kept.
+            unsafe { scratch.run(|| visit(*place, &converter.contents(values[converter.at]))) }
+        }
+    });
+}
+
+/// Whether `test` holds for one of these pages of a heap.
+pub fn any_page(table: &Open, blocks: &[Range<u32>], mut test: impl FnMut(&[u8]) -> bool) -> bool {
+    let mut copy = vec![0u8; pg_sys::BLCKSZ as usize];
+    // SAFETY: the table is open, and each page is copied under its lock. After an error the abort frees the buffer.
+    unsafe {
+        let strategy = pg_sys::GetAccessStrategy(pg_sys::BufferAccessStrategyType::BAS_BULKREAD);
+        let holds = blocks.iter().cloned().flatten().any(|block| {
+            check_for_interrupts();
+            let (fork, mode) = (pg_sys::ForkNumber::MAIN_FORKNUM, pg_sys::ReadBufferMode::RBM_NORMAL);
+            let buffer = pg_sys::ReadBufferExtended(table.raw(), fork, block, mode, strategy);
+            pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as i32);
+            copy.as_mut_ptr().copy_from_nonoverlapping(pg_sys::BufferGetPage(buffer).cast(), copy.len());
+            pg_sys::UnlockReleaseBuffer(buffer);
+            test(&copy)
+        });
+        pg_sys::FreeAccessStrategy(strategy);
+        holds
+    }
+}
+
+fn header(row: &[u8]) -> Option<pg_sys::HeapTupleHeaderData> {
+    // SAFETY: the bytes are there, and any are allowed in a header.
+    (row.len() >= size_of::<pg_sys::HeapTupleHeaderData>())
+        .then(|| unsafe { row.as_ptr().cast::<pg_sys::HeapTupleHeaderData>().read_unaligned() })
+}
+
+/// False also where only a lookup could tell that the row's deletion has been rolled back.
+fn is_live(row: &[u8]) -> bool {
+    let Some(header) = header(row) else { return false };
+    let has = |flags| u32::from(header.t_infomask) & flags != 0;
+    // SAFETY: a row in a page has this side of the union, and the status of a transaction that is not hinted is still there.
+    unsafe {
+        let is_inserted = has(pg_sys::HEAP_XMIN_COMMITTED)
+            || !has(pg_sys::HEAP_XMIN_INVALID) && pg_sys::TransactionIdDidCommit(header.t_choice.t_heap.t_xmin);
+        is_inserted && has(pg_sys::HEAP_XMAX_INVALID | pg_sys::HEAP_XMAX_LOCK_ONLY)
+    }
+}
+
+/// Dead rows, and the free space, which keeps what was there before. Only those parts that are not all zeros.
+pub fn leftovers(page: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let place = |row: &[u8]| row.as_ptr().addr() - page.as_ptr().addr();
+    let live = page::rows_with_headers(page).map(|(_, row)| row).filter(|row| is_live(row));
+    let mut live = Vec::from_iter(live.map(|row| place(row)..place(row) + row.len()));
+    live.sort_unstable_by_key(|row| row.start);
+    let lower = std::mem::offset_of!(pg_sys::PageHeaderData, pd_lower);
+    let mut end = usize::from(u16::from_ne_bytes([page[lower], page[lower + 1]]));
+    let gaps = live.into_iter().chain([Range { start: page.len(), end: page.len() }]);
+    gaps.filter_map(move |row| page.get(std::mem::replace(&mut end, row.end)..row.start))
+        .filter(|gap| gap.iter().any(|&byte| byte != 0))
+}
+
+/// The places of the columns that have been dropped.
+pub fn dropped_columns(table: &Open) -> Vec<usize> {
+    // SAFETY: the table is open.
+    let layout = unsafe { pgrx::PgTupleDesc::from_pg_unchecked(table.layout()) };
+    layout.iter().enumerate().filter(|(_, column)| column.attisdropped).map(|(at, _)| at).collect()
+}
+
+/// Whether a row of the page, dead or alive, has a value in this place.
+pub fn stores(page: &[u8], at: usize) -> bool {
+    page::rows_with_headers(page).any(|(_, row)| {
+        let nulls = row.get(std::mem::offset_of!(pg_sys::HeapTupleHeaderData, t_bits) + at / 8);
+        header(row).is_some_and(|header| {
+            let is_null = u32::from(header.t_infomask) & pg_sys::HEAP_HASNULL != 0
+                && nulls.is_some_and(|bits| bits >> (at % 8) & 1 == 0);
+            at < (u32::from(header.t_infomask2) & pg_sys::HEAP_NATTS_MASK) as usize && !is_null
+        })
+    })
+}
