@@ -65,7 +65,9 @@ CREATE FUNCTION pg_clone_new_mask_database(
     empty text[] DEFAULT NULL,
     replace boolean DEFAULT false,
     expires_in interval DEFAULT NULL,
-    wait interval DEFAULT '5 seconds'
+    wait interval DEFAULT '5 seconds',
+    rules jsonb DEFAULT NULL,
+    key text DEFAULT NULL
 ) RETURNS pg_clone_result
 LANGUAGE c AS 'MODULE_PATHNAME', 'mask_database_wrapper';
 
@@ -77,7 +79,8 @@ CREATE FUNCTION pg_clone_new_schedule_snapshots(
     script text DEFAULT NULL,
     empty text[] DEFAULT NULL,
     starting timestamptz DEFAULT NULL,
-    defragment boolean DEFAULT false
+    defragment boolean DEFAULT false,
+    rules jsonb DEFAULT NULL
 ) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'schedule_snapshots_wrapper';
 
@@ -103,7 +106,7 @@ DROP FUNCTION
     pg_clone_new_mask_database,
     pg_clone_new_schedule_snapshots,
     pg_clone_new_rehearse;
-COMMENT ON FUNCTION mask_database IS 'make a snapshot whose files lack what a script, or the emptying of tables, removes';
+COMMENT ON FUNCTION mask_database IS 'make a snapshot whose files lack what rules, a script, or the emptying of tables remove';
 
 DROP FUNCTION pg_clone_spare_folders();
 
@@ -118,6 +121,14 @@ COMMENT ON FUNCTION pg_clone_shared_with IS 'internal: use the view pg_clone_dat
 CREATE FUNCTION pg_clone_last_used(database oid) RETURNS timestamptz
 LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pg_clone_last_used_wrapper';
 COMMENT ON FUNCTION pg_clone_last_used IS 'internal: use the view pg_clone_databases';
+
+CREATE FUNCTION suggest_masking(source text) RETURNS TABLE (name text, rule jsonb, reason text)
+LANGUAGE c AS 'MODULE_PATHNAME', 'suggest_masking_wrapper';
+COMMENT ON FUNCTION suggest_masking IS 'propose a masking rule for each column, from its name, its type and a sample';
+
+CREATE FUNCTION pg_clone_schedule_rules(name text) RETURNS text
+LANGUAGE c AS 'MODULE_PATHNAME', 'pg_clone_schedule_rules_wrapper';
+COMMENT ON FUNCTION pg_clone_schedule_rules IS 'internal: use the view pg_clone_schedules';
 
 CREATE OR REPLACE VIEW pg_clone_grants AS
 SELECT source, role, max_branches, pg_catalog.justify_hours(max_age) AS max_age, grantor, in_force,
@@ -171,7 +182,8 @@ WHERE by_cost <= 1000 OR by_age <= 20 OR by_freeze <= 20;
 
 CREATE OR REPLACE VIEW pg_clone_schedules AS
 SELECT name, source, pg_catalog.pg_get_userbyid(role)::text AS role, every, keep, script, empty, defragment,
-       last_success, last_duration, failures, last_error_at, last_error, due_at, next_run
+       last_success, last_duration, failures, last_error_at, last_error, due_at, next_run,
+       pg_clone_schedule_rules(name)::jsonb AS rules
 FROM pg_clone_schedule_states();
 
 -- pg_dumpall leaves out every database that refuses connections, and says nothing. So the dump of the database postgres
