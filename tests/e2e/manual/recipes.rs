@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::common::*;
 
-const PAGES: [&str; 3] = ["README.md", "docs/guide.md", "docs/operations.md"];
+const PAGES: [&str; 4] = ["README.md", "docs/guide.md", "docs/masking.md", "docs/operations.md"];
 const NEED_PRELOADING: [&str; 3] = ["max_age", "schedule_snapshots", "keep_ready"];
 const END_OF_BLOCK: &str = "end-of-block";
 
@@ -59,7 +59,7 @@ fn run_pages(preloaded: bool) {
         if !first.code.contains("CREATE EXTENSION pg_clone") {
             cluster.admin().exec("CREATE EXTENSION pg_clone");
         }
-        // Its statements for each snapshot would otherwise run on none.
+        // Its calls for upgrades would otherwise meet no snapshot.
         if ["Dumps", "Upgrading"].contains(&heading) {
             cluster.admin().exec("SELECT snapshot_database('shop', 'snap')");
         }
@@ -74,7 +74,7 @@ fn run_pages(preloaded: bool) {
         cluster.admin().exec("CREATE EXTENSION IF NOT EXISTS pg_clone");
         assert_tidy(cluster);
     }
-    assert!(compared >= 9, "only {compared} results were compared");
+    assert!(compared >= 10, "only {compared} results were compared");
 }
 
 #[test]
