@@ -49,7 +49,7 @@ extern "C-unwind" fn _PG_init() {
     });
     if pg::server::shared::is_being_preloaded() {
         pg::server::shared::install([&pool::state::POOL, &survey::recent::RECENT]);
-        pg::server::in_branch::install(store::lineage::of);
+        pg::server::in_branch::install(store::lineage::of, clone::limits::is_full);
         pg::wal::recovery::register(recovery::replay);
         workers::launcher::LAUNCHER.keep_running();
     }

@@ -76,7 +76,8 @@ impl Job for Branch {
                 }
                 Some(_) => return Err(names::already_exists(&self.target)),
             }
-            let attributes = inherit::for_branch(&source.database, self.target.clone(), owner);
+            let subject = format!("branch \"{}\"", self.target);
+            let attributes = inherit::for_branch(&source.database, self.target.clone(), owner, &subject);
             let may_connect =
                 |list: Privileges| shared_with.into_iter().fold(list, |list, role| list.granting(owner, role, TO_USE));
             given.replace(Some(Attributes { privileges: attributes.privileges.map(may_connect), ..attributes }));
@@ -157,8 +158,11 @@ impl Handing {
         let permission = Permission::to_branch(&source.database)?;
         let limits = permission.limits(login)?;
         permission.require_room(limits, leaving)?;
-        self.0.set(Some(Handover { to: owner, by: permission.by, shared_with }));
-        let allowance = |limits: Option<Limits>| limits.map(|limits| (limits.role, limits.grants));
+        limits::require_space(&permission, &source.database)?;
+        let earlier = lineage::of(source.database.oid).shared_with.map(Oid::from);
+        let unshared = earlier.filter(|&role| Some(role) != shared_with && roles::name(role).is_some());
+        self.0.set(Some(Handover { to: owner, by: permission.by, shared_with, unshared }));
+        let allowance = |limits: Option<Limits>| limits.map(Limits::allowance);
         // Until it is published, a reset's draft counts against nobody if its branch does.
         let is_counted = leaving.is_some_and(|leaving| allowance(lineage::of(leaving).limits) == allowance(limits));
         let mut draft = Draft::of(source, names, |row, lineage| {

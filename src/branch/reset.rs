@@ -55,7 +55,7 @@ impl Job for Reset {
 impl Reset {
     pub fn call(&self) -> Result<Report> {
         let (target, source) = self.look_up()?;
-        if !lineage::of(target.oid).is_branch {
+        if !needs_handover(&target) {
             return caller::run(FUNCTION, |caller| self.reset_clone(caller));
         }
         Permission::to_branch(&source)?;
@@ -118,7 +118,7 @@ impl Reset {
         let (target, source) = self.look_up()?;
         replace::make_way(&target, &self.names(), self.force)?;
         let (source, (target, _)) = (open(&source.name)?, self.look_up()?);
-        if lineage::of(target.oid).is_branch != is_branch {
+        if needs_handover(&target) != is_branch {
             return Err(self.changed_meanwhile());
         }
         self.keep_as.as_ref().map(names::require_free).transpose()?;
@@ -148,6 +148,12 @@ impl Reset {
         Error::in_use(format!("database \"{}\" was replaced or given away during the reset", self.target))
             .hint("Try again.")
     }
+}
+
+/// A grantee's kept rehearsal becomes a branch, since all that is under a grant must have been handed over.
+fn needs_handover(target: &Database) -> bool {
+    let lineage = lineage::of(target.oid);
+    lineage.is_branch || lineage.limits.is_some()
 }
 
 /// The limits and the expiry after a reset. A branch gets as long again as it had, as far as its grant allows.

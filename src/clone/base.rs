@@ -19,8 +19,10 @@ pub fn of(name: &Name) -> Result<Name> {
     let branch = policy::require_kind_clone(&Database::named(name)?)?;
     let is_base = |other: &Lineage| Some(other.identity) == branch.base() && other.kind != Kind::Replaced;
     let base = lineage::of_all().into_iter().find(|(_, other)| is_base(other)).map(|(base, _)| base);
-    base.or_else(|| sources::of(&branch)).map(|base| base.name).ok_or_else(|| {
-        Error::new(Code::ERRCODE_INVALID_CATALOG_NAME, format!("the source of \"{name}\" no longer exists"))
+    // A later snapshot would pass for the one that has gone.
+    let source = || sources::of(&branch).filter(|source| lineage::of(source.oid).kind != Kind::Snapshot);
+    base.or_else(source).map(|base| base.name).ok_or_else(|| {
+        Error::new(Code::ERRCODE_INVALID_CATALOG_NAME, format!("the base of \"{name}\" no longer exists"))
             .hint("reset_clone gives it another.")
     })
 }

@@ -23,19 +23,21 @@ use crate::store::{lineage, sources};
 /// As [`drop::drop_clone`].
 pub fn drop_all(name: &Name, force: bool, if_exists: bool) -> Result<bool> {
     let Some(root) = drop::vacate(name, force, if_exists)? else { return Ok(false) };
-    let (identity, is_grantor) = (lineage::of(root.oid).identity, branches::may_grant(&root));
+    let its = lineage::of(root.oid);
+    let is_grantor = branches::may_grant(&root) && !its.is_unproven();
+    let mut family = Family { root: its.identity, gone: vec![its.identity], kept: Vec::new() };
+    family.note_kept(&lineage::of_all());
     drop::remove(&root);
     let mut dropped = Vec::new();
     loop {
-        let descends = |(_, lineage): &(Database, Lineage)| {
-            lineage.kind != Kind::Replaced && sources::ancestors(lineage).contains(&identity)
-        };
-        let (promoted, found): (Vec<_>, Vec<_>) =
-            lineage::of_all().into_iter().filter(descends).partition(|(_, lineage)| lineage.kind == Kind::Database);
+        let all = lineage::of_all();
+        family.note_kept(&all);
+        let found = Vec::from_iter(all.iter().filter(|(_, lineage)| family.is_to_go(lineage, &all)));
         if found.is_empty() {
             // What resets have left behind can have the same contents.
             roles::while_being(roles::BOOTSTRAP, drop::drop_replaced);
-            report(name, &dropped, &promoted);
+            report(name, &dropped);
+            family.warn_of_rest(name, &all);
             return Ok(true);
         }
         // Whoever could give a grant can take back what was made under it.
@@ -43,8 +45,62 @@ pub fn drop_all(name: &Name, force: bool, if_exists: bool) -> Result<bool> {
             |lineage: &Lineage| is_grantor && (lineage.limits.is_some() || lineage.kind == Kind::Unfinished);
         // No session is ended for a call that is known to fail.
         found.iter().try_for_each(|(database, lineage)| check(database, is_recalled(lineage)))?;
-        for (database, _) in found {
-            dropped.extend(drop_one(&database, force, is_recalled)?);
+        for (database, lineage) in found {
+            dropped.extend(drop_one(database, force, is_recalled)?);
+            family.gone.push(lineage.identity);
+        }
+    }
+}
+
+/// What has come from one database, by identity.
+struct Family {
+    root: u32,
+    gone: Vec<u32>,
+    /// Those that have the name under which another database was copied. A clone takes the real database's place by a
+    /// rename, or by being made under its name, and its snapshots are then the real one's. No grant can do that.
+    kept: Vec<u32>,
+}
+
+impl Family {
+    fn note_kept(&mut self, all: &[(Database, Lineage)]) {
+        let origins = || all.iter().filter_map(|(_, lineage)| lineage.origin.as_ref());
+        let is_in_place = |(database, lineage): &&(Database, Lineage)| {
+            matches!(lineage.kind, Kind::Clone | Kind::Database)
+                && lineage.limits.is_none()
+                && origins().any(|origin| {
+                    origin.source_name == database.name.text().as_bytes() && origin.source_identity != lineage.identity
+                })
+        };
+        let descendants = all.iter().filter(|(_, lineage)| sources::ancestors(lineage, all).contains(&self.root));
+        self.kept.extend(Vec::from_iter(descendants.filter(is_in_place).map(|(_, lineage)| lineage.identity)));
+    }
+
+    fn is_to_go(&self, lineage: &Lineage, all: &[(Database, Lineage)]) -> bool {
+        let path = sources::ancestors(lineage, all).into_iter().chain([lineage.identity]);
+        let since_root = Vec::from_iter(path.skip_while(|&identity| identity != self.root));
+        !matches!(lineage.kind, Kind::Database | Kind::Replaced)
+            && since_root.len() > 1
+            && !since_root.iter().any(|identity| self.kept.contains(identity))
+    }
+
+    fn warn_of_rest(&self, root: &Name, all: &[(Database, Lineage)]) {
+        for (database, lineage) in all {
+            let (name, ancestors) = (&database.name, sources::ancestors(lineage, all));
+            let stays = || Error::warning(format!("database \"{name}\" came from \"{root}\", and stays"));
+            if self.kept.contains(&lineage.identity) {
+                stays()
+                    .detail("It has taken the name of another database. What has come from it stays too.")
+                    .hint("drop_clone drops a clone by its own name.")
+                    .warn();
+            } else if lineage.kind == Kind::Database && ancestors.contains(&self.root) {
+                stays().detail("It has been promoted. Its later clones and snapshots stay too.").warn();
+            } else if lineage.ancestors.is_empty()
+                && ancestors.first().is_some_and(|first| *first != self.root && self.gone.contains(first))
+            {
+                Error::warning(format!("database \"{name}\" may have come from \"{root}\", and stays"))
+                    .detail("Release 0.2.0 has made it from a database that was reset later.")
+                    .warn();
+            }
         }
     }
 }
@@ -84,15 +140,10 @@ fn drop_one(database: &Database, force: bool, is_recalled: impl Fn(&Lineage) -> 
     Ok(Some(database.name))
 }
 
-fn report(root: &Name, dropped: &[Name], promoted: &[(Database, Lineage)]) {
+fn report(root: &Name, dropped: &[Name]) {
     if !dropped.is_empty() {
         let names = Vec::from_iter(dropped.iter().map(|name| format!("\"{name}\""))).join(", ");
         pending::log(format!("dropped database \"{root}\" and what came from it: {names}"));
         Error::news(format!("drop cascades to {names}")).report(PgLogLevel::NOTICE);
-    }
-    for (database, _) in promoted {
-        Error::warning(format!("database \"{}\" came from \"{root}\", and stays", database.name))
-            .detail("It has been promoted. Its later clones and snapshots stay too.")
-            .warn();
     }
 }

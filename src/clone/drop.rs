@@ -70,7 +70,7 @@ pub(super) fn evict(database: &Database, force: bool, is_recalled: bool) -> Resu
 /// The database must have no sessions, and its row must be locked.
 pub fn remove(database: &Database) {
     let (wal_mode, lineage) = (WalMode::current(), lineage::of(database.oid));
-    if lineage.is_branch || lineage.limits.is_some() {
+    if lineage.has_cut_off_contents() {
         // Its base may no longer be needed.
         pending::add(Work::Lineage { expires: Some(0) });
     }

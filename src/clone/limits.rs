@@ -2,17 +2,22 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use clone_format::lineage::{Kind, Limits, Lineage};
+use clone_format::lineage::{Kind, Limits, Lineage, SizeLimit};
+use cowfs::PageCache;
+use cowfs::extents::{Usage, Writeback, measure_folder};
 
 use crate::capture::method::Method;
 use crate::capture::source::Report;
 use crate::folders::pending;
+use crate::inspect::reclaimable;
 use crate::pg::base::clock;
-use crate::pg::base::error::Error;
-use crate::pg::base::ids::DatabaseOid;
+use crate::pg::base::error::{Code, Error, Result};
+use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::base::text::Name;
+use crate::pg::catalog::database::Database;
 use crate::pg::process::backends;
 use crate::pg::server::shared::{self, Shared};
+use crate::policy::branches::Permission;
 use crate::store::lineage;
 
 /// Has `max_bytes` count from the files that have been made.
@@ -23,6 +28,44 @@ pub fn start_from(report: Report, lineage: &mut Lineage) {
             size.start_bytes = report.logical_bytes;
         }
     }
+}
+
+/// What a database takes, in all tablespaces. This needs no transaction.
+pub fn measure(database: DatabaseOid) -> Result<Usage> {
+    let measure = |tablespace: TablespaceOid| {
+        let folder = tablespace.folder(database);
+        measure_folder(&folder, Writeback::Skip, PageCache::Unknown, &mut clock::check_for_interrupts, None)
+    };
+    Ok(TablespaceOid::on_disk()?.into_iter().map(measure).sum::<cowfs::Result<_>>()?)
+}
+
+pub fn is_full(database: DatabaseOid, limit: SizeLimit) -> Result<bool> {
+    measure(database).map(|usage| limit.is_exceeded(usage.logical, usage.sharing.map(|sharing| sharing.exclusive)))
+}
+
+/// A copy shares the blocks that its source has written, which then count for neither of them. So what the databases of one
+/// role and grant share only with each other is limited too, to `max_bytes` for each.
+pub fn require_space(permission: &Permission, source: &Database) -> Result<()> {
+    let Some(limits) = permission.inherited() else { return Ok(()) };
+    let Some(size) = limits.size.filter(|size| !size.is_copy) else { return Ok(()) };
+    let counts = |(_, other): &(Database, Lineage)| other.limits.map(Limits::allowance) == Some(limits.allowance());
+    let family = Vec::from_iter(lineage::of_all().into_iter().filter(counts).map(|(database, _)| database.oid));
+    let Some(mut bytes) = reclaimable::of(|database| family.contains(&database))? else { return Ok(()) };
+    for &database in &family {
+        let sharing = measure(database)?.sharing.unwrap_or_default();
+        let stays_own = if database == source.oid { 0 } else { sharing.exclusive };
+        bytes = bytes.saturating_sub(stays_own + sharing.reserved);
+    }
+    let most = size.max_bytes.saturating_mul(family.len() as u64);
+    if bytes <= most {
+        return Ok(());
+    }
+    let message = format!("cannot copy database \"{}\": it has outgrown its grant's max_bytes", source.name);
+    Err(Error::new(Code::ERRCODE_DISK_FULL, message)
+        .detail(format!(
+            "Its owner's branches and snapshots would share {bytes} bytes of their own, and may share {most}."
+        ))
+        .hint("Drop or truncate tables in them, or call reset_clone or drop_clone."))
 }
 
 /// The `wanted` expiry of a new database, as far as its grant allows.

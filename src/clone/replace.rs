@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use clone_format::lineage::{Checksums, Kind, Lineage, Origin};
+use clone_format::lineage::{Checksums, Kind, Limits, Lineage, Origin};
 
 use super::{drop, limits};
 use crate::capture::method::Method;
@@ -99,6 +99,10 @@ impl Replacement<'_> {
         let origin = Some(Origin { source_name, source_oid, source_identity: before.identity, ..self.origin.clone() });
         // The new database keeps the old identity, so the kept one needs another.
         let (identity, expires) = (lifecycle::next_oid(), before.limits.and_then(|limits| limits.until));
+        // Its origin is proven, so it must not name a grant that its owner can have made up.
+        let limits = before
+            .limits
+            .map(|limits| Limits { grants: if before.is_unproven() { 0 } else { limits.grants }, ..limits });
         let contents = Contents::of(&before);
         let kept = contents.given_to(Lineage {
             identity,
@@ -108,6 +112,7 @@ impl Replacement<'_> {
             unlogged_bytes,
             inherited,
             is_branch: false,
+            limits,
             ..before
         });
         lineage::store(&kept);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use clone_format::lineage::Lineage;
+use clone_format::lineage::{Limits, Lineage};
 
 use super::limits;
 use super::replace::{self, Replacement};
@@ -33,13 +33,14 @@ pub fn restore(caller: &Caller, target: &Name, snapshot: &Name, force: bool, kee
     };
     check(&Database::named(target)?)?;
     keep_as.map(names::require_free).transpose()?;
-    let limits_of = |database: &Database| lineage::of(database.oid).limits;
-    if let Some(name) = keep_as {
-        let target = Database::named(target)?;
-        if let Some(permission) = permission(&snapshot.database, &target)? {
-            names::require_not_reserved(name)?;
-            permission.take_room(limits_of(&target), None)?;
+    let named = Database::named(target)?;
+    if let Some(permission) = permission(&snapshot.database, &named)? {
+        keep_as.map(names::require_not_reserved).transpose()?;
+        let [new, old] = [&snapshot.database, &named].map(|database| lineage::of(database.oid).limits);
+        if keep_as.is_some() || new.map(Limits::allowance) != old.map(Limits::allowance) {
+            permission.take_room(new, keep_as.is_none().then_some(named.oid))?;
         }
+        limits::require_space(&permission, &snapshot.database)?;
     }
 
     // The target goes on serving until its replacement is ready.
@@ -48,11 +49,16 @@ pub fn restore(caller: &Caller, target: &Name, snapshot: &Name, force: bool, kee
     let mut lineage = clone.contents.given_to(lineage::of(old.oid));
     // It goes back to what it was, and does not descend from its own snapshot.
     lineage.ancestors.pop();
-    if permission(&snapshot.database, &old)?.is_some() {
-        // A reset has renewed the time for newer contents, and not for these.
-        let (before, until) = (lineage.expires, limits_of(&snapshot.database).and_then(|limits| limits.until));
-        lineage.limits.iter_mut().for_each(|limits| limits.until = limits.until.into_iter().chain(until).min());
+    let is_granted = permission(&snapshot.database, &old)?.is_some();
+    if let Some((new, old)) = lineage::of(snapshot.database.oid).limits.zip(lineage.limits)
+        && (is_granted || new.grants != old.grants)
+    {
+        // Contents stay under the grant that has given them. A reset has renewed the time for newer ones, and not for these.
+        let (before, until) = (lineage.expires, old.until.into_iter().chain(new.until).min());
+        let max_idle = if new.grants == old.grants { old.max_idle } else { new.max_idle };
+        lineage.limits = Some(Limits { until, max_idle, ..new });
         lineage.expires = before.into_iter().chain(until).min();
+        limits::start_from(clone.report, &mut lineage);
         limits::warn_if_sooner(target, before, lineage.expires);
     }
     warn_of_other_settings(&inherit::unchanged(&old), &lineage, &snapshot.database);
@@ -68,9 +74,10 @@ pub fn restore(caller: &Caller, target: &Name, snapshot: &Name, force: bool, kee
     Replacement { old, origin: clone.origin.clone(), keep_as, changes, deed }.by(clone, lineage)
 }
 
-/// The caller's right to the target, if only a grant lets it restore that. Both databases must have been made under grants.
+/// The caller's right to the snapshot, if only a grant lets it restore that. Both databases must have been made under grants.
 fn permission(snapshot: &Database, target: &Database) -> Result<Option<Permission>> {
-    Permission::to_copy(snapshot)?.is_granted().then(|| Permission::to_copy(target)).transpose()
+    let permission = Permission::to_copy(snapshot)?;
+    permission.is_granted().then(|| Permission::to_copy(target).map(|_| permission)).transpose()
 }
 
 /// A session in the target can hold any of the locks that this takes. It is ended only for a call that can succeed.

@@ -50,6 +50,7 @@ pub fn snapshot(
         old.as_ref().map(|old| old.oid).filter(|&old| is_granted && !sources::has_branches(&lineage::of(old)));
     let permission = Permission::to_copy(&source.database)?;
     permission.require_room(permission.limits(roles::of_session())?, leaving)?;
+    limits::require_space(&permission, &source.database)?;
 
     let clone = capture::clone_files(&source)?;
     let permission = Permission::to_copy(&clone.source)?;

@@ -2,7 +2,7 @@
 //!
 //! A branch is measured in each round in which it may have been written to. Once it is full, its sessions refuse to write,
 //! and the statements that are writing already are cancelled. A function can catch a cancel, so the writers of a branch that
-//! goes on growing are ended.
+//! goes on growing are ended. Superusers are left alone.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -10,14 +10,14 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use clone_format::lineage::SizeLimit;
-use cowfs::PageCache;
-use cowfs::extents::{Usage, Writeback, measure_folder};
 use pgrx::PgLogLevel;
 
-use crate::pg::base::clock::check_for_interrupts;
+use super::limits;
 use crate::pg::base::error::Result;
-use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
+use crate::pg::base::ids::DatabaseOid;
+use crate::pg::catalog::roles;
 use crate::pg::process::backends::{self, Backend};
+use crate::pg::process::worker;
 use crate::pg::server::branches::Entry;
 use crate::pg::server::shared::Shared;
 
@@ -64,16 +64,7 @@ fn is_writer(session: &Backend) -> bool {
 
 fn enforce(entry: &Entry, limit: SizeLimit, measured: &mut Measured) -> Result<()> {
     let (database, began) = (entry.database(), Instant::now());
-    let measure = |tablespace: TablespaceOid| {
-        measure_folder(
-            &tablespace.folder(database),
-            Writeback::Skip,
-            PageCache::Unknown,
-            &mut check_for_interrupts,
-            None,
-        )
-    };
-    let usage: Usage = TablespaceOid::on_disk()?.into_iter().map(measure).sum::<cowfs::Result<_>>()?;
+    let usage = limits::measure(database)?;
     measured.not_again_before = Some(began + began.elapsed() * SHARE_OF_TIME);
     let has_grown = usage.logical > std::mem::replace(&mut measured.logical_bytes, usage.logical);
     let is_full = limit.is_exceeded(usage.logical, usage.sharing.map(|sharing| sharing.exclusive));
@@ -86,7 +77,8 @@ fn enforce(entry: &Entry, limit: SizeLimit, measured: &mut Measured) -> Result<(
         measured.overruns = 0;
     } else if has_grown || !was_full {
         measured.overruns += 1;
-        for writer in backends::in_database(database).filter(is_writer) {
+        let is_limited = |writer: &Backend| !worker::in_transaction(|| roles::has_superuser(writer.role));
+        for writer in backends::in_database(database).filter(is_writer).filter(is_limited) {
             if measured.overruns > CANCELS { backends::terminate(writer.pid) } else { writer.cancel() }
         }
     }

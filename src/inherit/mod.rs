@@ -42,7 +42,8 @@ pub fn for_clone(source: &Database, name: Name, owner: Option<Oid>) -> Attribute
 }
 
 /// Only its owner can connect to a branch, which has only those settings that the owner could have given it.
-pub fn for_branch(source: &Database, name: Name, owner: Oid) -> Attributes {
+/// `subject` is what a notice calls it.
+pub fn for_branch(source: &Database, name: Name, owner: Oid, subject: &str) -> Attributes {
     let privileges = Some(Privileges::of_database_for(owner));
     let mut branch =
         Attributes { name, owner, privileges, allows_connections: true, is_template: false, ..unchanged(source) };
@@ -56,7 +57,7 @@ pub fn for_branch(source: &Database, name: Name, owner: Oid) -> Attributes {
     }
     let lost: Vec<_> = offered.difference(&names(&branch)).map(ToString::to_string).collect();
     if !lost.is_empty() {
-        Error::news(format!("branch \"{}\" does not get these settings: {}", branch.name, lost.join(", ")))
+        Error::news(format!("{subject} does not get these settings: {}", lost.join(", ")))
             .hint("Its owner needs GRANT SET ON PARAMETER for them. The setting role is never passed on.")
             .report(PgLogLevel::NOTICE);
     }

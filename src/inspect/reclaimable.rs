@@ -8,7 +8,7 @@ use super::databases::Visible;
 use crate::fault;
 use crate::pg::base::clock::check_for_interrupts;
 use crate::pg::base::error::Result;
-use crate::pg::base::ids::TablespaceOid;
+use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::base::text::Name;
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::query;
@@ -29,7 +29,7 @@ pub fn bytes(names: &[Name]) -> Result<Option<u64>> {
     let mut look_ups = 1..LOOK_UPS;
     loop {
         fault::point("reclaimable_named");
-        let (bytes, before) = (measure(&databases)?, databases.len());
+        let (bytes, before) = (of(|oid| databases.iter().any(|named| named.oid == oid))?, databases.len());
         // The figure for a database that was being removed would be too small.
         databases.retain(|database| Database::is_intact(database.oid));
         if databases.len() == before {
@@ -45,10 +45,10 @@ fn has_existed(name: &Name) -> bool {
     !query::select("SELECT FROM pg_database WHERE datname = $1::name", &[name.text().clone().into()], |_| ()).is_empty()
 }
 
-fn measure(databases: &[Visible]) -> Result<Option<u64>> {
-    let (going, mut staying): (Vec<_>, Vec<_>) = lineage::of_all()
-        .into_iter()
-        .partition(|(database, _)| databases.iter().any(|named| named.oid == database.oid));
+/// The same for any databases, with no check of privileges.
+pub fn of(is_going: impl Fn(DatabaseOid) -> bool) -> Result<Option<u64>> {
+    let (going, mut staying): (Vec<_>, Vec<_>) =
+        lineage::of_all().into_iter().partition(|(database, _)| is_going(database.oid));
     // A source has most of its clones' blocks, which spares a look at the other databases.
     let sources: BTreeSet<_> =
         going.iter().filter_map(|(_, lineage)| Some(lineage.origin.as_ref()?.source_identity)).collect();

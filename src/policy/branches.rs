@@ -15,7 +15,7 @@ use crate::pg::catalog::roles;
 use crate::pg::process::lock::{Lock, Mode};
 use crate::pg::server::shared;
 use crate::session::eviction::PATIENCE;
-use crate::store::{grants, lineage, sources};
+use crate::store::{grants, lineage, series};
 
 /// The caller's right to branch or copy one source.
 pub struct Permission {
@@ -58,7 +58,7 @@ fn best_grant<'a>(sources: impl Iterator<Item = &'a Database>) -> Option<(u32, G
 impl Permission {
     /// To make a database whose objects are handed over.
     pub fn to_branch(source: &Database) -> Result<Self> {
-        let newest = sources::newest_of_series(&lineage::of(source.oid));
+        let newest = series::newest(&lineage::of(source.oid));
         let best = best_grant(newest.iter().chain([source]));
         if may_grant(source) {
             require_whole(source)?;
@@ -69,7 +69,10 @@ impl Permission {
                 Self { by: lent.grantor.into(), ..unlimited }
             }
             (Ok(permission), _) => permission,
-            (Err(_), Some((_, grant))) => Self { by: grant.grantor.into(), grant: best, inherited: None },
+            (Err(_), Some((_, grant))) => {
+                require_not_rotated_out(source)?;
+                Self { by: grant.grantor.into(), grant: best, inherited: None }
+            }
             (Err(_), None) => {
                 // Until the source is locked, a new snapshot can take its name, and its grants with it.
                 if let Some(successor) = Database::find(&source.name).filter(|now| now.oid != source.oid) {
@@ -90,7 +93,8 @@ impl Permission {
     pub fn to_copy(source: &Database) -> Result<Self> {
         let by = roles::current();
         let Err(refusal) = check_source(source) else { return Ok(Self { by, grant: None, inherited: None }) };
-        let Some(limits) = lineage::of(source.oid).limits.filter(|_| roles::acts_as(source.owner)) else {
+        let lineage = lineage::of(source.oid);
+        let Some(limits) = lineage.limits.filter(|_| roles::acts_as(source.owner) && !lineage.is_unproven()) else {
             return Err(refusal);
         };
         require_whole(source)?;
@@ -102,6 +106,11 @@ impl Permission {
 
     pub fn is_granted(&self) -> bool {
         self.grant.is_some()
+    }
+
+    /// The limits of a source that has been made under the grant.
+    pub fn inherited(&self) -> Option<Limits> {
+        self.inherited
     }
 
     /// Whether the grant is all the right that the caller has to the source.
@@ -143,8 +152,7 @@ impl Permission {
             return Ok(());
         };
         let counts = |(database, lineage): &(Database, Lineage)| {
-            Some(database.oid) != leaving
-                && lineage.limits.is_some_and(|other| (other.role, other.grants) == (limits.role, limits.grants))
+            Some(database.oid) != leaving && lineage.limits.map(Limits::allowance) == Some(limits.allowance())
         };
         let branches = || lineage::of_all().into_iter().filter(counts);
         if branches().count() < most as usize {
@@ -168,6 +176,15 @@ impl Permission {
         .detail(format!("Its grant allows {most}, and it has {}.", names.join(", ")))
         .hint("Drop one with drop_clone, or reuse one with reset_clone."))
     }
+}
+
+/// A snapshot stays while it has branches, so a daily reset from it would keep its data for ever.
+fn require_not_rotated_out(source: &Database) -> Result<()> {
+    series::rotated_out_of(source).map_or(Ok(()), |schedule| {
+        Err(Error::permission_denied(format!("permission denied to branch database \"{}\"", source.name))
+            .detail("Its schedule keeps it only for the branches that it has.")
+            .hint(format!("Pass \"{schedule}\" as the source.")))
+    })
 }
 
 /// Only a preloaded server watches over a branch.

@@ -15,27 +15,36 @@ const MANY_ANCESTORS: usize = 32;
 pub struct Contents {
     masked_from: Option<u32>,
     is_cut_off: bool,
+    shared_with: Option<u32>,
     /// The last is the database that has them now.
     ancestors: Vec<u32>,
 }
 
 impl Contents {
     pub fn of(lineage: &Lineage) -> Self {
-        // Release 0.2.0 stored only that a database is a branch, or was one under a grant.
-        let is_cut_off = lineage.is_cut_off || lineage.is_branch || lineage.limits.is_some();
         // The snapshots of a promoted clone must not go with the snapshot that it once came from.
-        let mut ancestors = if lineage.kind == Kind::Database { Vec::new() } else { sources::ancestors(lineage) };
+        let mut ancestors = match lineage.kind {
+            Kind::Database => Vec::new(),
+            _ if lineage.ancestors.is_empty() => sources::ancestors(lineage, &lineage::of_all()),
+            _ => lineage.ancestors.clone(),
+        };
         if ancestors.len() > MANY_ANCESTORS {
             let existing: HashSet<_> = lineage::of_all().iter().map(|(_, other)| other.identity).collect();
             ancestors.retain(|identity| existing.contains(identity));
         }
         ancestors.push(lineage.identity);
-        Self { masked_from: lineage.masked_from, is_cut_off, ancestors }
+        Self {
+            masked_from: lineage.masked_from,
+            is_cut_off: lineage.has_cut_off_contents(),
+            shared_with: lineage.shared_with,
+            ancestors,
+        }
     }
 
     pub fn given_to(&self, lineage: Lineage) -> Lineage {
         let ancestors = self.ancestors.iter().copied().filter(|&identity| identity != lineage.identity).collect();
-        Lineage { masked_from: self.masked_from, is_cut_off: self.is_cut_off, ancestors, ..lineage }
+        let shared_with = self.shared_with.filter(|_| lineage.kind != Kind::Database);
+        Lineage { masked_from: self.masked_from, is_cut_off: self.is_cut_off, shared_with, ancestors, ..lineage }
     }
 }
 

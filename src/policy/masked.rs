@@ -15,8 +15,8 @@ pub(super) fn require_may_replace(source: &Database, target: &Database, is_reset
         let is_granted = grants::of(target.oid).is_some_and(|grants| !grants.list.is_empty());
         return require_stays_masked(target, !is_granted).map_err(|refusal| refusal.hint("Call revoke_branch first."));
     };
-    let has_its_name =
-        sources::origins(lineage::of(source.oid)).any(|origin| origin.source_name == target.name.text().as_bytes());
+    let origins = sources::origins(&lineage::of(source.oid), &lineage::of_all());
+    let has_its_name = origins.iter().any(|origin| origin.source_name == target.name.text().as_bytes());
     if replaced.identity != original && (replaced.masked_from.is_some() || is_reset && !has_its_name) {
         return Ok(());
     }

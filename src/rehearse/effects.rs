@@ -10,6 +10,7 @@ use pgrx::pg_sys::{self, Oid, SubTransactionId, SubXactEvent, XactEvent};
 use serde::{Deserialize, Serialize};
 
 use crate::job::script::{Session, Statement};
+use crate::pg::base::error::Code;
 use crate::pg::base::guard::guard;
 use crate::pg::base::text::{Name, Text};
 use crate::pg::catalog::objects::RELATIONS;
@@ -61,6 +62,8 @@ pub struct Failure {
     pub message: Text,
     pub detail: Option<Text>,
     pub hint: Option<Text>,
+    /// Whether a foreign server, a user mapping or one of their options was not found.
+    pub lacks_foreign_object: bool,
 }
 
 /// A relation that is neither temporary, nor a catalog, nor for TOAST.
@@ -100,7 +103,12 @@ impl<'a> Observer<'a> {
         let (began, wal_before) = (Instant::now(), wal_bytes());
         let error = self.session.try_run(statement).err();
         let (elapsed, wal_bytes) = (began.elapsed(), wal_bytes() - wal_before);
-        let error = error.map(|error| Failure { message: error.text(), detail: error.detail(), hint: error.hint() });
+        let error = error.map(|error| Failure {
+            message: error.text(),
+            detail: error.detail(),
+            hint: error.hint(),
+            lacks_foreign_object: error.is_from("foreigncmds.c", Code::ERRCODE_UNDEFINED_OBJECT),
+        });
         let mut effects = Effects { elapsed, locks: BTreeMap::new(), rewritten: Vec::new(), wal_bytes, error };
         self.session.between_statements(|| {
             let mut taken = LOCKS.with_borrow_mut(Locks::end_statement);

@@ -27,10 +27,17 @@ pub struct Step {
     pub effects: Effects,
 }
 
+const WITHOUT_OPTIONS: &str = "A branch, and so a rehearsal under a grant, has no options of foreign servers and no user \
+                               mappings. Have the source's owner rehearse this statement.";
+
 /// Runs the script as the draft's owner, and leaves the draft cut off from foreign servers.
 pub fn run(draft: &mut Draft, script: &Script) -> Vec<Step> {
     let has_servers = draft.run(&CutOff { keeps_options: true }) == [true];
-    let steps = draft.run(script);
+    let mut steps = draft.run(script);
+    let failures = steps.iter_mut().filter_map(|step| step.effects.error.as_mut());
+    for failure in failures.filter(|failure| failure.lacks_foreign_object && draft.lineage.is_cut_off) {
+        failure.hint.get_or_insert_with(|| Text::new(WITHOUT_OPTIONS));
+    }
     if has_servers {
         draft.run(&CutOff { keeps_options: false });
         draft.lineage.is_cut_off = true;

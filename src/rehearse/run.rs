@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::inside::{self, Script, Step};
 use crate::branch::make::{self, Handing, Recipients};
 use crate::capture::source::{CloneOptions, Source};
+use crate::clone::limits;
 use crate::draft::{self, Draft};
 use crate::inherit;
 use crate::job::worker::export_job;
@@ -60,7 +61,7 @@ impl Rehearsal {
             }
             // A grantee's script runs in what a branch of its own would be.
             let (owner, name) = (roles::current(), self.keep_as.as_ref().unwrap_or(&self.source));
-            given.replace(Some(inherit::for_branch(&source.database, name.clone(), owner)));
+            given.replace(Some(inherit::for_branch(&source.database, name.clone(), owner, "the rehearsal")));
             handover.draft(source, &names, Recipients { owner, shared_with: None, login }, None).map(Some)
         };
         let prepare = |draft: &mut Draft| {
@@ -89,6 +90,7 @@ impl Rehearsal {
 fn copy(source: Source, names: &[(&Name, Mode)], login: Oid) -> Result<Draft> {
     let permission = Permission::to_copy(&source.database)?;
     permission.require_room(permission.limits(login)?, None)?;
+    limits::require_space(&permission, &source.database)?;
     Draft::of(source, names, |row, lineage| {
         let permission = Permission::to_copy(row)?;
         lineage.limits = permission.limits(login)?;

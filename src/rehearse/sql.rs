@@ -35,7 +35,7 @@ fn rehearse(
     for (number, Step { statement, effects }) in (1i32..).zip(steps) {
         let (elapsed, locks) = (Interval::from_micros(effects.elapsed.as_micros() as i64), object(&effects.locks));
         let (error, detail, hint) = match effects.error {
-            Some(Failure { message, detail, hint }) => (Some(message), detail, hint),
+            Some(Failure { message, detail, hint, .. }) => (Some(message), detail, hint),
             None => (None, None, None),
         };
         result.push(

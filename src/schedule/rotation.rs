@@ -1,9 +1,8 @@
 //! One run of a schedule: a new snapshot gets the name, the last one gets its time, and the oldest are dropped.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
-use clone_format::lineage::{Kind, Lineage};
+use clone_format::lineage::Lineage;
 use clone_format::schedule::{Masking, Schedule};
 use pgrx::PgLogLevel;
 
@@ -25,7 +24,7 @@ use crate::pg::process::worker;
 use crate::policy;
 use crate::session::names;
 use crate::store::schedules::{self, Locked};
-use crate::store::{lineage, sources};
+use crate::store::{lineage, series, sources};
 
 /// Nobody is waiting for a scheduled run, so it can wait longer than a call does.
 const WAIT: Duration = Duration::from_secs(30);
@@ -103,15 +102,10 @@ fn defragment(source: &Name) -> Result<()> {
     Ok(())
 }
 
-fn older_names(schedule: &Schedule, lineage: &Lineage) -> impl Iterator<Item = Name> {
-    let created = lineage.origin.as_ref().map_or(0, |origin| origin.created);
-    schedule.older_names(clock::in_utc(created)).filter_map(|name| Name::new(Text::new(name)))
-}
-
 fn rename(old: &Database, schedule: &Schedule) -> Result<()> {
     let is_free = |name: &Name| Lock::name(name, Mode::AccessExclusive).try_acquire() && Database::find(name).is_none();
     let lineage = lineage::of(old.oid);
-    let name = older_names(schedule, &lineage).find(is_free);
+    let name = series::older_names(schedule, &lineage).find(is_free);
     lifecycle::rename_and_close(old, name.ok_or_else(|| names::already_exists(&old.name))?, false);
     if lineage.expires.is_some() {
         // An expiry is tied to the name, and only a user's rename ends it.
@@ -120,28 +114,16 @@ fn rename(old: &Database, schedule: &Schedule) -> Result<()> {
     Ok(())
 }
 
-/// Only its own snapshots count. One that has been given another name, or an expiry or none, is no longer its own. One
-/// that has branches stays until the first run after they have gone.
+/// One that has branches stays until the first run after they have gone.
 fn drop_surplus(schedule: &Schedule) {
     fault::point("rotated");
-    let mut older = worker::in_transaction(lineage::of_all);
-    let newest = older.iter().find(|(database, _)| database.name == name_of(schedule));
-    let source = newest.and_then(|(_, lineage)| Some(lineage.origin.as_ref()?.source_identity));
-    let has_newest = newest.is_some_and(|(_, lineage)| lineage.schedule.as_ref() == Some(&schedule.name));
-    let is_own = |database: &Database, lineage: &Lineage| {
-        lineage.kind == Kind::Snapshot
-            && lineage.schedule.as_ref() == Some(&schedule.name)
-            && lineage.origin.as_ref().is_some_and(|origin| Some(origin.source_identity) == source)
-            && older_names(schedule, lineage).any(|name| name == database.name)
-    };
-    older.retain(|(database, lineage)| is_own(database, lineage));
-    older.sort_by_key(|(_, lineage)| Reverse(lineage.origin.as_ref().map(|origin| origin.created)));
-    let surplus = older.iter().skip(schedule.keep as usize - usize::from(has_newest));
+    let surplus = worker::in_transaction(|| series::surplus(schedule));
     let has_grace =
         |lineage: &Lineage| lineage.origin.as_ref().and_then(|origin| expiry::grace(origin.created)).is_some();
-    for (database, _) in surplus.filter(|(_, lineage)| !has_grace(lineage)) {
+    for (database, _) in surplus.iter().filter(|(_, lineage)| !has_grace(lineage)) {
         let is_wanted = |lineage: &Lineage| {
-            Database::by_oid(database.oid).is_some_and(|now| is_own(&now, lineage)) && !sources::has_branches(lineage)
+            Database::by_oid(database.oid).is_some_and(|now| series::is_older_of(schedule, &now, lineage))
+                && !sources::has_branches(lineage)
         };
         let news = match worker::in_transaction(|| drop::try_drop(database, is_wanted)) {
             Ok(false) => continue,

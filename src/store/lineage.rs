@@ -56,7 +56,7 @@ fn restrictions_in(setting: Lineage) -> Lineage {
         _ => (Kind::Database, None),
     };
     let (masked_from, is_cut_off) = (setting.masked_from, setting.is_cut_off || setting.is_branch);
-    // Whatever is of the kind `Clone` has an origin. This one names no database.
+    // Whatever is of the kind `Clone` has an origin. This one names no database, which marks the lineage as unproven.
     let origin = (kind != Kind::Database).then(Origin::default);
     let is_branch = limits.is_some();
     Lineage {

@@ -6,6 +6,7 @@ pub mod lineage;
 pub mod requests;
 mod rows;
 pub mod schedules;
+pub mod series;
 pub mod sources;
 
 use crate::pg::base::ids::DatabaseOid;

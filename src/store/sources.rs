@@ -39,33 +39,32 @@ pub fn path_to(clone: &Lineage, ancestor: DatabaseOid) -> Option<Vec<Lineage>> {
     Some(path)
 }
 
-/// Its origin, its source's, and so on, for as long as those databases exist.
-pub fn origins(lineage: Lineage) -> impl Iterator<Item = Origin> {
-    let earlier =
-        |origin: &Origin| lineage::of(DatabaseOid(origin.source_oid)).origin.filter(|older| older.lsn < origin.lsn);
-    std::iter::successors(lineage.origin, earlier)
+/// Its origin, its source's, and so on, for as long as those databases exist and have not been reset since.
+pub fn origins(lineage: &Lineage, all: &[(Database, Lineage)]) -> Vec<Origin> {
+    let earlier = |origin: &Origin| {
+        let mut sources = all.iter().filter(|(_, other)| other.identity == origin.source_identity);
+        sources.find_map(|(_, source)| source.origin.clone().filter(|older| older.lsn < origin.lsn))
+    };
+    std::iter::successors(lineage.origin.clone(), earlier).collect()
 }
 
 /// The identities of the databases that its contents have come through, the latest last.
-pub fn ancestors(lineage: &Lineage) -> Vec<u32> {
+pub fn ancestors(lineage: &Lineage, all: &[(Database, Lineage)]) -> Vec<u32> {
     if !lineage.ancestors.is_empty() {
         return lineage.ancestors.clone();
     }
-    let mut found: Vec<_> = origins(lineage.clone()).map(|origin| origin.source_identity).collect();
-    found.reverse();
-    found
+    origins(lineage, all).iter().rev().map(|origin| origin.source_identity).collect()
 }
 
-/// Whether a branch, finished or not, began as this snapshot.
+/// Whether a branch, finished or not, began as this snapshot, or a copy of such a branch is left. A restore can make that a
+/// branch of it again, and only a cascade from the snapshot recalls it. Neither needs a grantee's own snapshots to pile up.
 pub fn has_branches(snapshot: &Lineage) -> bool {
-    lineage::of_all().iter().any(|(_, other)| other.is_branch && other.base() == Some(snapshot.identity))
-}
-
-/// The snapshot that has its schedule's name now, if that is a later one which was made under the same rules.
-pub fn newest_of_series(snapshot: &Lineage) -> Option<Database> {
-    let (series, name) = (snapshot.series?, Name::new(Text::new(snapshot.schedule.as_ref()?))?);
-    Database::find(&name)
-        .filter(|newest| newest.oid.0 != snapshot.oid && lineage::of(newest.oid).series == Some(series))
+    let all = lineage::of_all();
+    let needs_it = |other: &Lineage| match snapshot.limits {
+        Some(_) => other.is_branch && other.base() == Some(snapshot.identity),
+        None => other.has_cut_off_contents() && ancestors(other, &all).contains(&snapshot.identity),
+    };
+    all.iter().any(|(_, other)| other.kind != Kind::Database && needs_it(other))
 }
 
 /// What `keep_as` has kept names its successor as its source, but is no copy of it. No other snapshot has an identity

@@ -45,7 +45,7 @@ pub struct Lineage {
     pub is_cut_off: bool,
     /// The role that its objects were handed over to, which need not be its owner any more.
     pub handed_to: Option<u32>,
-    /// The role that the handover has let use its objects.
+    /// The role that the handover has let use its objects. This goes with the contents, until they are promoted.
     pub shared_with: Option<u32>,
     pub limits: Option<Limits>,
     /// The identities of the databases that its contents have come through, the latest last. Release 0.2.0 stored none.
@@ -76,6 +76,13 @@ pub struct Limits {
     /// In microseconds.
     pub max_idle: Option<i64>,
     pub size: Option<SizeLimit>,
+}
+
+impl Limits {
+    /// Databases count against the same `max_branches` if this is equal.
+    pub fn allowance(self) -> (u32, u32) {
+        (self.role, self.grants)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -132,6 +139,16 @@ impl Lineage {
     /// The identity of the database that its present contents began as.
     pub fn base(&self) -> Option<u32> {
         self.ancestors.last().copied().or(self.origin.as_ref().map(|origin| origin.source_identity))
+    }
+
+    /// Whether it stands for a setting that an owner can have made up. It then binds its database, and gives no right.
+    pub fn is_unproven(&self) -> bool {
+        self.origin.as_ref().is_some_and(|origin| origin.source_identity == 0)
+    }
+
+    /// Release 0.2.0 stored only that a database is a branch, or was one under a grant.
+    pub fn has_cut_off_contents(&self) -> bool {
+        self.is_cut_off || self.is_branch || self.limits.is_some()
     }
 
     /// `None` for anything but a whole value of a known version. Unknown keys are ignored.

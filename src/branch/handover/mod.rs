@@ -36,6 +36,8 @@ pub struct Handover {
     /// Only the objects of roles that this one can become are handed over.
     pub by: Oid,
     pub shared_with: Option<Oid>,
+    /// The role that the source is shared with, and this branch is not.
+    pub unshared: Option<Oid>,
 }
 
 export_job!(pg_clone_handover => Handover);
@@ -58,6 +60,10 @@ impl Handover {
         transaction::commit_asynchronously();
         objects::drop_temporary();
         foreign::cut_off();
+        if let Some(role) = self.unshared {
+            let shares = Shares::work_out();
+            sharing::revoke(role, |object| shares.is_given(object));
+        }
         // A superuser can change every object as it is, and would run other roles' code as its owner.
         if roles::while_being(self.to, roles::is_superuser) {
             return Ok(());

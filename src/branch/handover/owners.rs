@@ -15,7 +15,7 @@ use crate::pg::catalog::{Catalog, Key, Row, Value};
 
 pub const TYPES: Catalog = Catalog::new(1247, 2703);
 pub const LARGE_OBJECTS: Catalog = Catalog::new(2995, 2996);
-const DEFAULT_PRIVILEGES: Catalog = Catalog::new(826, 828);
+pub const DEFAULT_PRIVILEGES: Catalog = Catalog::new(826, 828);
 
 /// A catalog whose objects have owners, and the names of its columns.
 struct Owned {

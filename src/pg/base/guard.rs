@@ -154,6 +154,12 @@ impl Caught {
         self.field(|error| error.hint).or_else(|| self.report().hint().map(Text::new))
     }
 
+    /// Whether PostgreSQL has raised it with this code, in this one of its source files.
+    pub fn is_from(&self, file: &str, code: pgrx::PgSqlErrorCode) -> bool {
+        let raised_in = self.field(|error| error.filename.cast_mut());
+        self.report().sql_error_code() == code && raised_in.is_some_and(|name| name.as_bytes() == file.as_bytes())
+    }
+
     fn field(&self, choose: impl FnOnce(&ErrorData) -> *mut std::ffi::c_char) -> Option<Text> {
         let ErrorCopy(_, error) = self.1.as_ref()?;
         // SAFETY: the copy lives as long as its memory context, and each of its texts is null or a C string.

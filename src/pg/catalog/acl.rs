@@ -109,15 +109,21 @@ impl Privileges {
 }
 
 /// `ALTER DEFAULT PRIVILEGES GRANT privileges TO grantee` for the current role, where `privileges` is as `USAGE ON TYPES`.
-/// Unlike the statement, this fires no event trigger.
 pub fn grant_by_default(privileges: &str, grantee: Oid) {
+    alter_defaults(&format!("GRANT {privileges} TO"), grantee);
+}
+
+pub fn revoke_by_default(privileges: &str, grantee: Oid) {
+    alter_defaults(&format!("REVOKE {privileges} FROM"), grantee);
+}
+
+/// Unlike the statement, this fires no event trigger.
+fn alter_defaults(action: &str, grantee: Oid) {
     let grantee = super::roles::describe(grantee);
     // SAFETY: the text is one statement of that type, and an error in it is raised.
     unsafe {
         let grantee = Text::from_ptr(pg_sys::quote_identifier(grantee.as_ptr()));
-        let text = Text::new(
-            [format!("ALTER DEFAULT PRIVILEGES GRANT {privileges} TO ").as_bytes(), grantee.as_bytes()].concat(),
-        );
+        let text = Text::new([format!("ALTER DEFAULT PRIVILEGES {action} ").as_bytes(), grantee.as_bytes()].concat());
         let parsed = pgrx::PgList::<pg_sys::RawStmt>::from_pg(pg_sys::pg_parse_query(text.as_ptr()));
         let statement = (*parsed.head().expect("there is one statement")).stmt;
         pg_sys::ExecAlterDefaultPrivilegesStmt(pg_sys::make_parsestate(null_mut()), statement.cast());

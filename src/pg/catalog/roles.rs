@@ -48,6 +48,17 @@ pub fn is_superuser() -> bool {
     unsafe { pg_sys::superuser() }
 }
 
+pub fn has_superuser(role: Oid) -> bool {
+    // SAFETY: any OID is allowed inside a transaction.
+    unsafe { pg_sys::superuser_arg(role) }
+}
+
+/// The current role outside of any function that runs as its owner.
+pub fn outermost() -> Oid {
+    // SAFETY: reads a variable of the backend.
+    unsafe { pg_sys::GetOuterUserId() }
+}
+
 /// Runs `work` as another role, with no check. The work must not run users' code, or end the transaction.
 pub fn while_being<T>(role: Oid, work: impl FnOnce() -> T) -> T {
     let (mut before, mut context) = (Oid::INVALID, 0);

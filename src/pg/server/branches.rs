@@ -24,6 +24,8 @@ pub struct Entry {
     /// Whether a statement has ever asked to write, and whether one has since the last measurement.
     pub is_watched: AtomicBool,
     pub has_written: AtomicBool,
+    /// Until then, `is_full` says nothing.
+    pub is_measured: AtomicBool,
     pub is_full: AtomicBool,
     is_copy: AtomicBool,
     /// 0 for no limit.
@@ -79,7 +81,9 @@ impl Entry {
 
     pub fn remove(&self) {
         self.set_limit(None);
-        [&self.is_watched, &self.has_written, &self.is_full].into_iter().for_each(|flag| flag.store(false, SeqCst));
+        [&self.is_watched, &self.has_written, &self.is_measured, &self.is_full]
+            .into_iter()
+            .for_each(|flag| flag.store(false, SeqCst));
         self.database.store(0, SeqCst);
     }
 }

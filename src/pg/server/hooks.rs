@@ -91,6 +91,8 @@ unsafe extern "C-unwind" fn on_query(query: *mut pg_sys::QueryDesc, flags: c_int
         };
         let writes = plan.commandType != pg_sys::CmdType::CMD_SELECT
             || plan.hasModifyingCTE
+            // Under `EXPLAIN ANALYZE`, `CREATE TABLE AS` does not come by the hook for utility statements.
+            || (*query).dest.as_ref().is_some_and(|dest| dest.mydest == pg_sys::CommandDest::DestIntoRel)
             || (!plan.rowMarks.is_null() && guard(locks_rows));
         if writes && flags & pg_sys::EXEC_FLAG_EXPLAIN_ONLY as c_int == 0 {
             in_branch::before_write(std::ptr::null_mut());

@@ -48,6 +48,11 @@ fn a_rotated_snapshot_stays_while_a_branch_is_based_on_it() {
     cluster.log().wait_for(mark, "dropped scheduled snapshot");
     let base = ann.value(BASE);
     assert!(base.starts_with("nightly_"), "{base}");
+    // Or a daily reset would keep its data for ever.
+    for call in ["reset_clone('mine', branch_base('mine'))", "branch_database(branch_base('mine'), 'x')"] {
+        ann.fails(format!("SELECT {call}")).has_code("42501").mentions("\"nightly\"");
+    }
+    assert_eq!(ann.rows("SELECT * FROM row_diff(branch_base('mine'), 'mine', 't')"), [""; 0]);
     ann.exec("SELECT drop_clone('mine')");
     eventually("the base is dropped", || !copies(cluster).contains(&base));
 }
@@ -106,4 +111,73 @@ fn a_cascade_catches_a_branch_that_is_being_made_and_spares_what_was_restored() 
     call.join();
     recall.join();
     assert_eq!(copies(cluster), [""; 0]);
+}
+
+#[test]
+fn a_base_stays_for_whatever_has_come_from_its_branches() {
+    let (cluster, keeper, ann) = &with_nightly(false);
+    ann.exec("SELECT snapshot_database('mine', 'saved')");
+    keeper.exec(REFRESH);
+    let base = ann.value(BASE);
+    ann.exec("SELECT reset_clone('mine')");
+    keeper.exec("SELECT drop_expired_clones()");
+    assert_eq!(ann.exec("SELECT restore_database('mine', 'saved')").value(BASE), base);
+
+    ann.exec("SELECT branch_database('mine', 'second')").exec("SELECT drop_clone('saved'), drop_clone('mine')");
+    keeper.exec("SELECT drop_expired_clones()").exec(format!("SELECT drop_clone('{base}', cascade => true)"));
+    assert_eq!(copies(cluster), ["nightly"]);
+
+    // A later snapshot does not pass for a base that its owner has dropped.
+    ann.exec("SELECT branch_database('nightly', 'mine')");
+    keeper.exec("SELECT drop_clone('nightly')").exec(REFRESH);
+    ann.fails(BASE).has_code("3D000").mentions("reset_clone");
+}
+
+#[test]
+fn a_cascade_spares_a_clone_that_has_taken_its_sources_place() {
+    let (cluster, keeper, _) = &with_nightly(false);
+    keeper.exec("SELECT clone_database('nightly', 'fixed'), clone_database('nightly', 'other')");
+    keeper.exec("ALTER DATABASE app RENAME TO broken").exec("ALTER DATABASE fixed RENAME TO app");
+    keeper.exec("SELECT snapshot_database('app', 'backup')");
+    keeper.exec("SELECT drop_clone('nightly', force => true, cascade => true)");
+    assert_eq!(copies(cluster), ["app", "backup"]);
+    keeper.warnings().last().unwrap().mentions("\"app\" came from");
+}
+
+#[test]
+fn a_cascade_follows_a_lineage_that_lists_no_ancestors_past_a_restore() {
+    let (cluster, keeper, ann) = &with_nightly(false);
+    ann.exec("SELECT snapshot_database('mine', 'saved')").exec("SELECT branch_database('mine', 'second')");
+    ann.exec("SELECT restore_database('mine', 'saved')").exec("SELECT branch_database('app', 'turned')");
+    ann.exec("SELECT snapshot_database('turned', 'earlier')").exec("SELECT reset_clone('turned', 'nightly')");
+    // As release 0.2.0 has stored them.
+    cluster.admin().exec(
+        r"UPDATE pg_db_role_setting SET setconfig = regexp_replace(setconfig::text, ' from=\d+', '', 'g')::text[]",
+    );
+    keeper.exec("SELECT drop_clone('nightly', cascade => true)");
+    assert_eq!(copies(cluster), ["earlier"]);
+    keeper.warnings().last().unwrap().mentions("\"earlier\" may have come from");
+}
+
+#[test]
+fn a_lineage_that_an_owner_has_made_up_gives_no_right() {
+    let cluster = &team(true);
+    let (admin, keeper, ann) = (cluster.admin(), login(cluster, "keeper"), login(cluster, "ann"));
+    admin.exec("SELECT repair_clone_lineage()").exec("CREATE DATABASE hers OWNER ann");
+    keeper.exec("SELECT grant_branch('app', 'ann')");
+    ann.exec(BRANCH);
+    let origin = run_as(cluster, "ann", "mine", "SHOW pg_clone.origin");
+    let claim = |session: &Session, name: &str| {
+        let [old, new] = ["mine", name].map(|database| cluster.database_oid(database).to_string());
+        session.exec(format!("ALTER DATABASE {name} SET pg_clone.origin = {}", literal(&origin.replace(&old, &new))));
+    };
+    claim(&ann, "hers");
+    for call in ["snapshot_database('hers', 'x')", "branch_database('hers', 'x')", "rehearse('hers', 'SELECT')"] {
+        ann.fails(format!("SELECT {call}")).has_code("42501");
+    }
+    ann.exec("SELECT reset_clone('hers', 'app', keep_as => 'kept')");
+    ann.fails("SELECT branch_database('kept', 'x')").has_code("42501");
+
+    claim(&keeper, "app");
+    keeper.fails("SELECT drop_clone('app', cascade => true)").has_code("42501");
 }

@@ -32,6 +32,8 @@ fn a_grantee_snapshots_restores_branches_and_rehearses_on_its_branch() {
         // Nothing was handed over in it, so it must give no branch's right to read its source.
         assert!(!ann.is("SELECT is_branch FROM pg_clone_databases WHERE database = 'tried'"));
         ann.fails("SELECT promote_clone('tried')").has_code("42501");
+        ann.exec("SELECT reset_clone('tried')");
+        assert_eq!(run_as(cluster, "ann", "tried", "TABLE t"), "1,2");
         login(cluster, "keeper").exec("SELECT revoke_branch('app', 'developers')");
         for call in ["snapshot_database('mine', 'x')", "branch_database('mine', 'x')", "rehearse('mine', 'SELECT')"] {
             ann.fails(format!("SELECT {call}")).has_code("42501");
@@ -131,4 +133,49 @@ fn a_schedules_grant_covers_the_older_snapshots_of_the_same_rules() {
     ann.exec(format!("SELECT branch_database('{}', 'mine')", older()[1]));
     assert_eq!(run_as(cluster, "ann", "mine", "TABLE t"), "0");
     ann.fails("SELECT branch_database('nightly', 'more')").has_code("53400");
+}
+
+#[test]
+fn a_grant_on_masked_snapshots_does_not_cover_those_from_before_their_source_was_masked() {
+    let cluster = &team(true);
+    let (admin, ann) = (cluster.admin(), login(cluster, "ann"));
+    admin.exec("SELECT clone_database('app', 'staging')");
+    admin.exec("SELECT mask_database('app', 'safe', 'UPDATE t SET n = 0')");
+    admin.exec("SELECT schedule_snapshots('staging', 'nightly', '1 day', 100)");
+    admin.exec("SELECT reset_clone('staging', 'safe')");
+    admin.exec("SELECT schedule_snapshots('staging', 'nightly', '1 second', 100)");
+    let older =
+        || admin.rows("SELECT database FROM pg_clone_databases WHERE database ~ '^nightly.' ORDER BY created_at");
+    eventually("the schedule has run again", || older().len() >= 2);
+    admin.exec("SELECT unschedule_snapshots('nightly')").exec("SELECT grant_branch('nightly', 'ann')");
+    ann.fails(format!("SELECT branch_database('{}', 'leaky')", older()[0])).has_code("42501");
+    ann.exec(format!("SELECT branch_database('{}', 'mine')", older()[1]));
+}
+
+#[test]
+fn restored_contents_come_back_under_their_own_grant() {
+    let cluster = &team(true);
+    let (admin, ann) = (cluster.admin(), login(cluster, "ann"));
+    admin.exec("SELECT mask_database('app', 'open', 'UPDATE t SET n = 0')");
+    admin.exec("SELECT grant_branch('app', 'ann', 2), grant_branch('open', 'ann')");
+    ann.exec(BRANCH).exec("SELECT snapshot_database('mine', 'saved')").exec("SELECT reset_clone('mine', 'open')");
+    ann.exec("SELECT branch_database('app', 'second')");
+    ann.fails("SELECT restore_database('mine', 'saved')").has_code("53400");
+    ann.exec("SELECT drop_clone('second')").exec("SELECT restore_database('mine', 'saved')");
+    ann.fails("SELECT branch_database('app', 'x')").has_code("53400");
+    admin.exec("SELECT revoke_branch('app', 'ann')");
+    ann.fails("SELECT branch_database('mine', 'x')").has_code("42501");
+}
+
+#[test]
+fn a_grantees_rehearsal_says_what_it_lacks() {
+    let cluster = &team(true);
+    let (admin, ann) = (cluster.admin(), login(cluster, "ann"));
+    run_in(cluster, "app", "CREATE FOREIGN DATA WRAPPER w; CREATE SERVER s FOREIGN DATA WRAPPER w OPTIONS (a '1')");
+    admin.exec("ALTER DATABASE app SET session_preload_libraries = auto_explain; SELECT grant_branch('app', 'ann')");
+    let hint =
+        |session: &Session, script| session.value(format!("SELECT hint FROM rehearse('app', {})", literal(script)));
+    assert!(hint(&ann, "ALTER SERVER s OPTIONS (SET a '2')").contains("no options of foreign servers"));
+    ann.notices()[0].mentions("the rehearsal does not get these settings: session_preload_libraries");
+    assert_eq!([hint(&ann, "DROP TYPE b"), hint(&admin, "ALTER SERVER s OPTIONS (SET b '2')")], ["NULL"; 2]);
 }

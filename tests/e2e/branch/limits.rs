@@ -12,7 +12,7 @@ const ENDLESS: &str = "INSERT INTO big SELECT repeat('x', 1000) FROM (SELECT gen
                        WHERE n % 1000 <> 0 OR pg_sleep(0.1) IS NULL";
 
 fn limited(fs: Fs) -> (Cluster, Session) {
-    let cluster = team_on(quiet_cluster(fs, true));
+    let cluster = team_on(quiet_cluster(fs, true).set("pg_clone.fault", "launcher_round:hold"));
     run_as(&cluster, "keeper", "app", format!("CREATE TABLE big (v text); {}", fill(10)));
     cluster.admin().exec("SELECT grant_branch('app', 'ann', max_bytes => 8000000)");
     let ann = login(&cluster, "ann");
@@ -69,7 +69,69 @@ fn nothing_that_its_owner_does_lets_a_branch_outgrow_its_grant() {
     assert_ne!(ann.value(format!("SELECT error FROM rehearse('app', {})", literal(ENDLESS))), "NULL");
 
     cluster.restart();
-    wait_until_full(&cluster.connect_as("ann", "mine"));
+    cluster.connect_as("ann", "mine").fails("INSERT INTO t VALUES (2)").has_code("53100");
+}
+
+#[test]
+fn a_full_branch_stays_full_in_its_copies_and_lets_a_superuser_work() {
+    let (cluster, ann) = &limited(Fs::Xfs);
+    ann.exec("SELECT snapshot_database('mine', 'early')");
+    let mine = cluster.connect_as("ann", "mine");
+    let _ = mine.try_query(fill(9));
+    wait_until_full(&mine);
+    mine.fails("EXPLAIN ANALYZE CREATE TABLE more AS TABLE big").has_code("53100");
+    mine.fails("EXPLAIN ANALYZE CREATE MATERIALIZED VIEW more AS TABLE big").has_code("53100");
+    mine.exec("EXPLAIN CREATE TABLE more AS TABLE big");
+    cluster.disconnect(mine);
+
+    ann.exec("SELECT snapshot_database('mine', 'saved')").exec("SELECT restore_database('mine', 'saved')");
+    ann.exec("SELECT branch_database('saved', 'second')");
+    for name in ["mine", "second"] {
+        cluster.connect_as("ann", name).fails("INSERT INTO t VALUES (2)").has_code("53100");
+    }
+    let superuser = cluster.connect("mine");
+    superuser.exec("ANALYZE").exec("VACUUM").exec("ALTER EXTENSION plpgsql UPDATE");
+    superuser.exec("BEGIN").exec(fill(1));
+    cluster.connect_as("ann", "mine").fails("VACUUM FULL big").has_code("53100");
+    let (pid, waiting) = (superuser.pid(), superuser.spawn("SELECT pg_sleep(600)"));
+    cluster.wait_for_launcher();
+    assert!(!waiting.is_finished());
+    cluster.admin().exec(format!("SELECT pg_cancel_backend({pid})"));
+    waiting.fails().has_code("57014");
+    superuser.exec("ROLLBACK");
+    superuser.exec("SET ROLE ann").fails("INSERT INTO t VALUES (2)").has_code("53100");
+}
+
+#[test]
+fn only_a_cancel_is_explained_by_max_bytes() {
+    let (cluster, _) = &limited(Fs::Xfs);
+    let mine = cluster.connect_as("ann", "mine");
+    let _ = mine.try_query(fill(9));
+    wait_until_full(&mine);
+    eventually("a timeout keeps its message", || {
+        let error = mine.fails("BEGIN; DROP TABLE t; SET LOCAL statement_timeout = 10; SELECT pg_sleep(60)");
+        mine.exec("ROLLBACK");
+        error.contains("statement timeout")
+    });
+}
+
+#[test]
+fn snapshots_make_no_room_for_overwrites_without_end() {
+    let (cluster, ann) = &limited(Fs::Xfs);
+    run_as(cluster, "keeper", "app", fill(20));
+    ann.exec("SELECT reset_clone('mine')");
+    // Each round overwrites 5 MB, which the next snapshot then shares.
+    let refusal = (0..7).map(|round| round * 600).find_map(|page| {
+        let pages = format!("ctid >= '({page},0)' AND ctid < '({},0)'", page + 600);
+        run_as(cluster, "ann", "mine", format!("SET enable_seqscan = off; DELETE FROM big WHERE {pages}"));
+        ann.try_query("SELECT snapshot_database('mine', 'saved', replace => true)").err()
+    });
+    refusal.expect("a snapshot is refused").has_code("53100").mentions("max_bytes");
+    for call in ["branch_database('saved', 'x')", "rehearse('mine', 'SELECT')"] {
+        ann.fails(format!("SELECT {call}")).has_code("53100");
+    }
+    ann.exec("SELECT reset_clone('mine')").exec("SELECT drop_clone('saved')");
+    ann.exec("SELECT snapshot_database('mine', 'saved')");
 }
 
 #[test]

@@ -41,3 +41,29 @@ fn a_shared_branch_can_be_used_and_not_changed_by_the_members_of_that_role() {
     ann.fails("SELECT branch_database('app', 'x', shared_with => 'nobody')").has_code("42704");
     admin.fails(share("'x'")).has_code("22023").mentions("owner");
 }
+
+#[test]
+fn a_branch_of_a_shared_branch_is_shared_only_if_that_is_asked_for() {
+    let cluster = &team(false);
+    let (admin, ann) = (cluster.admin(), login(cluster, "ann"));
+    run_as(cluster, "keeper", "app", "CREATE SEQUENCE s; SELECT lo_create(77)");
+    admin.exec("SELECT grant_branch('app', 'ann')");
+    ann.exec("SELECT branch_database('app', 'mine', shared_with => 'stranger')");
+    run_as(
+        cluster,
+        "ann",
+        "mine",
+        "CREATE SCHEMA later; CREATE TYPE later.e AS ENUM (); CREATE FUNCTION f() RETURNS int RETURN 7",
+    );
+    ann.exec("SELECT snapshot_database('mine', 'saved')").exec("SELECT branch_database('mine', 'second')");
+    ann.exec("SELECT branch_database('saved', 'third', shared_with => 'bob')");
+    ann.exec("SELECT branch_database('mine', 'same', shared_with => 'stranger')");
+    admin.exec("SELECT branch_database('mine', 'admins')");
+    let with_privileges = "SELECT DISTINCT datname FROM pg_shdepend JOIN pg_database d ON d.oid = dbid
+                           WHERE refobjid = 'stranger'::regrole ORDER BY 1";
+    assert_eq!(admin.rows(with_privileges), ["mine", "same", "saved"]);
+    assert_eq!(
+        [("bob", "third"), ("stranger", "same")].map(|(role, name)| run_as(cluster, role, name, "TABLE t")),
+        ["1"; 2]
+    );
+}

@@ -1,0 +1,56 @@
+//! A schedule's snapshots: which of them it is done with, and which of them a grant on the newest covers.
+
+use std::cmp::Reverse;
+
+use clone_format::lineage::{Kind, Lineage};
+use clone_format::schedule::Schedule;
+
+use super::{lineage, schedules};
+use crate::pg::base::clock;
+use crate::pg::base::text::{Name, Text};
+use crate::pg::catalog::database::Database;
+
+/// The snapshot that has its schedule's name now, if that is a later one which was made under the same rules. The source can
+/// have been reset in between, from real data to masked data, or to data that was masked in another way.
+pub fn newest(snapshot: &Lineage) -> Option<Database> {
+    let (series, name) = (snapshot.series?, Name::new(Text::new(snapshot.schedule.as_ref()?))?);
+    Database::find(&name).filter(|newest| {
+        let its = lineage::of(newest.oid);
+        (its.oid != snapshot.oid && its.series == Some(series) && its.masked_from == snapshot.masked_from)
+            && (its.masked_from.is_none() || its.ancestors == snapshot.ancestors)
+    })
+}
+
+/// The names that the schedule can give this snapshot when a later one takes its own.
+pub fn older_names(schedule: &Schedule, lineage: &Lineage) -> impl Iterator<Item = Name> {
+    let created = lineage.origin.as_ref().map_or(0, |origin| origin.created);
+    schedule.older_names(clock::in_utc(created)).filter_map(|name| Name::new(Text::new(name)))
+}
+
+/// One that has been given another name, or an expiry or none, is no longer the schedule's own.
+pub fn is_older_of(schedule: &Schedule, database: &Database, lineage: &Lineage) -> bool {
+    lineage.kind == Kind::Snapshot
+        && lineage.schedule.as_ref() == Some(&schedule.name)
+        && older_names(schedule, lineage).any(|name| name == database.name)
+}
+
+/// Those of its own snapshots that are beyond the number that it keeps.
+pub fn surplus(schedule: &Schedule) -> Vec<(Database, Lineage)> {
+    let mut older = lineage::of_all();
+    let newest = older.iter().find(|(database, _)| database.name.text().as_bytes() == schedule.name);
+    let source = newest.and_then(|(_, lineage)| Some(lineage.origin.as_ref()?.source_identity));
+    let has_newest = newest.is_some_and(|(_, lineage)| lineage.schedule.as_ref() == Some(&schedule.name));
+    older.retain(|(database, lineage)| {
+        is_older_of(schedule, database, lineage)
+            && lineage.origin.as_ref().is_some_and(|origin| Some(origin.source_identity) == source)
+    });
+    older.sort_by_key(|(_, lineage)| Reverse(lineage.origin.as_ref().map(|origin| origin.created)));
+    older.into_iter().skip(schedule.keep as usize - usize::from(has_newest)).collect()
+}
+
+/// The name of the schedule that would have dropped this snapshot, if nothing needed it.
+pub fn rotated_out_of(database: &Database) -> Option<Text> {
+    let name = lineage::of(database.oid).schedule.filter(|name| name != database.name.text().as_bytes())?;
+    let (_, schedule) = schedules::find(&name)?;
+    surplus(&schedule).iter().any(|(other, _)| other.oid == database.oid).then(|| Text::new(name))
+}
