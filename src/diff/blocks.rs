@@ -96,6 +96,17 @@ fn mean_the_same([a, b]: [&Part; 2], columns: &[ColumnPair]) -> bool {
     })
 }
 
+/// Whether two tables have the same rows if their parts have the same versions of rows, whoever may read them.
+pub fn differ_only_in_versions([old, new]: [&[Part]; 2]) -> bool {
+    let is_alike = |(a, b): (&Part, &Part)| {
+        let (Some(old), Some(new)) = (&a.columns, &b.columns) else { return false };
+        (a.oid, a.relfilenode) == (b.oid, b.relfilenode)
+            && old.iter().all(|column| column.meaning.is_some())
+            && new.strip_prefix(&old[..]).is_some_and(|added| added.iter().all(|column| column.number > a.last_column))
+    };
+    old.len() == new.len() && old.iter().zip(new).all(is_alike)
+}
+
 /// Every block of each part.
 pub fn whole(parts: &[Part]) -> Vec<Vec<Range<u32>>> {
     parts.iter().map(|part| runs::union(Some(0..u32::MAX), part.blocks)).collect()

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use diffing::objects::Address;
-use pgrx::pg_sys::Oid;
+use pgrx::pg_sys::{self, Oid};
 use serde::{Deserialize, Serialize};
 
 use super::handover::Handover;
@@ -52,9 +52,12 @@ const OTHER_CATALOGS: &str = "
 
 /// A handover passes these over if its grantor cannot become their owner.
 const OWNERS_THAT_CAN_STAY: &str = "
-    SELECT oid, srvowner AS owner FROM pg_foreign_server
-    UNION ALL SELECT oid, pubowner FROM pg_publication
-    UNION ALL SELECT oid, defaclrole FROM pg_default_acl";
+    SELECT oid, 'server ' || srvname AS name, srvowner AS owner FROM pg_foreign_server
+    UNION ALL SELECT oid, 'publication ' || pubname, pubowner FROM pg_publication
+    UNION ALL SELECT oid, concat(defaclobjtype, defaclnamespace::regnamespace), defaclrole FROM pg_default_acl";
+
+/// An object, and a column's number or 0.
+pub type Part = (Address, i32);
 
 #[derive(Serialize, Deserialize)]
 pub struct Definition {
@@ -67,8 +70,12 @@ pub struct Definition {
     /// That of the object which a comment or privileges are on.
     pub kind: Text,
     pub text: Text,
-    /// What only the object's own `RENAME` or `SET SCHEMA` changes.
+    /// What only the object's own `RENAME` changes.
     pub own_name: Option<Text>,
+    /// With its name.
+    pub schema: Option<(Address, Text)>,
+    /// The objects that the text can name, apart from that schema.
+    pub references: Vec<Part>,
     /// Changes with those parts of the text in which a new word need not be another object's new name.
     pub stamp: Option<Text>,
     /// For a column, the transaction that has written its row.
@@ -89,11 +96,45 @@ pub struct Printing {
     /// What this role was given counts as an object's default privileges, on both sides.
     pub shared_with: Option<Oid>,
     pub keep_owners: Vec<Oid>,
+    /// The role that has shared this side, if the other is printed as if it had been shared too.
+    pub shared_by: Option<Oid>,
 }
 
-/// Each with its owner.
-pub fn objects_that_can_stay() -> Vec<(Oid, Oid)> {
-    query::select(OWNERS_THAT_CAN_STAY, &[], |row| (row.get("oid"), row.get("owner")))
+/// An object that a handover can pass over.
+#[derive(Serialize, Deserialize)]
+pub struct Owned {
+    pub oid: Oid,
+    name: Text,
+    pub owner: Oid,
+}
+
+impl Owned {
+    pub fn all() -> Vec<Self> {
+        let read = |row: query::Columns| Self { oid: row.get("oid"), name: row.get("name"), owner: row.get("owner") };
+        query::select(OWNERS_THAT_CAN_STAY, &[], read)
+    }
+
+    /// After pg_upgrade only the name tells.
+    pub fn has_stayed_in(&self, others: &[Self]) -> bool {
+        others.iter().any(|other| other.owner == self.owner && (other.oid == self.oid || other.name == self.name))
+    }
+}
+
+fn unshared_by(owner: Oid) -> Vec<Definition> {
+    let (catalog, kind) = (inventory::catalog_named("pg_default_acl").to_u32(), Text::new("default acl"));
+    query::select(include_str!("definitions/unshared.sql"), &[owner.into()], |row| Definition {
+        address: (catalog, row.get::<Oid>("oid").to_u32()),
+        part: 0,
+        object_type: kind.clone(),
+        object: row.get("identity"),
+        kind: kind.clone(),
+        text: row.get("definition"),
+        own_name: None,
+        schema: None,
+        references: Vec::new(),
+        stamp: None,
+        writer: None,
+    })
 }
 
 /// Its name, and those of its columns that have an object's name, schema and owner.
@@ -117,7 +158,7 @@ impl Catalogs {
 
     /// The objects must be in order. Those that exist only as part of another have no definition.
     pub fn define(&self, objects: &[Address], hides_options: bool, printing: &Printing) -> Vec<Definition> {
-        let (mut definitions, handover) = (Vec::new(), printing.handover);
+        let (mut definitions, handover) = (printing.shared_by.map_or(Vec::new(), unshared_by), printing.handover);
         for objects in objects.chunk_by(|one, next| one.0 == next.0) {
             let Some((&class, catalog)) = self.0.get_key_value(&objects[0].0) else { continue };
             let arguments = [
@@ -131,6 +172,11 @@ impl Catalogs {
                 printing.shared_with.into(),
             ];
             let rows = query::select(&catalog.query(), &arguments, |row| {
+                let schema =
+                    row.nullable("schema").map(|oid: Oid| (pg_sys::NamespaceRelationId.to_u32(), oid.to_u32()));
+                let numbers: Vec<Oid> = row.nullable("used").unwrap_or_default();
+                let references =
+                    numbers.chunks_exact(3).map(|it| ((it[0].to_u32(), it[1].to_u32()), it[2].to_u32() as i32));
                 Some(Definition {
                     address: (class, row.get::<Oid>("oid").to_u32()),
                     part: row.get("part"),
@@ -139,6 +185,8 @@ impl Catalogs {
                     kind: row.get("kind"),
                     text: row.get("definition"),
                     own_name: row.nullable("own_name"),
+                    schema: schema.zip(row.nullable("schema_name")),
+                    references: references.filter(|&(address, _)| Some(address) != schema).collect(),
                     stamp: row.nullable("stamp"),
                     writer: row.nullable::<Oid>("writer").map(Oid::to_u32),
                 })
@@ -155,9 +203,9 @@ impl Catalog {
         let [schema, owner] = [schema, owner].map(|column| column.as_deref().unwrap_or("NULL"));
         let objects = QUERIES.iter().find(|(name, _)| name == catalog).map(|&(_, query)| query.to_owned());
         let objects = objects.unwrap_or_else(|| OTHER_QUERY.replace("{catalog}", catalog).replace("{owner}", owner));
-        let own = name.as_ref().map_or("SELECT NULL::text, NULL::text".into(), |name| {
+        let own = name.as_ref().map_or("SELECT NULL::text, NULL::oid, NULL::text".into(), |name| {
             let stamp = stamp(catalog);
-            format!("SELECT concat({schema}, ' ', {name}), {stamp} FROM {catalog} c WHERE c.oid = object.oid AND part = 0 OFFSET 0")
+            format!("SELECT {name}::text, {schema}::oid, {stamp} FROM {catalog} c WHERE c.oid = object.oid AND part = 0 OFFSET 0")
         });
         include_str!("definitions/every.sql").replace("{objects}", &objects).replace("{own}", &own)
     }

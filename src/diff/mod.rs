@@ -6,6 +6,8 @@
 mod blocks;
 mod definitions;
 mod handover;
+mod moved;
+mod new_names;
 mod objects;
 mod plan;
 mod reading;

@@ -11,6 +11,7 @@ use diffing::pairing::{NEW, OLD};
 use diffing::renames::Renames;
 
 use super::definitions::Definition;
+use super::moved::{self, Moved};
 use crate::pg::base::text::Text;
 
 pub struct ObjectChange {
@@ -25,7 +26,14 @@ pub struct ObjectChange {
 type Pair<'a> = [Option<&'a Definition>; 2];
 
 /// In the order of the objects' names. `is_shared` is as for [`columns::pair`].
-pub fn changes(sides: &[Vec<Definition>; 2], is_shared: impl FnMut(u32) -> bool) -> Vec<ObjectChange> {
+///
+/// `share_oids` says whether the two have parted since their last pg_upgrade. That gives most kinds of objects new OIDs in
+/// each database, and can give those out again. It is asked only if such an object may have been renamed.
+pub fn changes(
+    sides: &[Vec<Definition>; 2],
+    is_shared: impl FnMut(u32) -> bool,
+    share_oids: impl Fn() -> bool,
+) -> Vec<ObjectChange> {
     let columns = Columns::pair(sides, is_shared);
     let mut by_address = BTreeMap::<_, Pair>::new();
     for (side, definitions) in sides.iter().enumerate() {
@@ -33,26 +41,29 @@ pub fn changes(sides: &[Vec<Definition>; 2], is_shared: impl FnMut(u32) -> bool)
             .iter()
             .for_each(|it| by_address.entry((it.address, it.part, &it.object_type)).or_default()[side] = Some(it));
     }
-    let (mut same, mut by_name) = (Vec::new(), BTreeMap::<_, Pair>::new());
-    for (((_, oid), part, _), pair) in by_address {
+    let is_one = |[old, new]: [&Definition; 2]| {
+        (new.part <= 0 || columns.kept.contains(&(new.address.1, new.part)))
+            && (old.object == new.object || moved::outlasts_upgrades(new.address) || share_oids())
+    };
+    let (mut same, mut unpaired) = (Vec::new(), Vec::new());
+    for pair in by_address.into_values() {
         match pair {
-            [Some(old), Some(new)] if part <= 0 || columns.kept.contains(&(oid, part)) => same.push([old, new]),
-            _ => {
-                let shown =
-                    [OLD, NEW].into_iter().filter_map(|side| Some((side, pair[side].filter(|it| !it.is_implied())?)));
-                shown.for_each(|(side, it)| by_name.entry(order(it)).or_default()[side] = Some(it));
-            }
+            [Some(old), Some(new)] if is_one([old, new]) => same.push([old, new]),
+            _ => unpaired.extend([OLD, NEW].into_iter().filter_map(|side| Some((side, pair[side]?)))),
         }
     }
-    let mut renames = Renames::default();
-    for pair in same.iter().filter(|&&pair| is_renamed(pair)) {
+    let (moved, mut by_name, mut renames) = (Moved::among(&same), BTreeMap::<_, Pair>::new(), Renames::default());
+    for (side, it) in unpaired.into_iter().filter(|(_, it)| !it.is_implied()) {
+        // A renamed object's column or comment is not that of the one which has taken its name.
+        by_name.entry((order(it), moved.subject_of(it))).or_default()[side] = Some(it);
+    }
+    for pair in same.iter().filter(|&&pair| moved.is_renamed(pair)) {
         renames.add(pair.map(|it| it.object.as_bytes()));
     }
     same.retain(|[_, new]| new.part >= 0 || columns.reordered.contains(&new.address.1));
-    let same =
-        same.into_iter().filter_map(|pair| change_of_same(pair, &renames).map(|change| (order(pair[NEW]), change)));
-    let others =
-        by_name.into_iter().filter(|(_, pair)| differs(*pair)).map(|(order, pair)| (order, change(pair, false)));
+    let same = same.into_iter().filter_map(|pair| Some((order(pair[NEW]), change_of_same(pair, &renames, &moved)?)));
+    let others = by_name.into_iter().filter(|(_, pair)| differs(*pair, &moved));
+    let others = others.map(|((order, _), pair)| (order, change(pair, false)));
     let mut changes: Vec<_> = others.chain(same).collect();
     changes.sort_by_key(|&(order, _)| order);
     changes.into_iter().map(|(_, change)| change).collect()
@@ -69,20 +80,16 @@ fn change(pair: Pair, is_renamed: bool) -> ObjectChange {
     ObjectChange { object_type: named.object_type.clone(), object: named.object.clone(), definitions, is_renamed }
 }
 
-fn differs(pair: Pair) -> bool {
+fn differs(pair: Pair, moved: &Moved) -> bool {
     match pair {
         [Some(old), Some(new)] if new.part < 0 => !keep_order([old.text.as_bytes(), new.text.as_bytes()]),
-        [Some(old), Some(new)] => old.text != new.text,
+        [Some(old), Some(new)] => old.text != new.text || !moved.refer_alike([old, new]),
         _ => pair.iter().flatten().all(|it| it.part >= 0),
     }
 }
 
-fn is_renamed([old, new]: [&Definition; 2]) -> bool {
-    new.object_type == new.kind && old.own_name != new.own_name
-}
-
-fn change_of_same(pair @ [old, new]: [&Definition; 2], renames: &Renames) -> Option<ObjectChange> {
-    let (is_renamed, is_untouched) = (is_renamed(pair), old.stamp == new.stamp);
+fn change_of_same(pair @ [old, new]: [&Definition; 2], renames: &Renames, moved: &Moved) -> Option<ObjectChange> {
+    let (is_renamed, is_untouched) = (moved.is_renamed(pair), old.stamp == new.stamp);
     if old.is_implied() || new.is_implied() {
         let shown = pair.map(|it| Some(it).filter(|it| !it.is_implied()));
         let named = shown[NEW].or(shown[OLD]).filter(|_| !is_untouched)?;
@@ -94,10 +101,10 @@ fn change_of_same(pair @ [old, new]: [&Definition; 2], renames: &Renames) -> Opt
         });
     }
     let can_name_others = new.object_type == new.kind && is_untouched && !renames.is_empty();
-    let is_alike = !differs(pair.map(Some))
+    let is_alike = !differs(pair.map(Some), moved)
         || can_name_others && {
             let [old, new] = pair.map(without_query);
-            renames.explain([old[0], new[0]]) && old[1] == new[1]
+            renames.explain([old[0], new[0]]) && old[1] == new[1] && moved.refer_to_the_same(pair)
         };
     let keeps_name = !is_renamed && renames.explain(pair.map(|it| it.object.as_bytes()));
     (!is_alike || !keeps_name).then(|| change(pair.map(Some), is_alike))

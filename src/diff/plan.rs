@@ -2,6 +2,7 @@
 
 use diffing::pairing::{NEW, OLD};
 
+use super::new_names::NewNames;
 use super::table::description::Column;
 use super::table::reader::{Form, Usage, Wanted};
 use super::tables::{ColumnPair, Columns, Pair};
@@ -11,8 +12,10 @@ pub struct Plan {
     pub columns: [Vec<Wanted>; 2],
     /// The columns that are compared.
     pub pairs: Vec<ColumnPair>,
+    pub new_names: NewNames,
     pub form: Form,
     pub has_key: bool,
+    pub has_policy: bool,
     /// Whether privileges hide some columns or rows.
     pub is_partial: bool,
 }
@@ -20,7 +23,8 @@ pub struct Plan {
 impl Plan {
     pub fn for_json(tables: Pair, columns: &Columns) -> Self {
         let is_alike = |&pair: &ColumnPair| matches!(columns.get(pair), [Some(old), Some(new)] if old.name == new.name);
-        let shows_own = tables.iter().all(Option::is_some) && !columns.pairs.iter().all(is_alike);
+        let shows_own =
+            tables.iter().all(Option::is_some) && !(columns.pairs.iter().all(is_alike) && columns.new_names.is_empty());
         Self::new(columns, &shared_key(tables, columns), json(shows_own))
     }
 
@@ -45,8 +49,10 @@ impl Plan {
         let mut plan = Self {
             columns: Default::default(),
             pairs: Vec::new(),
+            new_names: columns.new_names.clone(),
             form,
             has_key: !key.is_empty(),
+            has_policy,
             is_partial: has_policy,
         };
         for &pair in &columns.pairs {

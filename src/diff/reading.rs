@@ -23,6 +23,7 @@ use crate::pg::base::clock::check_for_interrupts;
 use crate::pg::base::encoding::Encoding;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::DatabaseOid;
+use crate::pg::base::text::Text;
 use crate::pg::process::worker;
 use crate::pg::storage::spool::TemporaryFile;
 
@@ -44,8 +45,8 @@ enum Order {
 
 #[derive(Serialize, Deserialize)]
 enum Reply {
-    /// The relations that have the name which was asked for.
-    Named(Vec<Oid>),
+    /// Those of all tables, if one was asked for by its name.
+    Names(Vec<(Oid, Text)>),
     Writers(Writers),
     Locked(Encoding),
     Tables(Vec<Description>),
@@ -62,9 +63,9 @@ impl Job for ReadTables {
 
     fn run(mut self, caller: &Link<Reply>) -> Result<()> {
         self.visit.begin();
-        caller.reply(&Reply::Named(self.only.iter().flat_map(|only| worker::in_transaction(|| only.find())).collect()));
+        caller.reply(&Reply::Names(self.only.iter().flat_map(|_| worker::in_transaction(listing::names)).collect()));
         let oids: Vec<Oid> = caller.receive();
-        self.only.iter_mut().for_each(|only| only.oids.extend(&oids));
+        self.only.iter_mut().for_each(|only| only.oids.clone_from(&oids));
         worker::in_transaction(|| self.visit.canonically(|| self.serve(caller)));
         Ok(())
     }
@@ -125,18 +126,19 @@ impl Reading {
             };
             readings.push((Self { reader, encoding: Encoding::of_database() }, Vec::new()));
         }
-        let mut oids = Vec::new();
+        let mut names = Vec::new();
         for (side, (reading, _)) in sides.iter().zip(&mut readings) {
-            oids.extend(match &mut reading.reader {
+            names.extend(match &mut reading.reader {
                 Reader::Job(job) => match side.first_reply(job)? {
-                    Reply::Named(oids) => oids,
-                    _ => unreachable!("the job first looks the name up"),
+                    Reply::Names(names) => names,
+                    _ => unreachable!("the job first lists the names"),
                 },
-                Reader::Caller(view, _) => view.run(|| only.map_or(Vec::new(), TableName::find)),
+                Reader::Caller(view, _) => view.run(|| only.map_or(Vec::new(), |_| listing::names())),
             });
         }
         let mut only = only.cloned();
-        only.iter_mut().for_each(|only| only.oids.extend(&oids));
+        only.iter_mut().for_each(|only| only.follow_renames(&names));
+        let oids = only.as_ref().map_or(Vec::new(), |only| only.oids.clone());
         // The deadlock detector cannot see that a job waits for its twin. So all callers lock databases in one order.
         let mut order: Vec<_> = (0..N).collect();
         order.sort_by_key(|&at| sides[at].oid);

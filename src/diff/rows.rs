@@ -9,9 +9,11 @@ use diffing::pairing::{self, Compared, Difference, NEW, OLD};
 
 use super::blocks::{self, Blocks, ToRead};
 use super::handover::Handover;
+use super::new_names::NewNames;
 use super::plan::Plan;
 use super::reading::Reading;
 use super::side::{self, Side};
+use super::table::Refusal;
 use super::table::description::Description;
 use super::table::input::{ResultTable, Texts};
 use super::table::listing::{self, TableName};
@@ -37,17 +39,14 @@ pub fn table_diff(sides: [&Side; 2], mut report: impl FnMut(TableChange)) -> Res
         return Ok(());
     }
     Comparison::run(sides, None, |comparison, tables| {
-        for named in tables::pairs(tables).chunk_by(|one, next| one.0 == next.0) {
-            let (name, mut counts, mut is_rewritten) = (named[0].0, Some([0; 3]), false);
-            for &(_, pair) in named {
-                is_rewritten |= pair[OLD].zip(pair[NEW]).is_some_and(|((_, a), (_, b))| tables::is_rewritten([a, b]));
-                let more = match comparison.columns(name, pair) {
-                    Ok(columns) => comparison.count(pair, Plan::for_counts(pair, &columns))?,
-                    Err(_) => None,
-                };
-                counts = counts.zip(more).map(|(counts, more)| [0, 1, 2].map(|at| counts[at] + more[at]));
-            }
-            if counts != Some([0; 3]) || is_rewritten {
+        for (name, pair) in tables::pairs(tables) {
+            let is_rewritten = pair[OLD].zip(pair[NEW]).is_some_and(|((_, a), (_, b))| tables::is_rewritten([a, b]));
+            let counts = match comparison.columns(name, pair) {
+                Ok(columns) => comparison.count(pair, Plan::for_counts(pair, &columns))?,
+                Err(_) => None,
+            };
+            let is_same = if counts.is_some() { counts == Some([0; 3]) } else { comparison.is_unwritten(pair)? };
+            if !is_same || is_rewritten {
                 report(TableChange { name, counts, is_rewritten });
             }
         }
@@ -136,10 +135,19 @@ pub fn rows_in(
         })?;
         columns.require_convertible(name, databases)?;
         if !changed_only {
-            let (Plan { columns: [wanted, _], form, .. }, blocks) =
+            let (Plan { columns: [wanted, _], new_names, form, .. }, blocks) =
                 (Plan::for_text(&columns), blocks::whole(&found[place].parts));
             let rewritten = vec![false; blocks.len()];
-            let rows = Rows { columns: wanted, form, encoding, blocks, rewritten, skipped: Vec::new(), handover: None };
+            let rows = Rows {
+                columns: wanted,
+                new_names,
+                form,
+                encoding,
+                blocks,
+                rewritten,
+                skipped: Vec::new(),
+                handover: None,
+            };
             reading.ask((place, &found[place]), Request::Rows(rows));
             while let Some(batch) = reading.next_rows() {
                 batch.rows().for_each(|row| report(&columns, row.key, encoding, 1));
@@ -215,10 +223,29 @@ impl<'a> Comparison<'a> {
         Ok(Some(counts).filter(|&counts| counts != [0; 3] || !is_partial))
     }
 
+    /// Whether both sides have the same versions of rows. It compares no values, so of the rows that the caller may not
+    /// see it tells only what the statistics do.
+    fn is_unwritten(&mut self, pair: Pair) -> Result<bool> {
+        let [Some(old), Some(new)] = pair else { return Ok(false) };
+        let parts = [old, new].map(|(_, table)| &table.parts[..]);
+        let has_parts = [old, new].iter().all(|(_, table)| matches!(table.access, Ok(_) | Err(Refusal::UsersCode)));
+        if !has_parts || !blocks::differ_only_in_versions(parts) {
+            return Ok(false);
+        }
+        let to_read = self.blocks.as_ref().map_or_else(|| Ok(ToRead::whole(parts)), |all| all.to_read(parts, &[]))?;
+        for ((reading, table), blocks) in self.readings.iter_mut().zip([old, new]).zip(to_read.blocks) {
+            reading.ask(table, Request::Versions { blocks, only_toasted: false });
+        }
+        let (next, mut is_same) = (|side: usize| self.readings[side].next_rows(), true);
+        pairing::compare::<TemporaryFile>(next, |value| value, spool::work_mem_bytes(), |_| is_same = false);
+        Ok(is_same)
+    }
+
     fn rows(&mut self, pair: Pair, plan: Plan, report: impl FnMut(Difference)) -> Result<()> {
         let parts = pair.map(|table| table.map_or(&[][..], |(_, table)| &table.parts));
-        let to_read =
-            self.blocks.as_ref().map_or_else(|| Ok(ToRead::whole(parts)), |all| all.to_read(parts, &plan.pairs))?;
+        // Policies can depend on the time, and on settings.
+        let blocks = self.blocks.as_ref().filter(|_| !plan.has_policy);
+        let to_read = blocks.map_or_else(|| Ok(ToRead::whole(parts)), |all| all.to_read(parts, &plan.pairs))?;
         let (skipped, mut is_asked) = (self.shared_versions(pair, to_read.toasted), [false; 2]);
         let files: HashSet<_> = parts[OLD].iter().map(|part| (part.oid, part.relfilenode)).collect();
         for (side, (columns, blocks)) in plan.columns.into_iter().zip(to_read.blocks).enumerate() {
@@ -226,7 +253,8 @@ impl<'a> Comparison<'a> {
                 let (form, encoding, skipped) = (plan.form, self.encoding, skipped.clone());
                 let rewritten = parts[side].iter().map(|part| !files.contains(&(part.oid, part.relfilenode))).collect();
                 let handover = self.handovers[side].filter(|_| matches!(form, Form::Json { .. }));
-                let rows = Rows { columns, form, encoding, blocks, rewritten, skipped, handover };
+                let new_names = if side == OLD { plan.new_names.clone() } else { NewNames::default() };
+                let rows = Rows { columns, new_names, form, encoding, blocks, rewritten, skipped, handover };
                 self.readings[side].ask(table, Request::Rows(rows));
                 is_asked[side] = true;
             }
@@ -245,7 +273,7 @@ impl<'a> Comparison<'a> {
     fn shared_versions(&mut self, pair: Pair, blocks: [Vec<Vec<Range<u32>>>; 2]) -> Vec<RowVersion> {
         let ([Some(old), Some(new)], false) = (pair, blocks[OLD].iter().all(Vec::is_empty)) else { return Vec::new() };
         for ((reading, table), blocks) in self.readings.iter_mut().zip([old, new]).zip(blocks) {
-            reading.ask(table, Request::Versions(blocks));
+            reading.ask(table, Request::Versions { blocks, only_toasted: true });
         }
         let limit = spool::work_mem_bytes() / size_of::<RowVersion>();
         let mut take = |side: usize, is_wanted: &dyn Fn(&RowVersion) -> bool| {

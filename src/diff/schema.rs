@@ -3,15 +3,15 @@
 //! Each side first lists the versions of its catalog rows. Only the objects that a differing row can affect are then
 //! printed and compared.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::ffi::CStr;
 
 use diffing::columns::Writers;
 use diffing::objects::{Address, Inventory};
-use pgrx::pg_sys::Oid;
 use serde::{Deserialize, Serialize};
 
-use super::definitions::{self, Catalogs, Definition, Printing};
+use super::definitions::{Catalogs, Definition, Owned, Printing};
 use super::handover::Handover;
 use super::objects::{self, ObjectChange};
 use super::side::{self, Side, Visit};
@@ -45,11 +45,9 @@ pub fn schema_diff(sides: [&Side; 2]) -> Result<Vec<ObjectChange>> {
     }
     let handovers = Handover::between(sides);
     let found = (0..ATTEMPTS).find_map(|_| attempt(&mut jobs, handovers)).map(|definitions| {
-        let mut shared = None;
-        objects::changes(&definitions, |id| {
-            shared.is_none() && side::have_snapshot_in_common(sides)
-                || shared.get_or_insert_with(|| shared_writers(&mut jobs)).reach(id)
-        })
+        let shared = LazyCell::new(|| shared_writers(&mut jobs));
+        let in_common = LazyCell::new(|| side::have_snapshot_in_common(sides));
+        objects::changes(&definitions, |id| *in_common || shared.reach(id), || !shared.makers.is_empty())
     });
     jobs.iter().for_each(|job| job.send(&Order::End));
     jobs.into_iter().flatten().for_each(drop);
@@ -68,10 +66,14 @@ fn attempt(jobs: &mut [Running<ReadSchema>; 2], handovers: [Option<Handover>; 2]
     });
     fault::point("diff_started");
     let (suspects, either) = (a.suspects(&b), handovers[0].or(handovers[1]));
-    let has_stayed = |found: &&(Oid, Oid)| Some(found.1) != either.and_then(|it| it.to) && owners_b.contains(found);
-    for (job, handover) in jobs.iter().zip(handovers) {
-        let keep_owners = owners_a.iter().filter(has_stayed).map(|&(oid, _)| oid).collect();
-        job.send(&(&suspects, Printing { handover, shared_with: either.and_then(|it| it.shared_with), keep_owners }));
+    let (to, shared_with) = (either.and_then(|it| it.to), either.and_then(|it| it.shared_with));
+    for ((job, handover), [own, others]) in
+        jobs.iter().zip(handovers).zip([[&owners_a, &owners_b], [&owners_b, &owners_a]])
+    {
+        let keep_owners =
+            own.iter().filter(|it| Some(it.owner) != to && it.has_stayed_in(others)).map(|it| it.oid).collect();
+        let shared_by = to.filter(|&to| handover.is_none() && shared_with.is_some_and(|role| role != to));
+        job.send(&(&suspects, Printing { handover, shared_with, keep_owners, shared_by }));
     }
     let [a, b] = jobs.each_mut().map(|job| match job.next() {
         Some(Reply::Definitions(definitions)) => definitions,
@@ -102,8 +104,7 @@ enum Order {
 #[derive(Serialize, Deserialize)]
 enum Reply {
     Connected,
-    /// With [`definitions::objects_that_can_stay`].
-    Inventory(Inventory, Vec<(Oid, Oid)>),
+    Inventory(Inventory, Vec<Owned>),
     Writers(Writers),
     Definitions(Option<Vec<Definition>>),
 }
@@ -132,7 +133,7 @@ impl Job for ReadSchema {
 impl ReadSchema {
     fn print_suspects(&self, catalogs: &Catalogs, caller: &Link<Reply>) {
         let take = || worker::in_transaction(|| inventory::take(&catalogs.oids()));
-        let taken = Reply::Inventory(take(), worker::in_transaction(definitions::objects_that_can_stay));
+        let taken = Reply::Inventory(take(), worker::in_transaction(Owned::all));
         caller.reply(&taken);
         let Reply::Inventory(before, _) = taken else { unreachable!() };
         let (suspects, printing) = caller.receive::<(BTreeSet<Address>, Printing)>();

@@ -2,12 +2,13 @@
 //!
 //! Relatives share their tables' OIDs, which a rename keeps. What no OID pairs is paired by name.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use diffing::columns;
 use diffing::pairing::{NEW, OLD};
 use pgrx::pg_sys::Oid;
 
+use super::new_names::NewNames;
 use super::table::Refusal;
 use super::table::description::{Access, Column, Description};
 use crate::pg::base::error::{Code, Error, Result};
@@ -19,7 +20,7 @@ pub type Pair<'a> = [Option<(usize, &'a Description)>; 2];
 /// A column's place among those of either side's table.
 pub type ColumnPair = [Option<usize>; 2];
 
-/// In the order of their names, which are the new ones. Two have the same if a table has taken that of a dropped one.
+/// In the order of their names, which are the new ones, except as [`leave_names_to_dropped`] says.
 ///
 /// A partition is part of its table. So one that stands alone on the other side is there only, as far as rows go.
 pub fn pairs(tables: &[Vec<Description>; 2]) -> Vec<(&Text, Pair<'_>)> {
@@ -34,14 +35,32 @@ pub fn pairs(tables: &[Vec<Description>; 2]) -> Vec<(&Text, Pair<'_>)> {
             None => pairs.push([None, Some(new)]),
         }
     }
-    let named = pairs.into_iter().map(|pair| {
+    let by_old_name = leave_names_to_dropped(&mut pairs);
+    let named = pairs.into_iter().enumerate().filter_map(|(at, pair)| {
         let stands_alone = pair.iter().flatten().any(|(_, table)| !table.is_partition);
-        let pair = pair.map(|table| table.filter(|(_, table)| !(stands_alone && table.is_partition)));
-        (pair[NEW].or(pair[OLD]).expect("a side has it").1.name(), pair)
+        let pair @ [old, new] = pair.map(|table| table.filter(|(_, table)| !(stands_alone && table.is_partition)));
+        Some((if by_old_name.contains(&at) { old.or(new) } else { new.or(old) }?.1.name(), pair))
     });
     let mut named: Vec<_> = named.collect();
     named.sort_by_key(|&(name, _)| name);
     named
+}
+
+/// A table that has taken a dropped one's name goes by its old name, and so does one that has taken that. Returns their
+/// places. If an added table has the last of these names, there are too few, and these tables are paired by name instead.
+fn leave_names_to_dropped(pairs: &mut [Pair]) -> HashSet<usize> {
+    let by_new_name: HashMap<_, _> =
+        pairs.iter().enumerate().filter_map(|(at, pair)| Some((pair[NEW]?.1.name(), at))).collect();
+    let mut by_old_name = HashSet::new();
+    for dropped in Vec::from_iter((0..pairs.len()).filter(|&at| pairs[at][NEW].is_none())) {
+        let heir = |&at: &usize| by_new_name.get(pairs[at][OLD]?.1.name()).copied();
+        let chain = Vec::from_iter(std::iter::successors(Some(dropped), heir));
+        if chain.iter().any(|&at| pairs[at][OLD].is_none()) {
+            chain.windows(2).for_each(|step| pairs[step[0]][NEW] = pairs[step[1]][NEW].take());
+        }
+        by_old_name.extend(chain);
+    }
+    by_old_name
 }
 
 /// One side's table, as far as privileges go.
@@ -77,11 +96,16 @@ impl<'a> Version<'a> {
 pub struct Columns<'a> {
     pub accesses: [Option<&'a Access>; 2],
     pub pairs: Vec<ColumnPair>,
+    pub new_names: NewNames,
 }
 
 impl<'a> Columns<'a> {
     /// An error says why the caller cannot read the table. `is_shared` is as for [`columns::pair`].
-    pub fn of(table: &Text, versions: [Option<Version<'a>>; 2], is_shared: impl FnMut(u32) -> bool) -> Result<Self> {
+    pub fn of(
+        table: &Text,
+        versions: [Option<Version<'a>>; 2],
+        mut is_shared: impl FnMut(u32) -> bool,
+    ) -> Result<Self> {
         let [old, new] = versions.map(|version| version.map(|version| version.access(table)).transpose());
         let accesses = [old?, new?];
         require_same_policy(table, accesses)?;
@@ -94,7 +118,12 @@ impl<'a> Columns<'a> {
             }))
         });
         let is_one_table = versions[OLD].zip(versions[NEW]).is_some_and(|(old, new)| old.oid == new.oid);
-        Ok(Self { accesses, pairs: columns::pair([&old, &new], is_one_table, is_shared) })
+        let pairs = columns::pair([&old, &new], is_one_table, &mut is_shared);
+        let (columns, mut new_names) = (Self { accesses, pairs, new_names: NewNames::default() }, NewNames::default());
+        for [old, new] in columns.pairs.iter().map(|&pair| columns.get(pair)) {
+            old.zip(new).inspect(|(old, new)| new_names.add([&old.inner_names, &new.inner_names], &mut is_shared));
+        }
+        Ok(Self { new_names, ..columns })
     }
 
     pub fn get(&self, pair: ColumnPair) -> [Option<&'a Column>; 2] {
@@ -106,7 +135,11 @@ impl<'a> Columns<'a> {
         for [old, new] in self.pairs.iter().map(|&pair| self.get(pair)) {
             let Some(new) = new else { continue };
             let ([there, here], subject) = (databases, format!("column \"{}\" of table {table}", new.name));
-            if let Some(old) = old.filter(|old| old.type_name != new.type_name) {
+            let is_renamed = |old: &Column| {
+                old.type_layout == new.type_layout
+                    && self.new_names.explain_fields([&old.inner_names, &new.inner_names])
+            };
+            if let Some(old) = old.filter(|old| old.type_name != new.type_name && !is_renamed(old)) {
                 let message = format!("{subject} has different types in the two databases");
                 return Err(Error::new(Code::ERRCODE_DATATYPE_MISMATCH, message)
                     .detail(format!("In \"{here}\" it is {}. In \"{there}\" it is {}.", new.type_name, old.type_name))

@@ -203,6 +203,45 @@ fn upgrade_keeps_a_server_that_was_cut_off_and_a_snapshots_unlogged_rows() {
     assert_eq!(new.connect("src").int("TABLE cache"), 1);
 }
 
+/// The upgrade keeps the OIDs of relations and types, and gives out again those that it has used for other objects.
+#[test]
+fn relatives_differ_after_an_upgrade_only_by_their_changes() {
+    let upgrade = Upgrade::new(STOCK);
+    let Upgrade { old, new } = &upgrade;
+    old.admin().exec("CREATE ROLE keeper CREATEDB; CREATE ROLE dev LOGIN").exec("CREATE DATABASE src OWNER keeper");
+    old.visit("src", |source| {
+        source.exec(
+            "CREATE FOREIGN DATA WRAPPER w; CREATE SERVER far FOREIGN DATA WRAPPER w; SET ROLE keeper; CREATE SCHEMA app;
+             CREATE TYPE app.mood AS ENUM ('sad'); CREATE TABLE app.t (id serial PRIMARY KEY, mood app.mood DEFAULT 'sad');
+             CREATE VIEW app.v AS TABLE app.t; CREATE TABLE app.u (); INSERT INTO app.t DEFAULT VALUES;
+             DO $$ BEGIN FOR n IN 1..20 LOOP EXECUTE format('CREATE FUNCTION app.f%s() RETURNS int RETURN 1', n); END LOOP; END $$;
+             RESET ROLE",
+        );
+        source.exec(DROP_COLUMN_OPTIONS);
+    });
+    old.admin().exec("SELECT clone_database('src', 'dst')");
+    old.admin()
+        .exec("SET ROLE keeper; SELECT grant_branch('src', 'dev'); SET ROLE dev")
+        .exec("SELECT branch_database('src', 'mine')");
+    old.admin().exec("SELECT prepare_clone_upgrade()");
+    old.stop();
+    upgrade.run("--link").unwrap();
+    new.start();
+    let admin = new.admin();
+    admin.exec("SELECT finish_clone_upgrade()");
+    let objects = |other| admin.rows(format!("SELECT object_type, change, object FROM schema_diff('src', '{other}')"));
+    assert_eq!([objects("dst"), objects("mine")], [[""; 0]; 2]);
+
+    let taken = new.connect("src").int("SELECT max(oid::int) FROM pg_proc WHERE pronamespace = 'app'::regnamespace");
+    let dst = new.connect("dst");
+    dst.exec("ALTER TABLE app.u RENAME TO w; CREATE FUNCTION app.g() RETURNS int RETURN 2");
+    dst.exec(format!(
+        "UPDATE pg_depend SET objid = {taken} WHERE objid = 'app.g'::regproc; UPDATE pg_proc SET oid = {taken} WHERE proname = 'g'"
+    ));
+    assert_eq!(objects("dst"), ["function|added|app.g()", "table|renamed|app.w"]);
+    assert_eq!(admin.rows("SELECT * FROM table_diff('src', 'dst')"), [""; 0]);
+}
+
 #[test]
 fn an_upgrade_that_is_called_off_is_undone() {
     let cluster = &OWN.on(Fs::Xfs).start();

@@ -13,6 +13,8 @@ use crate::pairing::{NEW, OLD};
 #[derive(Serialize, Deserialize)]
 pub struct Writers {
     pub ids: BTreeSet<u32>,
+    /// Those that have made users' objects.
+    pub makers: BTreeSet<u32>,
     /// Whether IDs have wrapped around, so that those in frozen rows have no order.
     pub has_wrapped: bool,
 }
@@ -21,6 +23,7 @@ impl Writers {
     /// A transaction writes in one database, so one that both have is older than their parting.
     pub fn shared_with(mut self, other: &Self) -> Self {
         self.ids.retain(|id| other.ids.contains(id));
+        self.makers.retain(|id| other.makers.contains(id));
         Self { has_wrapped: self.has_wrapped || other.has_wrapped, ..self }
     }
 
@@ -96,7 +99,7 @@ mod tests {
 
     #[test]
     fn only_ids_that_have_an_order_prove_earlier_ones() {
-        let writers = |ids: [u32; 3], has_wrapped| Writers { ids: ids.into(), has_wrapped };
+        let writers = |ids: [u32; 3], has_wrapped| Writers { ids: ids.into(), makers: BTreeSet::new(), has_wrapped };
         for (has_wrapped, expected) in [(false, [true, true, false, false]), (true, [false, true, false, false])] {
             let shared = writers([1, 5, 7], false).shared_with(&writers([1, 5, 6], has_wrapped));
             assert_eq!([3, 5, 6, 7].map(|id| shared.reach(id)), expected);

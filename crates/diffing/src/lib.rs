@@ -3,6 +3,7 @@
 pub mod batch;
 pub mod columns;
 pub mod json;
+pub mod labels;
 pub mod objects;
 pub mod pairing;
 pub mod renames;

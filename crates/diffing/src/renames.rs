@@ -17,10 +17,29 @@ impl Renames {
         self.0.is_empty()
     }
 
-    pub fn explain(&self, [old, new]: [&[u8]; 2]) -> bool {
+    pub fn explain(&self, texts: [&[u8]; 2]) -> bool {
+        self.explain_sql(texts)
+            || matches!(texts.map(unquote_json), [Some(old), Some(new)] if self.explain_sql([&old, &new]))
+    }
+
+    fn explain_sql(&self, [old, new]: [&[u8]; 2]) -> bool {
         let fits = |(old, new): (&[u8], &[u8])| old == new || self.0.contains(&[old.to_vec(), new.to_vec()]);
         old == new || tokens(old).count() == tokens(new).count() && tokens(old).zip(tokens(new)).all(fits)
     }
+}
+
+/// Some definitions end in a JSON object, whose strings are SQL.
+fn unquote_json(text: &[u8]) -> Option<Vec<u8>> {
+    let (sql, json) = text.split_at(text.windows(2).position(|found| found == b"{\"")?);
+    let (mut unquoted, mut bytes) = (sql.to_vec(), json.iter());
+    while let Some(&byte) = bytes.next() {
+        match byte {
+            b'"' => {}
+            b'\\' => unquoted.extend(bytes.next()),
+            _ => unquoted.push(byte),
+        }
+    }
+    Some(unquoted)
 }
 
 /// Words, quoted identifiers, and each other byte.

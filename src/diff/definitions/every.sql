@@ -8,7 +8,7 @@ WITH object (oid, part, definition, owner, acl, acl_kind) AS MATERIALIZED (
            CASE WHEN is_given AND owner <> 'pg_database_owner'::regrole AND owner = coalesce($6, owner)
                 THEN coalesce($5, owner) ELSE owner END AS new_owner
     FROM object CROSS JOIN pg_identify_object($2, oid, greatest(part, 0)) identity
-         LEFT JOIN LATERAL ({own}) own (own_name, stamp) ON true,
+         LEFT JOIN LATERAL ({own}) own (own_name, own_schema, stamp) ON true,
          LATERAL (SELECT EXISTS (
              SELECT FROM pg_depend WHERE classid = $2 AND objid = oid AND deptype = 'e'
              UNION ALL
@@ -88,6 +88,26 @@ SELECT oid, part::int, object_type, kind, shown.definition,
             THEN 'for role ' || new_owner::regrole || substr(identity, length('for role ' || owner::regrole) + 1)
             ELSE identity END AS identity,
        coalesce(attname::text, own_name) AS own_name, field.xmin::text::oid AS writer,
+       own_schema AS schema, own_schema::regnamespace::text AS schema_name,
+       -- The catalog, OID and column of each dependency: its own, its default's, its query's and its fields'. An array or
+       -- a table's row type stands for what it is part of.
+       CASE WHEN object_type = kind THEN ARRAY(
+           WITH RECURSIVE used (class, id, number) AS (
+               SELECT link.*
+               FROM (SELECT $2, named.oid, part::int
+                     UNION ALL SELECT tableoid, oid, 0 FROM pg_attrdef WHERE (adrelid, adnum) = (field.attrelid, field.attnum)
+                     UNION ALL SELECT tableoid, oid, 0 FROM pg_rewrite
+                     WHERE $2 = 'pg_class'::regclass AND part = 0 AND (ev_class, rulename) = (named.oid, '_RETURN')
+                     UNION ALL SELECT 'pg_class'::regclass::oid, typrelid, NULL FROM pg_type
+                     WHERE $2 = 'pg_type'::regclass AND oid = named.oid) piece (class, id, number),
+                    LATERAL (SELECT refclassid, refobjid, refobjsubid FROM pg_depend
+                             WHERE (classid, objid) = (class, id) AND (objsubid = number) IS NOT FALSE OFFSET 0) link
+               UNION ALL
+               SELECT whole.*
+               FROM used, LATERAL (SELECT refclassid, refobjid, refobjsubid FROM pg_depend
+                                   WHERE (classid, objid, deptype) = (class, id, 'i') OFFSET 0) whole
+               WHERE class = 'pg_type'::regclass)
+           SELECT unnest(ARRAY[class, id, number::oid]) FROM used) END AS used,
        CASE WHEN part = 0 THEN stamp ELSE (SELECT xmin::text FROM pg_attrdef WHERE (adrelid, adnum) = (attrelid, attnum)) END AS stamp
 FROM named JOIN shown USING (oid, part)
      LEFT JOIN LATERAL (SELECT xmin, attrelid, attnum, attname FROM pg_attribute

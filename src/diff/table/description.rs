@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::expression::Expression;
 use super::listing::{Listed, Member};
-use super::{Open, Refusal, name_of, types};
+use super::{Open, Refusal, name_of, types, writer_of};
+use crate::diff::new_names::InnerNames;
 use crate::pg::base::ids::TablespaceOid;
 use crate::pg::base::memory::Scratch;
 use crate::pg::base::text::Text;
@@ -24,7 +25,7 @@ pub struct Description {
     pub as_owner: bool,
     /// Empty if the table has no key.
     pub key: Vec<Text>,
-    /// The members that hold rows. Empty without access.
+    /// The members that hold rows. Empty without a privilege on it.
     pub parts: Vec<Part>,
 }
 
@@ -45,6 +46,9 @@ pub struct Column {
     pub is_generated: bool,
     /// With the definitions of the types that it is made of.
     pub type_name: Text,
+    /// The same, but no rename changes it.
+    pub type_layout: Text,
+    pub inner_names: InnerNames,
     pub is_readable: bool,
 }
 
@@ -59,12 +63,13 @@ pub struct Part {
     pub has_toast: bool,
     /// The highest number that a column has had in it.
     pub last_column: i16,
-    /// In the order of the table's. `None` if equal pages can stand for different rows, whatever the columns.
+    /// In the order of the table's. `None` if it is not a heap.
     pub columns: Option<Vec<StoredColumn>>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub struct StoredColumn {
+    pub name: Text,
     pub number: i16,
     /// All that decides which values a page has in it, beside its number. `None` if that cannot be told.
     pub meaning: Option<Text>,
@@ -91,7 +96,11 @@ impl Description {
 
     fn fill(&mut self, given: Option<BranchRight>, key: &[i16], is_emptied: bool) -> Result<Access, Refusal> {
         let root = Open::new(self.oid());
-        let (mut access, columns) = (Access::to(&root, self.as_owner)?, root.columns());
+        let columns = root.columns();
+        let meanings: Vec<_> = columns.iter().map(|column| (name_of(column), meaning_of(&root, column))).collect();
+        let stored = self.members.iter().filter(|member| member.relfilenode != Oid::INVALID);
+        self.parts = stored.map(|member| Part::of(member, &meanings, is_emptied)).collect::<Result<_, _>>()?;
+        let mut access = Access::to(&root, self.as_owner)?;
         // The listing has checked the privileges on each large object instead.
         let is_by_object = self.oid() == inventory::catalog_named("pg_largeobject")
             && !access.columns.iter().any(|column| column.is_readable);
@@ -99,11 +108,6 @@ impl Description {
             access.columns.iter_mut().for_each(|column| column.is_readable = true);
         }
         self.key = columns.iter().filter(|column| key.contains(&column.attnum)).map(name_of).collect();
-        let meanings: Vec<_> = columns.iter().map(|column| (name_of(column), meaning_of(&root, column))).collect();
-        // Policies can depend on the time, and on settings.
-        let meanings = access.policy.is_none().then_some(&meanings[..]);
-        let stored = self.members.iter().filter(|member| member.relfilenode != Oid::INVALID);
-        self.parts = stored.map(|member| Part::of(member, meanings, is_emptied)).collect::<Result<_, _>>()?;
         Ok(access)
     }
 }
@@ -121,9 +125,11 @@ impl Access {
             Ok(Column {
                 name: name_of(&column),
                 number: column.attnum,
-                writer: writer_of(oid, &column),
+                writer: writer_of(&column),
                 is_generated: column.attgenerated != 0,
                 type_name: types::name(&column),
+                type_layout: types::layout(&column),
+                inner_names: types::inner_names(&column),
                 is_readable: may_read(&column),
             })
         };
@@ -131,16 +137,6 @@ impl Access {
             columns: table.columns().into_iter().map(describe).collect::<Result<_, _>>()?,
             policy: Expression::of_policies(table, as_owner)?.map(|condition| condition.text(table)),
         })
-    }
-}
-
-fn writer_of(table: Oid, column: &FormData_pg_attribute) -> u32 {
-    // SAFETY: the table is locked, so its column has a row, which is read before it is released.
-    unsafe {
-        let row = pg_sys::SearchSysCacheAttNum(table, column.attnum).as_mut().expect("the table is locked");
-        let writer = (*row.t_data).t_choice.t_heap.t_xmin;
-        pg_sys::ReleaseSysCache(row);
-        writer.into_inner()
     }
 }
 
@@ -162,7 +158,7 @@ fn meaning_of(table: &Open, column: &FormData_pg_attribute) -> Option<Vec<u8>> {
 type Meanings = [(Text, Option<Vec<u8>>)];
 
 impl Part {
-    fn of(member: &Member, meanings: Option<&Meanings>, is_emptied: bool) -> Result<Self, Refusal> {
+    fn of(member: &Member, meanings: &Meanings, is_emptied: bool) -> Result<Self, Refusal> {
         let table = Open::new(member.oid);
         let class = table.class();
         // SAFETY: the table is open, and has files.
@@ -176,7 +172,7 @@ impl Part {
             (blocks, pg_sys::MyDatabaseTableSpace)
         };
         let tablespace = if class.reltablespace == Oid::INVALID { default } else { class.reltablespace };
-        let columns = meanings.filter(|_| table.is_heap()).map(|meanings| stored_columns(&table, meanings));
+        let columns = table.is_heap().then(|| stored_columns(&table, meanings));
         let (tablespace, relfilenode) = (TablespaceOid(tablespace.to_u32()), class.relfilenode.to_u32());
         Ok(Self {
             oid: member.oid,
@@ -214,7 +210,7 @@ fn stored_columns(part: &Open, meanings: &Meanings) -> Vec<StoredColumn> {
             // SAFETY: the value has the column's type.
             diffing::json::push_string(meaning, unsafe { types::Output::of(column.atttypid).call(value) });
         }
-        StoredColumn { number: column.attnum, meaning: meaning.map(Text::new) }
+        StoredColumn { name: name.clone(), number: column.attnum, meaning: meaning.map(Text::new) }
     });
     stored.collect()
 }

@@ -19,7 +19,7 @@ pub struct TableName {
     /// Those to look in, in order.
     pub(super) schemas: Vec<Text>,
     pub(super) table: Text,
-    /// The tables that have this name in either database, and can have another in this one.
+    /// See [`Self::follow_renames`].
     pub oids: Vec<Oid>,
 }
 
@@ -37,11 +37,18 @@ impl TableName {
         }
     }
 
-    /// The relations that have this name here. They are not locked.
-    pub fn find(&self) -> Vec<Oid> {
-        let find = "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-                    WHERE relname = $2::name AND nspname = ANY ($1::name[])";
-        query::select(find, &[self.schemas.clone().into(), self.table.clone().into()], |row| row.get("oid"))
+    /// Adds those of [`names`], from all sides, that have this name. With each come the tables that have its other name.
+    pub fn follow_renames(&mut self, tables: &[(Oid, Text)]) {
+        let (mut names, mut count) = (HashSet::<_>::from_iter(self.spellings()), None);
+        while count.replace(names.len() + self.oids.len()) != Some(names.len() + self.oids.len()) {
+            for (oid, name) in tables {
+                if self.oids.contains(oid) {
+                    names.insert(name.clone());
+                } else if names.contains(name) {
+                    self.oids.push(*oid);
+                }
+            }
+        }
     }
 
     /// The [`Member::name`] that it would have in each of its schemas.
@@ -49,6 +56,13 @@ impl TableName {
         let spell = "SELECT format('%I.%I', unnest($1), $2) AS name";
         query::select(spell, &[self.schemas.clone().into(), self.table.clone().into()], |row| row.get("name"))
     }
+}
+
+/// Each table's OID and [`Member::name`]. They are not locked.
+pub fn names() -> Vec<(Oid, Text)> {
+    let find = "SELECT c.oid, format('%I.%I', nspname, relname) AS name FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+                WHERE relkind IN ('r', 'p', 'm') AND c.oid >= 16384";
+    query::select(find, &[], |row| (row.get("oid"), row.get("name")))
 }
 
 fn search_path() -> Vec<Text> {
@@ -178,7 +192,10 @@ fn with_newest_catalogs<T>(work: impl FnOnce() -> T) -> T {
 pub fn writers() -> Writers {
     let find = "SELECT id::text::oid AS id
                 FROM (SELECT xmin FROM pg_attribute UNION SELECT xmin FROM pg_class UNION SELECT xmin FROM pg_depend) found (id)";
-    let ids = query::select(find, &[], |row| row.get::<Oid>("id").to_u32()).into_iter().collect();
+    let find_makers =
+        "SELECT id::text::oid AS id FROM (SELECT DISTINCT xmin FROM pg_depend WHERE objid >= 16384) found (id)";
+    let [ids, makers] = [find, find_makers]
+        .map(|find| query::select(find, &[], |row| row.get::<Oid>("id").to_u32()).into_iter().collect());
     // SAFETY: no precondition.
-    Writers { ids, has_wrapped: unsafe { pg_sys::ReadNextFullTransactionId() }.value > u32::MAX.into() }
+    Writers { ids, makers, has_wrapped: unsafe { pg_sys::ReadNextFullTransactionId() }.value > u32::MAX.into() }
 }

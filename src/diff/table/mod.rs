@@ -44,6 +44,17 @@ fn name_of(column: &FormData_pg_attribute) -> Text {
     unsafe { Text::from_ptr(column.attname.data.as_ptr()) }
 }
 
+/// The transaction that has written the column's row in pg_attribute. The highest ID if that has gone.
+fn writer_of(column: &FormData_pg_attribute) -> u32 {
+    // SAFETY: the row is read before it is released.
+    unsafe {
+        let Some(row) = pg_sys::SearchSysCacheAttNum(column.attrelid, column.attnum).as_mut() else { return u32::MAX };
+        let writer = (*row.t_data).t_choice.t_heap.t_xmin;
+        pg_sys::ReleaseSysCache(row);
+        writer.into_inner()
+    }
+}
+
 /// A table that the transaction has locked.
 pub struct Open(Table);
 

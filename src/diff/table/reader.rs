@@ -11,11 +11,12 @@ use serde::{Deserialize, Serialize};
 
 use super::description::Description;
 use super::expression::{Expression, Prepared};
-use super::render::{Field, Shapes, Writer};
+use super::render::{Field, Printed, Shapes, Writer};
 pub use super::scan::RowVersion;
-use super::types::Output;
+use super::scan::Stored;
 use super::{Open, large_objects, name_of, scan};
 use crate::diff::handover::Handover;
+use crate::diff::new_names::NewNames;
 use crate::pg::base::encoding::Encoding;
 use crate::pg::base::error::{Code, Error};
 use crate::pg::base::memory::Scratch;
@@ -54,14 +55,19 @@ pub enum Usage {
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Rows(Rows),
-    /// Those of the rows that have TOAST values, in these blocks of each part. Each is sent as a row's key.
-    Versions(Vec<Vec<Range<u32>>>),
+    /// Those of the rows in these blocks of each part, whatever the policies. Each is sent as a row's key.
+    Versions {
+        blocks: Vec<Vec<Range<u32>>>,
+        only_toasted: bool,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Rows {
     /// The sender has checked that they are readable.
     pub columns: Vec<Wanted>,
+    /// Empty for the new side.
+    pub new_names: NewNames,
     pub form: Form,
     pub encoding: Encoding,
     /// For each of the table's parts.
@@ -93,9 +99,11 @@ pub fn texts_of(row: &[u8]) -> impl Iterator<Item = Option<&[u8]>> {
 pub fn read(table: &Description, request: &Request, mut visit: impl FnMut(Row)) {
     match request {
         Request::Rows(request) => read_rows(table, request, visit),
-        Request::Versions(blocks) => {
-            let mut list = |version: Option<RowVersion>| {
-                version.inspect(|key| visit(Row { key, value: &[] }));
+        Request::Versions { blocks, only_toasted } => {
+            let mut list = |row: Stored| {
+                if !only_toasted || row.is_toasted() {
+                    visit(Row { key: &row.version(), value: &[] });
+                }
                 false
             };
             for (part, blocks) in table.parts.iter().zip(blocks).filter(|(_, blocks)| !blocks.is_empty()) {
@@ -107,8 +115,7 @@ pub fn read(table: &Description, request: &Request, mut visit: impl FnMut(Row)) 
 
 /// Leaves out those that row security hides.
 fn read_rows(table: &Description, request: &Rows, mut visit: impl FnMut(Row)) {
-    let mut is_wanted =
-        |version: Option<RowVersion>| version.is_none_or(|it| request.skipped.binary_search(&it).is_err());
+    let mut is_wanted = |row: Stored| !row.is_toasted() || request.skipped.binary_search(&row.version()).is_err();
     // SAFETY: all that points into either context is dropped before that is reset. Each value has its column's type,
     // which is the same in a table and its partitions.
     unsafe {
@@ -219,7 +226,7 @@ impl Selection {
 
 enum Style {
     Json { key: Vec<Field>, row: Vec<Field>, own: Option<Vec<Field>> },
-    Text(Vec<(usize, Output)>),
+    Text(Vec<(usize, Printed)>),
 }
 
 /// A column that the other side lacks.
@@ -241,8 +248,9 @@ struct Printer {
 
 impl Printer {
     fn new(columns: &[FormData_pg_attribute], request: &Rows) -> Self {
-        let (mut shapes, all) = (Shapes::default(), || request.columns.iter().enumerate());
-        let mut field = |place: usize, name: &Text| shapes.field(name, place, columns[place].atttypid);
+        let (mut own_shapes, mut shapes) = (Shapes::default(), Shapes::under(request.new_names.clone()));
+        let all = || request.columns.iter().enumerate();
+        let mut field = |place: usize, name: &Text| own_shapes.field(name, place, columns[place].atttypid);
         let shared = || {
             all().filter_map(|(place, wanted)| match &wanted.usage {
                 Usage::Shared { label, is_key } => Some((place, label, *is_key)),
@@ -251,13 +259,14 @@ impl Printer {
         };
         let (style, is_unicode) = match request.form {
             Form::Json { shows_own, is_unicode } => {
-                let key = shared().filter(|&(.., is_key)| is_key).map(|(at, label, _)| field(at, label)).collect();
-                let row = shared().map(|(at, label, _)| field(at, label)).collect();
+                let mut renamed = |(at, label, _): (usize, &Text, bool)| shapes.field(label, at, columns[at].atttypid);
+                let key = shared().filter(|&(.., is_key)| is_key).map(&mut renamed).collect();
+                let row = shared().map(renamed).collect();
                 let own = shows_own.then(|| all().map(|(at, wanted)| field(at, &wanted.name)).collect());
                 (Style::Json { key, row, own }, is_unicode)
             }
             Form::Text => {
-                (Style::Text(shared().map(|(at, ..)| (at, Output::of(columns[at].atttypid))).collect()), true)
+                (Style::Text(shared().map(|(at, ..)| (at, shapes.printed(columns[at].atttypid))).collect()), true)
             }
         };
         let added = all().filter(|(_, wanted)| matches!(wanted.usage, Usage::Added));
@@ -310,7 +319,8 @@ impl Printer {
                     if let Some(value) = values[*place] {
                         key.push(b'=');
                         // SAFETY: the caller's promise.
-                        key.extend_from_slice(&from.convert(unsafe { output.call(value) }, *to));
+                        let text = unsafe { output.call(value) };
+                        key.extend_from_slice(&from.convert(&text, *to));
                     }
                     key.push(0);
                 }

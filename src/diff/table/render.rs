@@ -1,15 +1,18 @@
 //! Writes values as `to_jsonb` does, except that it calls no cast.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ffi::CStr;
 use std::ptr::null_mut;
 use std::rc::Rc;
 
 use diffing::json;
+use diffing::labels::Relabel;
 use pgrx::pg_sys::{self, Datum, Oid};
 
 use super::types::{Kind, Output};
 use super::{columns_of, name_of};
+use crate::diff::new_names::NewNames;
 use crate::pg::base::text::Text;
 
 /// How the values of a type are written. It must not outlive the memory context in which it was made.
@@ -24,7 +27,20 @@ pub enum Shape {
     Jsonb(Output),
     Array(Oid, Rc<Shape>),
     Composite(pg_sys::TupleDesc, Vec<Field>),
-    Other(Output),
+    Other(Printed),
+}
+
+/// A type's output, with the new side's labels.
+pub struct Printed(Output, Option<Rc<Relabel>>);
+
+impl Printed {
+    /// # Safety
+    /// As for [`Output::call`].
+    pub unsafe fn call<'a>(&self, value: Datum) -> Cow<'a, [u8]> {
+        // SAFETY: the caller's promise.
+        let text = unsafe { self.0.call(value) };
+        self.1.as_ref().map_or(text.into(), |relabel| relabel.apply(text).into())
+    }
 }
 
 pub struct Field {
@@ -37,9 +53,48 @@ pub struct Field {
 
 /// A type can occur many times within another.
 #[derive(Default)]
-pub struct Shapes(HashMap<Oid, Rc<Shape>>);
+pub struct Shapes {
+    new_names: NewNames,
+    known: HashMap<Oid, Rc<Shape>>,
+    relabels: HashMap<Oid, Option<Rc<Relabel>>>,
+}
 
 impl Shapes {
+    pub fn under(new_names: NewNames) -> Self {
+        Self { new_names, ..Self::default() }
+    }
+
+    pub fn printed(&mut self, oid: Oid) -> Printed {
+        Printed(Output::of(oid), self.relabel(oid))
+    }
+
+    /// `None` if the type has no label that has been renamed.
+    fn relabel(&mut self, oid: Oid) -> Option<Rc<Relabel>> {
+        if self.new_names.is_empty() || self.relabels.contains_key(&oid) {
+            return self.relabels.get(&oid)?.clone();
+        }
+        // SAFETY: the one only raises an error, and the other takes any OID.
+        let is_multirange = unsafe {
+            pg_sys::check_stack_depth();
+            pg_sys::get_typtype(oid) as u8 == pg_sys::TYPTYPE_MULTIRANGE
+        };
+        let found = match Kind::of(oid) {
+            Kind::Base => None,
+            Kind::Domain(inner, _) => return self.relabel(inner),
+            Kind::Range(inner) if is_multirange => return self.relabel(inner),
+            Kind::Range(inner) => self.relabel(inner).map(Relabel::Range),
+            Kind::Array(inner) => self.relabel(inner).map(Relabel::Array),
+            Kind::Enum => self.new_names.within(oid.to_u32()).map(|labels| {
+                Relabel::Enum(labels.iter().map(|(old, new)| (old.as_bytes().into(), new.as_bytes().into())).collect())
+            }),
+            Kind::Composite(layout) => {
+                let fields = Vec::from_iter(columns_of(layout).iter().map(|field| self.relabel(field.atttypid)));
+                fields.iter().any(Option::is_some).then_some(Relabel::Row(fields))
+            }
+        };
+        self.relabels.entry(oid).or_insert(found.map(Rc::new)).clone()
+    }
+
     pub fn field(&mut self, name: &Text, place: usize, type_oid: Oid) -> Field {
         let mut label = Vec::new();
         json::push_string(&mut label, name.as_bytes());
@@ -48,7 +103,7 @@ impl Shapes {
     }
 
     fn of(&mut self, oid: Oid) -> Rc<Shape> {
-        if let Some(known) = self.0.get(&oid) {
+        if let Some(known) = self.known.get(&oid) {
             return Rc::clone(known);
         }
         // SAFETY: only raises an error.
@@ -57,10 +112,11 @@ impl Shapes {
             (Kind::Domain(base, _), _) => return self.of(base),
             (Kind::Array(element), _) => Shape::Array(element, self.of(element)),
             (Kind::Composite(layout), _) => {
-                let mut fields = columns_of(layout);
-                fields.sort_by_key(name_of);
+                let named = |field| (self.new_names.of(oid.to_u32(), &name_of(&field)).clone(), field);
+                let mut fields = Vec::from_iter(columns_of(layout).into_iter().map(named));
+                fields.sort_by(|one, other| one.0.cmp(&other.0));
                 let fields =
-                    fields.iter().map(|field| self.field(&name_of(field), field.attnum as usize - 1, field.atttypid));
+                    fields.iter().map(|(name, field)| self.field(name, field.attnum as usize - 1, field.atttypid));
                 Shape::Composite(layout, fields.collect())
             }
             (_, pg_sys::BOOLOID) => Shape::Boolean,
@@ -72,9 +128,9 @@ impl Shapes {
             (_, pg_sys::DATEOID | pg_sys::TIMESTAMPOID | pg_sys::TIMESTAMPTZOID) => Shape::Moment(oid),
             (_, pg_sys::JSONOID) => Shape::Json(Output::of(oid)),
             (_, pg_sys::JSONBOID) => Shape::Jsonb(Output::of(oid)),
-            _ => Shape::Other(Output::of(oid)),
+            _ => Shape::Other(self.printed(oid)),
         });
-        self.0.insert(oid, Rc::clone(&shape));
+        self.known.insert(oid, Rc::clone(&shape));
         shape
     }
 }
@@ -169,7 +225,7 @@ impl Writer {
                 }
                 Shape::Array(element, shape) => self.array(*element, shape, value),
                 Shape::Composite(layout, fields) => self.composite(*layout, fields, value),
-                Shape::Other(output) => json::push_string(out, output.call(value)),
+                Shape::Other(output) => json::push_string(out, &output.call(value)),
             }
         }
     }

@@ -20,8 +20,12 @@ pub type Visit<'a> = &'a mut dyn FnMut(&[Datum], &[bool]);
 /// bytes. A transaction writes in one database, so two have the same version only if it is older than their parting.
 pub type RowVersion = [u8; 22];
 
-/// Whether to visit a row. One that has values in the TOAST table comes with its version.
-pub type Filter<'a> = &'a mut dyn FnMut(Option<RowVersion>) -> bool;
+/// Whether to visit a row.
+pub type Filter<'a> = &'a mut dyn FnMut(Stored) -> bool;
+
+/// A whole tuple.
+#[derive(Clone, Copy)]
+pub struct Stored<'a>(&'a HeapTupleData);
 
 /// A table that is not a heap is read whole, whatever the blocks and the filter.
 pub fn rows(table: &Open, blocks: &[Range<u32>], filter: Filter, visit: Visit) {
@@ -69,7 +73,7 @@ unsafe fn of_heap(table: &Open, blocks: &[Range<u32>], snapshot: Snapshot, filte
             }
             copy.as_mut_ptr().copy_from_nonoverlapping(page.cast(), copy.len());
             pg_sys::UnlockReleaseBuffer(buffer);
-            for mut tuple in visible.drain(..).filter(|tuple| filter(version_if_toasted(tuple))) {
+            for mut tuple in visible.drain(..).filter(|tuple| filter(Stored(tuple))) {
                 pg_sys::heap_deform_tuple(&raw mut tuple, table.layout(), values.as_mut_ptr(), nulls.as_mut_ptr());
                 visit(&values, &nulls);
             }
@@ -78,23 +82,27 @@ unsafe fn of_heap(table: &Open, blocks: &[Range<u32>], snapshot: Snapshot, filte
     }
 }
 
-/// # Safety
-/// The tuple must be whole.
-unsafe fn version_if_toasted(tuple: &HeapTupleData) -> Option<RowVersion> {
-    // SAFETY: the caller's promise. A tuple begins with its header.
-    let (header, bytes) =
-        unsafe { (&*tuple.t_data, std::slice::from_raw_parts(tuple.t_data.cast::<u8>(), tuple.t_len as usize)) };
-    if u32::from(header.t_infomask) & pg_sys::HEAP_HASEXTERNAL == 0 {
-        return None;
+impl Stored<'_> {
+    /// Whether it has values in the TOAST table.
+    pub fn is_toasted(self) -> bool {
+        // SAFETY: a tuple begins with its header.
+        u32::from(unsafe { (*self.0.t_data).t_infomask }) & pg_sys::HEAP_HASEXTERNAL != 0
     }
-    // SAFETY: a tuple in a page has this side of the union. Freezing leaves it as it is.
-    let writer = unsafe { header.t_choice.t_heap.t_xmin }.into_inner();
-    // Locks, hints and updates change the header up to here.
-    let fixed = &bytes[std::mem::offset_of!(pg_sys::HeapTupleHeaderData, t_hoff)..];
-    let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(fixed).to_ne_bytes();
-    let (block, offset) = pgrx::itemptr::item_pointer_get_both(tuple.t_self);
-    let numbers = [tuple.t_tableOid.to_u32(), block, writer].map(u32::to_ne_bytes);
-    Some([numbers.as_flattened(), &offset.to_ne_bytes(), &hash].concat().try_into().expect("these fill a version"))
+
+    pub fn version(self) -> RowVersion {
+        let Self(tuple) = self;
+        // SAFETY: the tuple is whole, and begins with its header.
+        let (header, bytes) =
+            unsafe { (&*tuple.t_data, std::slice::from_raw_parts(tuple.t_data.cast::<u8>(), tuple.t_len as usize)) };
+        // SAFETY: a tuple in a page has this side of the union. Freezing leaves it as it is.
+        let writer = unsafe { header.t_choice.t_heap.t_xmin }.into_inner();
+        // Locks, hints and updates change the header up to here.
+        let fixed = &bytes[std::mem::offset_of!(pg_sys::HeapTupleHeaderData, t_hoff)..];
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(fixed).to_ne_bytes();
+        let (block, offset) = pgrx::itemptr::item_pointer_get_both(tuple.t_self);
+        let numbers = [tuple.t_tableOid.to_u32(), block, writer].map(u32::to_ne_bytes);
+        [numbers.as_flattened(), &offset.to_ne_bytes(), &hash].concat().try_into().expect("these fill a version")
+    }
 }
 
 /// What PostgreSQL answers in a transaction that has not written, but without leaving hint bits.

@@ -6,9 +6,10 @@ use std::io::Write;
 use diffing::json::push_string;
 use pgrx::pg_sys::{self, Datum, FormData_pg_attribute, Oid};
 
-use super::{columns_of, name_of};
+use super::{columns_of, name_of, writer_of};
+use crate::diff::new_names::InnerNames;
 use crate::pg::base::text::{Name, Text};
-use crate::pg::catalog::{Catalog, Key};
+use crate::pg::catalog::{Catalog, Key, Row};
 
 const LABELS: Catalog = Catalog::new(3501, 3534);
 
@@ -105,7 +106,43 @@ pub fn name(column: &FormData_pg_attribute) -> Text {
     Text::new(name)
 }
 
-/// Adds all that decides how the type's stored values print. `None` if that can be anything in the database.
+/// What [`name`] says, with OIDs and numbers in the place of names.
+pub fn layout(column: &FormData_pg_attribute) -> Text {
+    let mut layout = Vec::new();
+    _ = write!(layout, "{}", column.atttypmod);
+    for (oid, kind) in ingredients(column.atttypid) {
+        _ = write!(layout, "({}", oid.to_u32());
+        if let Kind::Composite(fields) = kind {
+            for field in columns_of(fields) {
+                _ = write!(layout, " {} {} {}", field.attnum, field.atttypid.to_u32(), field.atttypmod);
+            }
+        }
+    }
+    Text::new(layout)
+}
+
+pub fn inner_names(column: &FormData_pg_attribute) -> InnerNames {
+    let mut names = InnerNames::default();
+    for (oid, kind) in ingredients(column.atttypid) {
+        match kind {
+            Kind::Enum => {
+                let read = |row: Row| (row.get::<Oid>(c"oid").to_u32(), row.get::<Name>(c"enumlabel").text().clone());
+                names
+                    .labels
+                    .insert(oid.to_u32(), LABELS.map(&[Key::Oid(c"enumtypid", oid)], read).into_iter().collect());
+            }
+            Kind::Composite(layout) => {
+                let describe = |field: &FormData_pg_attribute| (field.attnum, name_of(field), writer_of(field));
+                names.fields.insert(oid.to_u32(), columns_of(layout).iter().map(describe).collect());
+            }
+            _ => {}
+        }
+    }
+    names
+}
+
+/// Adds all that decides how the type's stored values print, but for labels, which are compared by their OIDs.
+/// `None` if that can be anything in the database.
 pub fn push_meaning(out: &mut Vec<u8>, oid: Oid) -> Option<()> {
     for (oid, kind) in ingredients(oid) {
         _ = write!(out, "({}", oid.to_u32());
@@ -113,13 +150,6 @@ pub fn push_meaning(out: &mut Vec<u8>, oid: Oid) -> Option<()> {
             Kind::Base if NAMES_OF_OBJECTS.contains(&oid) => return None,
             Kind::Base if oid.to_u32() >= pg_sys::FirstNormalObjectId && !Output::of(oid).is_immutable() => {
                 return None;
-            }
-            Kind::Enum => {
-                let read = |row: crate::pg::catalog::Row| (row.get::<Oid>(c"oid"), row.get::<Name>(c"enumlabel"));
-                for (value, label) in LABELS.map(&[Key::Oid(c"enumtypid", oid)], read) {
-                    push_string(out, label.text().as_bytes());
-                    _ = write!(out, "{}", value.to_u32());
-                }
             }
             Kind::Composite(layout) => {
                 for field in columns_of(layout) {

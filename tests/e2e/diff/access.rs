@@ -172,7 +172,7 @@ fn row_security_hides_rows_on_both_sides() {
     );
     admit_reader(&cluster);
     let reader = cluster.connect_as("reader", "b");
-    assert_eq!(reader.rows(TABLE_DIFF), ["public.t|NULL|NULL|NULL|f"]);
+    assert_eq!(reader.rows(TABLE_DIFF), [""; 0]);
     // The pages are equal, and the policy reads them differently.
     b.exec("ALTER DATABASE b SET app.most = 3");
     assert_eq!(reader.rows(TABLE_DIFF), ["public.t|1|0|0|f"]);

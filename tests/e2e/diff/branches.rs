@@ -163,3 +163,43 @@ fn a_branchs_users_read_its_base_until_the_grant_is_revoked() {
     admin.exec("SELECT branch_database('nightly', 'given', owner => 'bob')");
     assert_eq!(counts(&bob, "nightly"), "1,3,NULL");
 }
+
+#[test]
+fn a_default_privilege_that_the_shared_role_has_lost_is_shown() {
+    let cluster = team("SELECT");
+    cluster.admin().exec("SELECT branch_database('app', 'mine', owner => 'ann', shared_with => 'reader')");
+    let (admin, ann, mut expected) = (cluster.admin(), cluster.connect_as("ann", "mine"), Vec::new());
+    assert_same(&admin, "'app', 'mine'");
+    for kind in ["functions", "schemas", "sequences", "tables", "types"] {
+        ann.exec(format!("ALTER DEFAULT PRIVILEGES REVOKE ALL ON {kind} FROM reader"));
+        expected.push(format!("default acl added for role ann on {kind}"));
+        assert_eq!(objects(&admin, "'app', 'mine'"), expected);
+    }
+    assert_eq!(objects(&admin, "'mine', 'app'").len(), 5);
+    ann.exec("ALTER DEFAULT PRIVILEGES GRANT USAGE ON TYPES TO reader");
+    assert_eq!(objects(&admin, "'app', 'mine'"), expected[..4]);
+}
+
+#[test]
+fn a_table_with_rows_that_a_reviewer_cannot_see_is_listed_only_once_it_is_written() {
+    let cluster = team(
+        "CREATE FUNCTION me() RETURNS int RETURN 1; CREATE TABLE guarded AS SELECT generate_series(1, 2) AS n;
+         CREATE TABLE calling AS TABLE guarded; CREATE TABLE readded AS TABLE guarded;
+         CREATE POLICY first ON guarded USING (n = 1); CREATE POLICY first ON calling USING (n = me());
+         ALTER TABLE guarded ENABLE ROW LEVEL SECURITY; ALTER TABLE calling ENABLE ROW LEVEL SECURITY;
+         ALTER TABLE readded ENABLE ROW LEVEL SECURITY",
+    );
+    let (admin, reader) = (cluster.admin(), cluster.connect_as("reader", "postgres"));
+    admin.exec("SELECT snapshot_database('app', 'snap')");
+    admin.exec("SELECT branch_database('snap', 'mine', owner => 'ann', shared_with => 'reader')");
+    let (ann, review) = (cluster.connect_as("ann", "mine"), "SELECT * FROM table_diff('snap', 'mine')");
+    assert_eq!(reader.rows(review), [""; 0]);
+    // These change pages, and no row.
+    ann.exec("BEGIN; DELETE FROM guarded; ROLLBACK; ALTER TABLE guarded ADD more int").exec("VACUUM (FREEZE) calling");
+    assert_eq!(reader.rows(review), [""; 0]);
+    ann.exec("UPDATE guarded SET n = 3 WHERE n = 2; DELETE FROM calling; ALTER TABLE readded DROP n, ADD n int");
+    assert_eq!(
+        reader.rows(review),
+        ["calling", "guarded", "readded"].map(|it| format!("public.{it}|NULL|NULL|NULL|f"))
+    );
+}

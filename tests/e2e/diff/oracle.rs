@@ -82,8 +82,9 @@ impl Contents {
                 declared_default: row.maybe("declared").map(str::to_owned),
             };
             let row = |row: &Row| {
-                let value =
-                    |column: &Row| row.maybe(&format!("c{}", column.text("attnum"))).unwrap_or("null").to_owned();
+                let value = |column: &Row| {
+                    with_first_labels(row.maybe(&format!("c{}", column.text("attnum"))).unwrap_or("null"))
+                };
                 TableRow { part: row.text("tableoid").into(), values: columns.iter().map(value).collect() }
             };
             let contents = Table {
@@ -101,6 +102,11 @@ impl Contents {
     fn by_oid(&self, oid: &str) -> Option<&Table> {
         self.0.values().find(|table| table.oid == oid)
     }
+}
+
+/// Undoes the one `RENAME VALUE` of the model.
+fn with_first_labels(json: &str) -> String {
+    json.replace(r#""okay""#, r#""fine""#)
 }
 
 /// As `jsonb` prints it. No name here has a character that needs an escape.
@@ -220,6 +226,18 @@ impl<'a> Versions<'a> {
     }
 }
 
+/// A renamed table goes by its old name if a dropped one has had its new name, or one that goes by its old name has.
+/// The model gives no added table such a name.
+fn listed_as<'a>(a: &'a Contents, b: &Contents, name: &'a String, table: &Table) -> &'a String {
+    let mut holder = a.0.get(name);
+    for _ in 0..a.0.len() {
+        let Some((next, _)) = b.0.iter().find(|(_, new)| holder.is_some_and(|old| old.oid == new.oid)) else { break };
+        holder = a.0.get(next);
+    }
+    let is_taken = holder.is_some_and(|old| b.by_oid(&old.oid).is_none());
+    a.0.iter().find(|(_, old)| is_taken && old.oid == table.oid).map_or(name, |(old, _)| old)
+}
+
 /// The rows of a table that only one side has.
 fn alone(table: &Table, is_new: bool) -> Vec<String> {
     let change = |row: &TableRow| {
@@ -233,7 +251,8 @@ fn alone(table: &Table, is_new: bool) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_same_rows(mut found: Vec<String>, mut expected: Vec<String>, what: &str) {
+fn assert_same_rows(found: Vec<String>, mut expected: Vec<String>, what: &str) {
+    let mut found = Vec::from_iter(found.iter().map(|row| with_first_labels(row)));
     found.sort();
     expected.sort();
     let first = found.iter().map(Some).chain([None]).zip(expected.iter().map(Some).chain([None])).find(|(a, b)| a != b);
@@ -253,13 +272,12 @@ pub fn check(
     let mut expected = Vec::new();
     for name in a.0.keys().chain(b.0.keys()).collect::<BTreeSet<_>>() {
         let namesake = a.0.get(name).filter(|table| b.by_oid(&table.oid).is_none());
-        let new_table = b.0.get(name);
+        let new_table = b.0.iter().find(|&(new, table)| listed_as(a, b, new, table) == name);
+        let (new_name, new_table) = (new_table.map_or(name, |(new, _)| new), new_table.map(|(_, table)| table));
         let renamed = new_table.and_then(|table| a.by_oid(&table.oid));
         let both = renamed.or(namesake).zip(new_table).map(|(a, b)| Versions::new([a, b], at_parting.by_oid(&a.oid)));
         let mut changes = both.as_ref().map_or(new_table.map_or(Vec::new(), |it| alone(it, true)), Versions::changes);
-        changes.extend(
-            namesake.filter(|_| both.is_none() || renamed.is_some()).into_iter().flat_map(|it| alone(it, false)),
-        );
+        changes.extend(namesake.filter(|_| both.is_none()).into_iter().flat_map(|it| alone(it, false)));
         let is_rewritten = both.as_ref().is_some_and(Versions::is_rewritten);
         let differs = is_rewritten || !changes.is_empty();
         if differs {
@@ -274,7 +292,7 @@ pub fn check(
         assert_same_rows(found, changes, name);
         let Some(both @ Versions { tables: [a, b], .. }) = &both else { continue };
         let rows_in =
-            |changed_only| format!("SELECT to_jsonb(t) FROM rows_in(NULL::{name}, '{old}', {changed_only}) t");
+            |changed_only| format!("SELECT to_jsonb(t) FROM rows_in(NULL::{new_name}, '{old}', {changed_only}) t");
         if both.shared.iter().any(|pair| a.columns[pair[0]].type_name != b.columns[pair[1]].type_name) {
             in_new.fails(rows_in(true)).has_code("42804");
             continue;
@@ -283,8 +301,8 @@ pub fn check(
             let wanted = wanted.into_iter().map(|row| both.converted(row)).collect();
             match in_new.try_query(rows_in(changed_only)) {
                 Ok(rows) => assert_same_rows(rows.iter().map(Row::to_string).collect(), wanted, &rows_in(changed_only)),
-                // A label, or what a regclass names, has been renamed here.
-                Err(error) => assert!(error.contains("for enum") || error.contains("information_schema"), "{error}"),
+                // What a regclass names has been renamed here.
+                Err(error) => assert!(error.contains("information_schema"), "{error}"),
             }
         }
     }

@@ -40,9 +40,150 @@ fn a_rename_is_one_change_and_none_of_its_rows() {
     b.exec("CREATE TABLE t AS SELECT 1 AS id; ALTER TABLE w RENAME v TO old_v; ALTER TABLE w ADD v text");
     assert_eq!(b.rows(TABLE_DIFF), ["public.t|1|0|0|f", "public.w|0|1|0|f"]);
     assert_eq!(check_twins(&sessions), 2);
-    b.exec("DROP TABLE u; ALTER TABLE w RENAME TO u");
-    assert_eq!(b.rows(TABLE_DIFF), ["public.t|1|0|0|f", "public.u|0|1|3|f"]);
-    assert_eq!(check_twins(&sessions), 2);
+}
+
+#[test]
+fn no_two_tables_are_listed_under_one_name() {
+    let cluster = quiet_cluster(Fs::Xfs, false).start();
+    let [_, b] = twins(
+        &cluster,
+        "CREATE TABLE log (id int PRIMARY KEY, n int); CREATE TABLE older (LIKE log INCLUDING ALL);
+         CREATE TABLE oldest (LIKE log INCLUDING ALL); INSERT INTO log SELECT generate_series(1, 4);
+         INSERT INTO older SELECT generate_series(11, 13); INSERT INTO oldest SELECT generate_series(21, 22)",
+    );
+    let assert_listed = |sides: &str, expected: [&str; 3]| {
+        assert_eq!(b.rows(format!("SELECT relation, inserted, updated, deleted FROM table_diff({sides})")), expected);
+        let counts = ["added", "changed", "removed"].map(|it| format!("count(*) FILTER (WHERE change = '{it}')"));
+        for (row, (name, _)) in expected.map(|row| (row, row.split_once('|').unwrap())) {
+            assert_eq!(
+                b.value(format!("SELECT '{name}', {} FROM row_diff({sides}, '{name}')", counts.join(", "))),
+                row
+            );
+        }
+    };
+    b.exec("UPDATE log SET n = 0; UPDATE older SET n = 0; DROP TABLE oldest");
+    b.exec("ALTER TABLE older RENAME TO oldest; ALTER TABLE log RENAME TO older");
+    assert_listed("'a', 'b'", ["public.log|0|4|0", "public.older|0|3|0", "public.oldest|0|0|2"]);
+    assert_listed("'b', 'a'", ["public.log|0|4|0", "public.older|0|3|0", "public.oldest|2|0|0"]);
+
+    // No name is left for the dropped table, so each name is compared with itself.
+    b.exec("CREATE TABLE log (LIKE older INCLUDING ALL); INSERT INTO log VALUES (1)");
+    assert_listed("'a', 'b'", ["public.log|0|0|3", "public.older|4|0|3", "public.oldest|3|0|2"]);
+}
+
+#[test]
+fn a_reference_to_the_object_that_has_taken_a_name_is_a_change() {
+    let cluster = quiet_cluster(Fs::Xfs, false).start();
+    let [_, b] = twins(
+        &cluster,
+        "CREATE TABLE t (id int PRIMARY KEY, gone int); COMMENT ON TABLE t IS 'ours'; CREATE TYPE mood AS ENUM ('sad');
+         CREATE SEQUENCE counter; CREATE FUNCTION f() RETURNS int RETURN 1; CREATE TYPE pair AS (m mood);
+         CREATE TABLE u (id int REFERENCES t, moods mood[], stays mood, n bigint DEFAULT nextval('counter'), whole t);
+         CREATE VIEW v AS SELECT id FROM t; CREATE VIEW calls AS SELECT f() AS n; CREATE VIEW follows AS SELECT id FROM t;
+         CREATE TABLE swapped (x int, y int, CONSTRAINT less CHECK (x < y));
+         CREATE SCHEMA app; CREATE TABLE app.t (); CREATE VIEW far AS TABLE app.t; CREATE TABLE app.moved ()",
+    );
+    b.exec(
+        "ALTER TABLE t RENAME TO old_t; CREATE TABLE t (id int PRIMARY KEY, gone int); ALTER TABLE old_t DROP gone;
+         COMMENT ON TABLE old_t IS NULL; COMMENT ON TABLE t IS 'ours';
+         ALTER TYPE mood RENAME TO old_mood; CREATE TYPE mood AS ENUM ('sad'); ALTER TYPE pair ALTER ATTRIBUTE m TYPE mood;
+         ALTER SEQUENCE counter RENAME TO old_counter; CREATE SEQUENCE counter;
+         ALTER FUNCTION f RENAME TO old_f; CREATE FUNCTION f() RETURNS int RETURN 2;
+         ALTER TABLE u DROP CONSTRAINT u_id_fkey, ADD FOREIGN KEY (id) REFERENCES t, ALTER moods TYPE mood[] USING NULL,
+             ALTER n SET DEFAULT nextval('counter'), ALTER whole TYPE t USING NULL;
+         CREATE OR REPLACE VIEW v AS SELECT id FROM t; DROP VIEW calls; CREATE VIEW calls AS SELECT f() AS n;
+         ALTER TABLE swapped RENAME x TO z; ALTER TABLE swapped RENAME y TO x; ALTER TABLE swapped RENAME z TO y;
+         ALTER TABLE swapped DROP CONSTRAINT less, ADD CONSTRAINT less CHECK (x < y);
+         ALTER SCHEMA app RENAME TO old_app; CREATE SCHEMA app; CREATE TABLE app.t (); CREATE OR REPLACE VIEW far AS TABLE app.t;
+         ALTER TABLE old_app.moved SET SCHEMA app",
+    );
+    let expected = [
+        "constraint less on public.swapped",
+        "view public.calls",
+        "view public.far",
+        "type public.pair",
+        "column public.u.moods",
+        "column public.u.n",
+        "column public.u.whole",
+        "view public.v",
+        "constraint u_id_fkey on public.u",
+    ];
+    for sides in ["'a', 'b'", "'b', 'a'"] {
+        let changed = format!("SELECT object_type || ' ' || object FROM schema_diff({sides}) WHERE change = 'changed'");
+        assert_eq!(b.rows(changed), expected, "{sides}");
+    }
+    let found = objects(&b);
+    for row in [
+        "column removed public.t.gone",
+        "comment removed public.t",
+        "comment added public.t",
+        "table renamed app.moved",
+    ] {
+        assert!(found.contains(&row.into()), "{row}: {found:?}");
+    }
+}
+
+#[test]
+fn a_new_name_is_no_change_of_the_objects_that_are_shown_as_json() {
+    let cluster = quiet_cluster(Fs::Xfs, false).start();
+    let [_, b] = twins(
+        &cluster,
+        "CREATE TABLE t (id int, n int); CREATE PUBLICATION news FOR TABLE t (id, n) WHERE (n > 1);
+         CREATE TYPE mood AS ENUM ('sad'); CREATE FUNCTION f(mood) RETURNS int RETURN 1; CREATE CAST (mood AS int) WITH FUNCTION f;
+         CREATE FUNCTION plus(int, int) RETURNS int RETURN $1 + $2; CREATE AGGREGATE total(int) (sfunc = plus, stype = int)",
+    );
+    b.exec(
+        r#"ALTER TABLE t RENAME n TO m; ALTER TABLE t RENAME TO "T x"; ALTER TYPE mood RENAME TO feeling;
+           ALTER FUNCTION plus RENAME TO more; ALTER PUBLICATION news RENAME TO feed"#,
+    );
+    let expected = [
+        "publication renamed feed",
+        r#"table renamed public."T x""#,
+        r#"column renamed public."T x".m"#,
+        "type renamed public.feeling",
+        "function renamed public.more(integer,integer)",
+    ];
+    assert_eq!(objects(&b), expected);
+}
+
+#[test]
+fn a_new_name_within_a_type_changes_no_row() {
+    let cluster = quiet_cluster(Fs::Xfs, false).start();
+    let [a, b] = twins(
+        &cluster,
+        r#"CREATE TYPE mood AS ENUM ('sad', 'so, "so"', 'glad'); CREATE TYPE span AS RANGE (subtype = mood);
+           CREATE DOMAIN moods AS mood[]; CREATE TYPE pair AS (note text, gone int, x moods, span span); ALTER TYPE pair DROP ATTRIBUTE gone;
+           CREATE TABLE t (mood mood PRIMARY KEY, n int, grid mood[], pairs pair[], spans span_multirange, word text DEFAULT 'sad');
+           INSERT INTO t SELECT mood, 0, '[2:3][0:0]={{sad},{NULL}}', ARRAY[('sad', ARRAY[mood], span(mood, 'glad'))::pair, NULL],
+                                span_multirange(span(NULL, mood))
+           FROM unnest(enum_range(NULL::mood)) mood;
+           CREATE TABLE loose AS SELECT 'sad'::mood"#,
+    );
+    b.exec(
+        r#"ALTER TYPE mood RENAME VALUE 'sad' TO 'n\ull {(';  ALTER TYPE mood RENAME VALUE 'so, "so"' TO 'null';
+           ALTER TYPE pair RENAME ATTRIBUTE x TO a; ALTER TYPE span RENAME TO stretch"#,
+    );
+    let is_equal = "SELECT ARRAY(SELECT t::text FROM rows_in(NULL::t, 'a') t ORDER BY mood) = ARRAY(SELECT t::text FROM t ORDER BY mood)";
+    assert!(b.is(is_equal));
+    // Without this no page would be read.
+    b.exec("UPDATE t SET n = n; UPDATE loose SET mood = mood");
+    assert_eq!(b.rows(TABLE_DIFF), [""; 0]);
+    assert_eq!(b.rows("SELECT * FROM table_diff('b', 'a')"), [""; 0]);
+    assert_eq!(b.rows("SELECT * FROM rows_in(NULL::t, 'a', true)"), [""; 0]);
+    assert_eq!(a.rows("SELECT * FROM rows_in(NULL::t, 'b', true)"), [""; 0]);
+
+    b.exec("UPDATE t SET n = 1 WHERE mood = 'null'");
+    let shown =
+        "SELECT key, old_row->>'mood', new_row->>'mood', old_row->'pairs'->0 ? 'x' FROM row_diff('a', 'b', 't')";
+    assert_eq!(b.rows(shown), [r#"{"mood": "null"}|so, "so"|null|t"#]);
+    assert_eq!(b.rows("SELECT mood, n FROM rows_in(NULL::t, 'a', true)"), ["null|0"]);
+
+    // The same word for another value.
+    b.exec("ALTER TYPE mood ADD VALUE 'sad'").exec("UPDATE loose SET mood = 'sad'");
+    for sides in ["'a', 'b'", "'b', 'a'"] {
+        assert_eq!(b.rows(format!("SELECT * FROM table_diff({sides})")), ["public.loose|1|0|1|f", "public.t|0|1|0|f"]);
+    }
+    a.fails("SELECT rows_in(NULL::loose, 'b')").has_code("22P02");
 }
 
 #[test]
