@@ -31,6 +31,8 @@ enum Purpose {
     Schedules,
     RunningSchedule,
     Scheduler,
+    Following,
+    Watching,
     NextTicket,
     Ticket,
 }
@@ -123,6 +125,16 @@ impl Lock {
     pub fn ticket(number: u64) -> Self {
         let fields = [0, (number >> 32) as u32, number as u32];
         Self::new(LockTagType::LOCKTAG_ADVISORY, fields, Purpose::Ticket as u16, Mode::AccessShare)
+    }
+
+    /// The right to refresh the follower of this identity, or with 0 to create and drop the roles that followers need.
+    pub fn following(identity: u32) -> Self {
+        Self::private(Purpose::Following, &identity, Mode::AccessExclusive)
+    }
+
+    /// The worker that looks at this follower's slot holds this.
+    pub fn watching(follower: DatabaseOid) -> Self {
+        Self::private(Purpose::Watching, &follower, Mode::AccessExclusive)
     }
 
     /// An advisory lock in no database, which SQL's own advisory locks cannot collide with.
@@ -220,6 +232,12 @@ impl Lock {
             AT_EXIT.call_once(|| pg_sys::on_shmem_exit(Some(release_session_locks), 0.into()));
             pg_sys::LockAcquire(&raw const self.0, self.1 as i32, true, false);
         }
+    }
+
+    /// Undoes [`Self::keep_for_session`].
+    pub fn release_for_session(self) {
+        // SAFETY: releasing a lock that is not held only warns.
+        unsafe { pg_sys::LockRelease(&raw const self.0, self.1 as i32, true) };
     }
 
     /// Undoes one successful request.
