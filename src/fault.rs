@@ -16,6 +16,7 @@
 //! | the preparer | `ready_locked`, `ready_listed`, `ready_mirrored`, `ready_synced`, `ready_given_back` |
 //! | the launcher | `launcher_round`, at the end of each |
 //! | replay of a clone | `replay_started`, `replay_mirrored`, `replay_placed` |
+//! | a fresh copy for a follower | `follow_surveyed`, `follow_dumped`, `follow_restored`, and for a logical one `follow_named` |
 //! | a diff | `diff_started`, once both sides have their snapshots |
 //! | `reclaimable_bytes` | `reclaimable_named`, before each measurement |
 //! | defragmenting, sharing | `reshare_read` until a file has moved, and `reshare_moved` from then on |

@@ -10,6 +10,7 @@ mod diff;
 mod draft;
 mod fault;
 mod folders;
+mod follow;
 mod inherit;
 mod inspect;
 mod job;
@@ -36,6 +37,7 @@ pgrx::pg_module_magic!();
 extern "C-unwind" fn _PG_init() {
     #[cfg(feature = "fault-points")]
     fault::define();
+    pg::server::followers::define_setting();
     pg::server::settings::define(store::lineage::stored_value);
     pg::server::callbacks::register(cleanup::finish::on_event);
     pg::server::hooks::install(pg::server::hooks::Handlers {
@@ -45,12 +47,15 @@ extern "C-unwind" fn _PG_init() {
         after_alter: clone::altered::after,
         before_drop_tablespace: cleanup::leftovers::before_dropping,
         before_dblink: clone::dblink::before_connecting,
-        before_drop_role: store::schedules::before_dropping,
+        before_drop_role: |role| {
+            store::schedules::before_dropping(role).and(follow::refresh::before_dropping_role(role))
+        },
     });
     if pg::server::shared::is_being_preloaded() {
         pg::server::shared::install([&pool::state::POOL, &survey::recent::RECENT]);
         pg::server::in_branch::install(store::lineage::of, clone::limits::is_full);
         pg::wal::recovery::register(recovery::replay);
+        pg::server::followers::install(follow::HANDLERS);
         workers::launcher::LAUNCHER.keep_running();
     }
 }
@@ -85,4 +90,12 @@ extern "C-unwind" fn pg_clone_preparer(argument: Datum) {
 extern "C-unwind" fn pg_clone_scheduler(argument: Datum) {
     pg::process::worker::start(argument);
     schedule::scheduler::run();
+}
+
+#[pg_guard]
+#[allow(unsafe_code)]
+#[unsafe(no_mangle)]
+extern "C-unwind" fn pg_clone_watcher(argument: Datum) {
+    pg::process::worker::start(argument);
+    follow::watcher::run();
 }

@@ -1,6 +1,7 @@
 //! All that pg_clone stores about databases.
 
 pub mod carried;
+pub mod followers;
 pub mod grants;
 pub mod lineage;
 pub mod requests;
@@ -18,5 +19,6 @@ pub const OWN_SETTINGS: [&str; 2] = [lineage::ORIGIN, carried::CARRIED];
 pub fn hand_over(old: DatabaseOid, new: DatabaseOid) {
     requests::hand_over(old, new);
     schedules::hand_over(old, new);
+    followers::hand_over(old, new);
     grants::hand_over(old, new);
 }

@@ -4,6 +4,7 @@ pub mod blocks;
 pub mod carried;
 pub mod columns;
 pub mod file_name;
+pub mod follower;
 pub mod grants;
 pub mod lineage;
 pub mod oid;

@@ -3,6 +3,7 @@
 pub mod acl;
 pub mod attributes;
 pub mod columns;
+pub mod commands;
 pub mod database;
 pub mod erase;
 pub mod foreign;

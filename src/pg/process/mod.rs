@@ -3,7 +3,9 @@
 pub mod autovacuum;
 pub mod backends;
 pub mod exit;
+pub mod libpq;
 pub mod lock;
 pub mod own_locks;
+pub mod program;
 pub mod transaction;
 pub mod worker;

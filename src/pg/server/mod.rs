@@ -6,6 +6,7 @@ pub mod branches;
 pub mod callbacks;
 pub mod connections;
 pub mod failover;
+pub mod followers;
 pub mod gate;
 pub mod hooks;
 pub mod in_branch;

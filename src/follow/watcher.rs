@@ -1,0 +1,117 @@
+//! The worker that keeps production safe between refreshes. The launcher starts it regularly while there are subscriptions.
+//!
+//! It notes how far each slot is behind. It gives a subscription up if its slot keeps too much WAL, if a published table has
+//! lost its replica identity, so that production's updates of it fail, or if the follower can have missed changes.
+
+use std::time::{Duration, Instant};
+
+use clone_format::follower::Subscription;
+use pgrx::PgLogLevel;
+
+use super::catch_up;
+use super::status::{Failure, Findings, Status};
+use super::subscription::{self, Slot};
+use super::survey::HAS_IDENTITY;
+use super::task::{self, Task, as_superuser, listed};
+use crate::pg::base::error::{Error, Result};
+use crate::pg::base::ids::DatabaseOid;
+use crate::pg::base::{clock, scoped};
+use crate::pg::catalog::commands;
+use crate::pg::catalog::database::Database;
+use crate::pg::process::lock::{self, Lock};
+use crate::pg::process::worker::{self, Worker};
+use crate::store::followers;
+
+pub const WATCHER: Worker = Worker { name: c"pg_clone watcher", main: c"pg_clone_watcher" };
+
+/// For the launcher, in a transaction. A subscriber reports its progress at this interval, so a slot moves no more often.
+pub fn is_due(last: &mut Instant) -> bool {
+    let seconds = scoped::value_of(c"wal_receiver_status_interval").to_string().parse().unwrap_or(0);
+    if last.elapsed() < Duration::from_secs(if (1..10).contains(&seconds) { seconds } else { 10 }) {
+        return false;
+    }
+    *last = Instant::now();
+    commands::subscriptions()
+        .iter()
+        .any(|(name, ..)| name.text().as_bytes().starts_with(subscription::PREFIX.as_bytes()))
+}
+
+pub fn run() {
+    for (database, _) in worker::in_transaction(followers::all) {
+        worker::try_transactions(|| watch(database)).unwrap_or_else(|error| error.log());
+        lock::release_kept();
+    }
+}
+
+fn watch(database: DatabaseOid) {
+    // An earlier watcher may still be waiting for a production that does not answer.
+    let found = as_superuser(|| {
+        let find = || {
+            let (row, follower) = (Database::by_oid(database)?, followers::of(database)?);
+            let stored = follower.subscription.clone()?;
+            let (_, is_enabled) = subscription::find(&stored.name)?;
+            Some(Lock::watching(database)).filter(|lock| lock.try_acquire())?.keep_for_session();
+            Some((Task::new(row.name, row.owner, follower), stored, is_enabled, Status::of(database)))
+        };
+        Ok(find())
+    });
+    let Some((task, stored, is_enabled, status)) = found else { return };
+    let name = &stored.name;
+    let earlier = status.findings(name).unwrap_or_default();
+    let mut findings = Findings { slot: name.clone(), time: clock::now(), failure: None, ..earlier };
+    let danger = look(&task, &stored, &mut findings).unwrap_or_else(|error| {
+        (findings.lag_bytes, findings.retained_bytes) = (None, None);
+        findings.failure = Some(Failure::now(error.to_string()));
+        None
+    });
+    status.note_findings(&findings);
+    let Some(danger) = danger else { return };
+
+    let is_alone = as_superuser(|| {
+        let lock = Some(Lock::following(status.0)).filter(|lock| lock.try_acquire());
+        Ok(lock.map(Lock::keep_for_session).is_some())
+    });
+    // A subscription that a call is still making, or has just made, may have had no slot a moment ago.
+    let is_same = || as_superuser(|| Ok(subscription::find(name).map(|found| found.1))) == Some(is_enabled);
+    if is_alone && is_same() {
+        subscription::end(&task, Some(database), name);
+    } else if !is_alone && findings.retained_bytes.is_some() && is_enabled {
+        // A refresh can take hours, and ends the subscription itself once the slot has gone.
+        let removed = task.production().and_then(|production| subscription::remove_from(production, &task, name));
+        removed.unwrap_or_else(|error| error.report(PgLogLevel::LOG));
+    } else {
+        return;
+    }
+    let news = danger.explaining(format!("pg_clone gave up the slot of follower \"{}\"", task.name));
+    status.note_failure(Some(news.to_string()));
+    news.hint("The next refresh makes a fresh copy, and another slot.").report(PgLogLevel::LOG);
+}
+
+/// Returns the reason to give the subscription up.
+fn look(task: &Task, stored: &Subscription, findings: &mut Findings) -> Result<Option<Error>> {
+    let (mut production, name) = (task.production()?, &stored.name);
+    production.patience = Some(subscription::PATIENCE);
+    let slot = Slot::read(&production, name)?;
+    (findings.lag_bytes, findings.retained_bytes) = slot.as_ref().map(|slot| (slot.lag, slot.retained)).unzip();
+    let Some(slot) = slot else { return Ok(Some(catch_up::slot_is_gone())) };
+    let (confirmed, now) = (slot.position - slot.lag, (findings.time, slot.position));
+    if confirmed >= findings.awaited.1 {
+        findings.replicated_until = if slot.lag <= 0 { findings.time } else { findings.awaited.0 };
+        findings.awaited = now;
+    } else if task::select(&format!(
+        "SELECT '' AS value FROM pg_stat_subscription WHERE subname = '{name}' AND pid IS NOT NULL"
+    ))
+    .is_empty()
+    {
+        let message = "the subscription is not running: the server's log says why, and refresh_follower mends it";
+        findings.failure = Some(Failure::now(message.into()));
+    }
+    let unfit = production.query(&format!(
+        "SELECT c.oid::regclass FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
+         JOIN pg_class c ON c.oid = prrelid WHERE pubname = '{name}' AND NOT {HAS_IDENTITY}"
+    ))?;
+    let unfit = unfit
+        .first()
+        .map(|table| Error::news(format!("table {} has lost its replica identity", listed([table.text(0)], ""))));
+    Ok(unfit.or(slot.require_within_limit().and_then(|()| catch_up::require_same_timeline(stored)).err()))
+}

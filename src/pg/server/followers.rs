@@ -1,0 +1,137 @@
+//! What followers need of the server: their setting, the refusal of writes, a call before an apply worker commits, and the
+//! hiding of a password in the running statement.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_void};
+use std::sync::OnceLock;
+
+use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_sys};
+
+use super::statement::Statement;
+use crate::pg::base::guard::guard;
+use crate::pg::base::text::Name;
+
+pub struct Handlers {
+    /// Whether this session is a client's in a follower.
+    pub refuses_writes: fn() -> bool,
+    pub before_applied_commit: fn(),
+    /// Runs before PostgreSQL has checked anything but the statement's form.
+    pub before_drop_database: fn(&Name),
+}
+
+static HANDLERS: OnceLock<Handlers> = OnceLock::new();
+static MAX_RETAINED_WAL: GucSetting<i32> = GucSetting::<i32>::new(4096);
+
+thread_local! {
+    /// A database has no sessions when it becomes a follower, so a session that has once been free to write stays so.
+    static MAY_WRITE: Cell<bool> = const { Cell::new(false) };
+}
+
+pub fn define_setting() {
+    GucRegistry::define_int_guc(
+        c"pg_clone.max_retained_wal",
+        c"Sets how much WAL a follower's replication slot may keep on the server that it follows.",
+        c"A slot that keeps more is dropped, and the next refresh makes a fresh copy.",
+        &MAX_RETAINED_WAL,
+        1,
+        i32::MAX,
+        GucContext::Sighup,
+        GucFlags::UNIT_MB,
+    );
+}
+
+/// In bytes.
+pub fn max_retained_wal() -> i64 {
+    i64::from(MAX_RETAINED_WAL.get()) << 20
+}
+
+/// For a preloaded server.
+pub fn install(handlers: Handlers) {
+    HANDLERS.get_or_init(|| handlers);
+    // SAFETY: every process inherits the registration.
+    unsafe { pg_sys::RegisterXactCallback(Some(on_transaction), std::ptr::null_mut()) }
+}
+
+/// Makes a client's transaction in a follower read-only, whatever its settings say.
+///
+/// # Safety
+/// The caller's frame must have nothing to drop.
+#[inline]
+pub unsafe fn before_write() {
+    if MAY_WRITE.get() {
+        return;
+    }
+    // SAFETY: the caller's promise. The variables are the backend's own, and each transaction sets the flag anew.
+    unsafe {
+        let is_client = pg_sys::MyBackendType == pg_sys::BackendType::B_BACKEND && !pg_sys::IsBinaryUpgrade;
+        if is_client && HANDLERS.get().is_some_and(|handlers| guard(handlers.refuses_writes)) {
+            pg_sys::XactReadOnly = true;
+        } else {
+            MAY_WRITE.set(true);
+        }
+    }
+}
+
+/// # Safety
+/// `node` must be a `CREATE DATABASE` or a `DROP DATABASE`, and the caller's frame must have nothing to drop.
+pub unsafe fn before_database_statement(node: *mut pg_sys::Node, context: pg_sys::ProcessUtilityContext::Type) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if let Some(handlers) = HANDLERS.get().filter(|_| (*node).type_ == pg_sys::NodeTag::T_DropdbStmt) {
+            guard(|| {
+                if let Some(Statement::Drop { name, .. }) = Statement::parse(node, context) {
+                    (handlers.before_drop_database)(&name);
+                }
+            });
+        }
+    }
+}
+
+unsafe extern "C-unwind" fn on_transaction(event: pg_sys::XactEvent::Type, _: *mut c_void) {
+    // SAFETY: this frame has nothing to drop. Queries may still run before the commit, given a snapshot.
+    unsafe {
+        let is_applying = pg_sys::replorigin_session_origin != 0 && event == pg_sys::XactEvent::XACT_EVENT_PRE_COMMIT;
+        if let Some(handlers) = HANDLERS.get().filter(|_| is_applying) {
+            guard(|| {
+                if pg_sys::IsLogicalWorker() && pg_sys::GetTopTransactionIdIfAny() != pg_sys::TransactionId::INVALID {
+                    pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
+                    (handlers.before_applied_commit)();
+                    pg_sys::PopActiveSnapshot();
+                }
+            });
+        }
+    }
+}
+
+/// Whether this transaction has locked the table to write in it.
+pub fn has_written(table: pg_sys::Oid) -> bool {
+    let mut tag = pg_sys::RelationData::default();
+    // SAFETY: the function reads only the lock's tag, and looks it up among the backend's own locks.
+    unsafe {
+        tag.rd_lockInfo.lockRelId = pg_sys::LockRelId { relId: table, dbId: pg_sys::MyDatabaseId };
+        pg_sys::CheckRelationLockedByMe(&raw mut tag, pg_sys::RowExclusiveLock as i32, false)
+    }
+}
+
+/// It changes when a standby is promoted, or a backup is recovered to a point in time. Only for a primary.
+pub fn timeline() -> u32 {
+    // SAFETY: reads shared memory.
+    unsafe { pg_sys::GetWALInsertionTimeLine() }
+}
+
+/// Overwrites these texts in the running statement, which pg_stat_activity shows, and which is logged if it fails or is slow.
+pub fn hide_in_statement(secrets: &[Vec<u8>]) {
+    // SAFETY: a statement that has a user's secret is no constant. It has been parsed, and keeps its length.
+    unsafe {
+        let text = pg_sys::debug_query_string;
+        if text.is_null() {
+            return;
+        }
+        for secret in secrets.iter().filter(|secret| !secret.is_empty()) {
+            let places = CStr::from_ptr(text).to_bytes().windows(secret.len()).enumerate();
+            let places: Vec<_> = places.filter(|(_, part)| part == secret).map(|(place, _)| place).collect();
+            places.into_iter().for_each(|place| text.cast_mut().add(place).write_bytes(b'*', secret.len()));
+        }
+        pg_sys::pgstat_report_activity(pg_sys::BackendState::STATE_RUNNING, text);
+    }
+}
