@@ -68,6 +68,8 @@ fn handlers() -> &'static Handlers {
 /// # Safety
 /// The caller's frame must have nothing to drop.
 unsafe fn about_to_write() {
+    // SAFETY: the caller's promise.
+    unsafe { super::followers::before_write() };
     if gate::announce() {
         // SAFETY: the caller's promise.
         unsafe { guard(gate::pass) }
@@ -123,6 +125,7 @@ unsafe extern "C-unwind" fn on_utility(
         }
         let node = (*plan).utilityStmt;
         if matches!((*node).type_, NodeTag::T_CreatedbStmt | NodeTag::T_DropdbStmt) {
+            super::followers::before_database_statement(node, context);
             let intercept = || {
                 let statement = super::settings::intercept().then(|| Statement::parse(node, context)).flatten();
                 statement.is_some_and(|statement| or_raise(|| (handlers().intercept)(statement)))
