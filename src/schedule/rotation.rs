@@ -10,6 +10,7 @@ use crate::capture::room;
 use crate::clone::{drop, expiry};
 use crate::fault;
 use crate::folders::pending;
+use crate::follow;
 use crate::inspect::{fragmentation, reshare};
 use crate::mask::job::Mask;
 use crate::mask::new_columns;
@@ -39,6 +40,7 @@ pub fn name_of(schedule: &Schedule) -> Name {
 /// Runs outside a transaction, as the schedule's role, and raises its error. In the transaction that gives the snapshot
 /// its name, `confirm` returns the schedule that the success is stored in.
 pub fn run(source: &Name, schedule: &Schedule, confirm: impl FnOnce() -> Result<(Locked, Schedule)>) {
+    follow::refresh::if_follower(source);
     if schedule.defragments {
         worker::try_in_transaction(|| or_raise(|| defragment(source))).unwrap_or_else(|error| error.log());
     }
