@@ -13,6 +13,7 @@ use crate::cleanup::leftovers;
 use crate::clone::overdue::SOON;
 use crate::clone::watch;
 use crate::fault;
+use crate::follow::watcher::{self, WATCHER};
 use crate::pg::base::clock;
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::catalog::database::Database;
@@ -38,6 +39,7 @@ pub fn run() -> ! {
     let shared = shared::get().expect("only a preloaded server starts the launcher");
     let (mut next_cleanup, mut standby) = (Instant::now(), Some(worker::in_transaction(Standby::watch)));
     let mut next_preparer = Instant::now();
+    let mut last_watch = Instant::now();
     shared.launcher.begin();
     loop {
         standby = standby.and_then(|standby| worker::in_transaction(|| standby.tend(shared)));
@@ -64,6 +66,9 @@ pub fn run() -> ! {
         if preparer::is_missing() && Instant::now() >= next_preparer {
             PREPARER.run_once_in(DatabaseOid(0));
             next_preparer = Instant::now() + BETWEEN_PREPARERS;
+        }
+        if !recovery::in_progress() {
+            worker::in_transaction(|| watcher::is_due(&mut last_watch) && start(&WATCHER));
         }
         fault::point("launcher_round");
         let until_schedule = shared.next_schedule.load(SeqCst).saturating_sub(clock::now());
