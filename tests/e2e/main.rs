@@ -7,6 +7,7 @@ mod capture;
 mod clone;
 mod common;
 mod diff;
+mod follow;
 mod guest;
 mod harness;
 mod inspect;

@@ -1,0 +1,112 @@
+//! Errors, cancels, crashes and failovers, on either side.
+
+use super::*;
+
+#[test]
+fn a_call_that_fails_leaves_nothing_and_a_refresh_keeps_the_old_follower() {
+    let pair = Pair::new();
+    let admin = pair.here.admin();
+    for step in STEPS {
+        admin.exec(format!("SET pg_clone.fault = '{step}:error'")).fails(pair.call("logical", "")).mentions(step);
+        pair.assert_nothing_is_left();
+    }
+    pair.follow("logical");
+    pair.app().exec("DROP VIEW names");
+    admin.exec("SET pg_clone.fault = 'follow_restored:error'").fails("SELECT refresh_follower('prod')");
+    pair.assert_tidy();
+    assert_eq!(pair.on_production(), "1|1");
+    assert_eq!(pair.here.connect("prod").int("SELECT count(*) FROM names"), 100);
+    assert!(admin.is("SELECT last_error LIKE '%follow_restored' FROM pg_clone_followers"));
+
+    let ballast = pair.here.volume().fill(64 * MIB);
+    admin.exec("RESET pg_clone.fault").fails("SELECT refresh_follower('prod')").has_code("53100");
+    drop(ballast);
+    eventually("there is room", || pair.here.volume().free_bytes() > GIB);
+    assert!(pair.refresh());
+    pair.assert_current();
+}
+
+#[test]
+fn a_cancel_or_a_lost_connection_ends_the_programs() {
+    let pair = Pair::new();
+    let (admin, root, locker) = (pair.here.admin(), pair.production.admin(), pair.app());
+    let endings: [&dyn Fn(&Background); 3] = [
+        &|call| {
+            eventually("progress is reported", || admin.notices().iter().any(|it| it.contains("pg_dump has written")));
+            call.cancel();
+        },
+        &|_| _ = root.exec("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'app'"),
+        &|_| {
+            _ = pair
+                .here
+                .admin()
+                .exec("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE query LIKE 'SELECT follow_%'")
+        },
+    ];
+    for end in endings {
+        let (hold, call) = pair.here.run_until(&admin, "follow_surveyed", pair.call("logical", ""));
+        locker.exec("BEGIN; LOCK cache");
+        hold.release();
+        root.wait_until("SELECT count(*) > 0 FROM pg_locks WHERE NOT granted");
+        end(&call);
+        call.fails();
+        pair.assert_tidy();
+        locker.exec("ROLLBACK");
+        pair.assert_nothing_is_left();
+    }
+}
+
+#[test]
+fn a_crash_at_any_step_leaves_no_slot_that_is_not_watched() {
+    let pair = Pair::new();
+    pair.follow("logical");
+    for (number, step) in STEPS.into_iter().enumerate() {
+        pair.app().exec(format!("ALTER TABLE customer ADD c{number} int DEFAULT 1"));
+        let admin = pair.here.admin();
+        pair.here.crashing(|| {
+            admin.exec(format!("SET pg_clone.fault = '{step}:crash'")).fails("SELECT refresh_follower('prod')")
+        });
+        let subscriptions = pair.here.admin().int("SELECT count(*) FROM pg_subscription");
+        pair.app().wait_until(format!("SELECT count(*) = {subscriptions} FROM pg_replication_slots"));
+    }
+    assert!(pair.refresh());
+    pair.assert_current();
+    pair.assert_tidy();
+    assert_eq!(pair.on_production(), "1|1");
+}
+
+#[test]
+fn restarts_cost_no_copy_and_a_failover_loses_no_row() {
+    let pair = Pair::new();
+    pair.follow("logical");
+    pair.production.restart();
+    pair.app().exec(CHANGES);
+    pair.here.kill();
+    pair.here.start();
+    assert!(!pair.refresh());
+    pair.assert_current();
+
+    // The slot counts these changes as delivered, and the standby never gets them.
+    let standby = pair.here.standby();
+    standby.stop();
+    pair.app().exec(CHANGES);
+    pair.refresh();
+    let end = pair.app().value("SELECT pg_current_wal_flush_lsn()");
+    pair.app().wait_until(format!("SELECT confirmed_flush_lsn >= '{end}' FROM pg_replication_slots"));
+    pair.here.kill();
+    standby.start();
+    standby.promote();
+    let pair = Pair { here: standby, production: pair.production };
+    assert!(pair.refresh());
+    pair.assert_current();
+    assert_eq!(pair.on_production(), "1|1");
+
+    pair.production.stop();
+    let admin = pair.here.admin();
+    admin.wait_until("SELECT last_error LIKE '%connection to production failed%' FROM pg_clone_followers");
+    admin.fails("SELECT refresh_follower('prod')").has_code("08001");
+    let warning = admin.exec("SELECT unfollow_database('prod')").warnings().remove(0);
+    pair.production.start();
+    pair.app().exec(warning.mentions("may be left on production").hint.split_once(": ").unwrap().1);
+    assert_eq!(pair.on_production(), "0|0");
+}
