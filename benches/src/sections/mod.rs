@@ -10,6 +10,7 @@ mod cycles;
 mod defragment;
 mod diffs;
 mod dirty;
+mod follow;
 mod growth;
 mod hooks;
 mod inspect;
@@ -54,6 +55,7 @@ pub const SECTIONS: &[Section] = &[
     ("rounds", "A hundred scheduled snapshots", rounds::run),
     ("branch", "Branches and resets", branch::run),
     ("queue", "Many branches at once, and one from a ready folder", queue::run),
+    ("follow", "Following another server", follow::run),
     ("hooks", "The cost of preloading", hooks::run),
     ("busy", "A source that is being written to", busy::run),
     ("pause", "Cloning a database that is in use", pause::run),
