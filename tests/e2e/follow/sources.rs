@@ -101,10 +101,12 @@ fn a_standby_with_another_encoding_can_be_dumped() {
 #[test]
 fn a_table_that_is_rewritten_before_pg_dump_locks_it_keeps_its_rows() {
     let pair = Pair::new();
-    for method in METHODS {
+    let rewrites =
+        ["TRUNCATE payment; INSERT INTO payment VALUES (7)", "ALTER TABLE payment ALTER id TYPE int USING id + 1"];
+    for (method, rewrite) in METHODS.into_iter().zip(rewrites) {
         let admin = pair.here.admin();
         let (hold, call) = pair.here.run_until(&admin, "follow_surveyed", pair.call(method, ""));
-        pair.app().exec("ALTER TABLE payment ALTER id TYPE int USING id + 1");
+        pair.app().exec(rewrite);
         hold.release();
         call.join();
         pair.assert_current();
