@@ -124,7 +124,8 @@ impl<'a> Archive<'a> {
         }
         let is_left_out = |entry: &Entry| {
             survey.left_out.contains(&entry.object)
-                || ["POLICY ", "ROW SECURITY ", "COMMENT - EXTENSION "]
+                // The archive does not say what the last two belong to, which is always left out.
+                || ["POLICY ", "ROW SECURITY ", "COMMENT - EXTENSION ", "USER MAPPING ", "SHELL TYPE "]
                     .iter()
                     .any(|it| entry.description.starts_with(it))
         };

@@ -17,7 +17,7 @@ use crate::pg::base::error::{Error, Result};
 use crate::pg::catalog::database::Database;
 use crate::pg::process::libpq::Connection;
 use crate::pg::process::lock::{Lock, Mode};
-use crate::pg::server::followers::timeline;
+use crate::pg::server::followers::incarnation;
 use crate::store::followers;
 
 /// How long a subscription may go without a worker. PostgreSQL starts one every five seconds by default.
@@ -31,12 +31,19 @@ const END_OF_WAL: &str = "
     SELECT CASE WHEN pg_current_wal_insert_lsn() = pg_current_wal_flush_lsn() THEN pg_current_wal_flush_lsn()
                 ELSE pg_logical_emit_message(true, 'pg_clone', '') END";
 
-pub fn run(task: &Task, production: Connection, database: &Database, status: Status) -> Result<()> {
+/// With `only_after_migration`, it does nothing unless production's schema has gained something.
+pub fn run(
+    task: &Task,
+    production: Connection,
+    database: &Database,
+    status: Status,
+    only_after_migration: bool,
+) -> Result<()> {
     let began = clock::now();
     let given_up = || Error::news("its subscription has been ended or disabled");
     let stored @ Subscription { name, .. } = task.follower.subscription.as_ref().ok_or_else(given_up)?;
     let (oid, _) = as_superuser(|| Ok(subscription::find(name))).filter(|found| found.1).ok_or_else(given_up)?;
-    require_same_timeline(stored)?;
+    require_same_server(stored)?;
     Slot::read(&production, name)?.ok_or_else(slot_is_gone)?;
     let old = status.schema(stored.schema).ok_or_else(|| Error::news("the description of its schema is lost"))?;
 
@@ -45,6 +52,9 @@ pub fn run(task: &Task, production: Connection, database: &Database, status: Sta
     let survey = Survey::take(task, &production)?;
     let mut schema = Schema::read(task, &production, &survey)?;
     let additions = schema.beyond(&old)?;
+    if only_after_migration && additions.columns.is_empty() && !additions.needs_restore {
+        return Ok(());
+    }
     let published = subscription::published(&production, task.follower.publication.as_ref().unwrap_or(name))?;
     let can_replicate = |table: &Relation| table.can_apply && published.contains_key(&table.oid);
     if survey.tables().any(|table| old.replicated.contains(&table.oid) && !can_replicate(table)) {
@@ -104,8 +114,8 @@ pub fn run(task: &Task, production: Connection, database: &Database, status: Sta
     Ok(())
 }
 
-pub fn require_same_timeline(subscription: &Subscription) -> Result<()> {
-    (subscription.timeline == timeline())
+pub fn require_same_server(subscription: &Subscription) -> Result<()> {
+    (subscription.server == incarnation())
         .then_some(())
         .ok_or_else(|| Error::news("this server has been promoted or restored, and may have lost changes"))
 }

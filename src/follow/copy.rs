@@ -36,7 +36,7 @@ use crate::pg::catalog::{commands, lifecycle};
 use crate::pg::process::libpq::Connection;
 use crate::pg::process::lock::{Lock, LockedDatabase, Mode};
 use crate::pg::process::{backends, worker};
-use crate::pg::server::followers::timeline;
+use crate::pg::server::followers::incarnation;
 use crate::policy;
 use crate::session::{caller, eviction, names};
 use crate::store::{followers, lineage};
@@ -130,7 +130,7 @@ fn steps(task: &Task, old: Option<DatabaseOid>, made: &mut Made) -> Result<()> {
         subscription::end(task, old, &earlier.name);
     }
     let checksum = crc32fast::hash(&schema.to_bytes());
-    let subscription = name.clone().map(|name| Subscription { name, timeline: timeline(), schema: checksum });
+    let subscription = name.clone().map(|name| Subscription { name, server: incarnation(), schema: checksum });
     let follower = Follower { refreshed: began, copied: began, subscription, ..task.follower.clone() };
     let status = as_superuser(|| {
         caller::run(c"pg_clone", |_| publish(task, &draft, old))?;

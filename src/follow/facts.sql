@@ -37,7 +37,7 @@ WITH space AS (
     -- pg_dump passes over an index until it is valid.
     SELECT 1259, oid, (relname, reloptions, indisreplident, indisclustered)::text FROM relation JOIN pg_index ON indexrelid = oid
     WHERE indisvalid OR relkind = 'I'
-    UNION ALL SELECT 1259, inhrelid, x::text FROM pg_inherits x WHERE inhrelid IN (SELECT oid FROM relation)
+    UNION ALL SELECT 1259, inhrelid, (x, xmin)::text FROM pg_inherits x WHERE inhrelid IN (SELECT oid FROM relation)
     UNION ALL SELECT 1259, seqrelid, x::text FROM pg_sequence x WHERE seqrelid IN (SELECT oid FROM relation)
     UNION ALL
     SELECT 1259, objid, (refobjid, refobjsubid)::text FROM pg_depend
@@ -56,6 +56,13 @@ WITH space AS (
     UNION ALL SELECT 2609, 0, x::text FROM pg_description x WHERE objoid >= 16384
     UNION ALL
     SELECT 1259, prrelid, x.oid::text FROM pg_publication_rel x JOIN pg_publication p ON p.oid = prpubid WHERE pubname = :publication
+    UNION ALL
+    -- A table that a publication has without listing it can have been unlogged for a while, which only its new file shows.
+    SELECT 1259, r.oid, relfilenode::text FROM pg_publication_tables t JOIN space s ON nspname = schemaname
+    JOIN relation r ON (relnamespace, relname) = (s.oid, tablename)
+    WHERE t.pubname = :publication
+      AND NOT EXISTS (SELECT FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
+                      WHERE (prrelid, p.pubname) = (r.oid, t.pubname))
 )
 SELECT catalog, object, hashtextextended(text COLLATE "C", 0), false, '', 0 FROM fact
 UNION ALL

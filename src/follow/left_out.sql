@@ -17,7 +17,16 @@ WITH RECURSIVE matched (catalog, object) AS (
     UNION ALL SELECT tableoid, oid FROM pg_am
     UNION ALL
     SELECT tableoid, oid FROM pg_proc
-    WHERE oid >= 16384 AND prokind <> 'a' AND (proleakproof OR prolang IN (SELECT oid FROM pg_language WHERE NOT lanpltrusted))
+    WHERE oid >= 16384 AND prokind <> 'a'
+      AND (proleakproof OR prosupport <> 0 OR prolang IN (SELECT oid FROM pg_language WHERE NOT lanpltrusted)
+           OR EXISTS (SELECT FROM unnest(proconfig) entry
+                      WHERE lower(split_part(entry, '=', 1)) NOT IN (SELECT lower(name) FROM pg_settings WHERE context = 'user')))
+    UNION ALL
+    -- Creating a cast takes owning one of its types.
+    SELECT tableoid, oid FROM pg_cast
+    WHERE castmethod = 'b'
+       OR NOT EXISTS (SELECT FROM unnest(ARRAY[castsource, casttarget]) type
+                      WHERE type >= 16384 AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = (1247, type, 'e')))
 ), dependent (catalog, object, its_catalog, its_object) AS MATERIALIZED (
     SELECT refclassid, refobjid, classid, objid FROM pg_depend WHERE objid >= 16384
     -- An object cannot be made without its parts.

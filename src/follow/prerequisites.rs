@@ -1,10 +1,13 @@
 //! Lists all that logical replication lacks, on either server, each with the SQL that mends it.
 
-use super::survey::{self, RELATIONS, Survey};
+use super::survey::{RELATIONS, Survey};
 use super::task::{self, Task, identifier, listed, literal};
 use super::{login, subscription};
 use crate::pg::base::error::{Error, Result};
 use crate::pg::process::libpq::Connection;
+
+/// Whether production would take any subscriber for a synchronous standby.
+pub const IS_SYNCHRONOUS: &str = "strpos(current_setting('synchronous_standby_names'), '*') > 0";
 
 /// A fresh copy has a slot and a sender of its own while the old follower still has its.
 const ON_PRODUCTION: &str = "
@@ -18,6 +21,9 @@ const ON_PRODUCTION: &str = "
         (current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots WHERE slot_name <> :own) < 2,
          format('two replication slots must be free, which takes a restart: ALTER SYSTEM SET max_replication_slots = %s;',
                 current_setting('max_replication_slots')::int + 4)),
+        (:is_synchronous,
+         'commits would wait for the follower. Put the standbys'' names in the place of *: '
+         || 'ALTER SYSTEM SET synchronous_standby_names = ''standby_name'';'),
         (current_setting('max_wal_senders')::int <= (SELECT count(*) FROM pg_stat_replication),
          format('a WAL sender must be free, which takes a restart: ALTER SYSTEM SET max_wal_senders = %s;',
                 current_setting('max_wal_senders')::int + 4))
@@ -42,7 +48,7 @@ const IS_PARTIAL: &str = "
 
 pub fn require(task: &Task, production: &Connection, survey: &Survey) -> Result<()> {
     let own = literal(task.follower.subscription.as_ref().map_or("", |subscription| &subscription.name));
-    let rows = production.query(&ON_PRODUCTION.replace(":own", &own))?;
+    let rows = production.query(&ON_PRODUCTION.replace(":own", &own).replace(":is_synchronous", IS_SYNCHRONOUS))?;
     let mut missing: Vec<_> = rows.iter().map(|row| row.text(0).to_owned()).collect();
     missing.extend(match &task.follower.publication {
         Some(name) => of_publication(production, survey, name)?,
@@ -51,7 +57,7 @@ pub fn require(task: &Task, production: &Connection, survey: &Survey) -> Result<
     missing.extend(task::select(&HERE.replace(":own", &own)));
     let cannot_log_in =
         format!("SELECT '' AS value FROM pg_roles WHERE oid = {} AND NOT rolcanlogin", task.owner.to_u32());
-    if survey::own_major() < 16 && !task::select(&cannot_log_in).is_empty() {
+    if !task::select(&cannot_log_in).is_empty() {
         let owner = identifier(&login::name_of(task.owner));
         missing.push(format!("On this server, the apply worker logs in as the owner: ALTER ROLE {owner} LOGIN;"));
     }

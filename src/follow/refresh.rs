@@ -131,7 +131,7 @@ fn refresh(target: &Name) -> Result<()> {
 fn bring_up_to_date(task: &Task, database: &Database, status: Status) -> Result<()> {
     login::require_unprivileged(task.owner)?;
     if task.follower.is_logical {
-        let Err(reason) = catch_up::run(task, task.production()?, database, status) else { return Ok(()) };
+        let Err(reason) = catch_up::run(task, task.production()?, database, status, false) else { return Ok(()) };
         task.tell(&format!("needs a fresh copy: {reason}"));
     }
     as_superuser(|| match replication::subscriptions(database.oid) {
@@ -140,6 +140,15 @@ fn bring_up_to_date(task: &Task, database: &Database, status: Status) -> Result<
     });
     copy::make(task, Some(database.oid));
     Ok(())
+}
+
+/// For the watcher: a subscription stops at a column that the follower lacks. This makes no fresh copy.
+pub(super) fn mend(target: &Name) -> Result<()> {
+    let (task, database, status) = lock(target);
+    login::require_unprivileged(task.owner)?;
+    let outcome = worker::try_transactions(|| catch_up::run(&task, task.production()?, &database, status, true));
+    login::drop_roles();
+    outcome.unwrap_or_else(|error| error.raise())
 }
 
 /// For a scheduled run. Raises its error.
@@ -182,6 +191,15 @@ pub fn before_drop(target: &Name) {
         return Status::of(database.oid).forget();
     }
     or_raise(|| job::caller::run(DatabaseOid::current(), &Command::Unsubscribe(target.clone())));
+}
+
+/// pg_upgrade costs a fresh copy anyway, and production should keep no WAL meanwhile.
+pub fn before_upgrade() -> Result<()> {
+    for (oid, _) in followers::all().into_iter().filter(|&(oid, _)| replication::subscriptions(oid) > 0) {
+        let Some(database) = Database::by_oid(oid) else { continue };
+        job::caller::run(DatabaseOid::current(), &Command::Unsubscribe(database.name))?;
+    }
+    Ok(())
 }
 
 /// A tool that manages roles would drop one that it does not know.

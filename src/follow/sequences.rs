@@ -12,16 +12,16 @@ use super::survey::Survey;
 use super::task::{literal, to_utf8};
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::DatabaseOid;
-use crate::pg::catalog::{commands, query, roles};
+use crate::pg::catalog::{commands, query};
 use crate::pg::process::libpq::Connection;
 use crate::pg::server::followers::has_written;
 use crate::store::followers;
 
 /// A statement for each integer column that a sequence fills and an index begins with. A partition has its root's identity.
 const ADVANCES: &str = "
-    SELECT DISTINCT c.oid, c.relowner,
-           format('SELECT setval(%s::oid, top) FROM (SELECT max(%I)::bigint AS top FROM ONLY %s) t, %s
-                   WHERE top <= %s AND (top > last_value OR top = last_value AND NOT is_called)',
+    SELECT DISTINCT c.oid,
+           format('SELECT setval(%s::oid, top) FROM (SELECT max(%I)::bigint AS top FROM ONLY %s WHERE %2$I < %5$s) t, %4$s
+                   WHERE top > last_value OR top = last_value AND NOT is_called',
                   seqrelid, a.attname, c.oid::regclass, seqrelid::regclass, seqmax) AS statement
     FROM pg_subscription_rel
     JOIN pg_class c ON c.oid = srrelid
@@ -35,14 +35,13 @@ const ADVANCES: &str = "
         SELECT objid FROM pg_attribute r JOIN pg_depend ON (refclassid, refobjid, refobjsubid) = (1259, r.attrelid, r.attnum)
         WHERE (r.attrelid, r.attname) = (coalesce(pg_partition_root(c.oid), c.oid), a.attname) AND (classid, deptype) = (1259, 'i')
     ) filler (oid) ON true
-    JOIN pg_sequence ON seqrelid = filler.oid AND seqincrement > 0";
+    JOIN pg_sequence ON seqrelid = filler.oid AND seqincrement > 0 AND has_sequence_privilege(seqrelid, 'UPDATE')";
 
 /// A refresh can add tables.
 const BETWEEN_LISTINGS: Duration = Duration::from_secs(2);
 
 struct Advance {
     table: Oid,
-    owner: Oid,
     statement: String,
 }
 
@@ -50,19 +49,16 @@ thread_local! {
     static LISTED: RefCell<Option<(Instant, Vec<Advance>)>> = const { RefCell::new(None) };
 }
 
-/// For any apply worker, before it commits. Planning can run the functions of an index, so it does so as the table's owner.
+/// For any apply worker, before it commits. A follower's has logged in as the owner, so it may run the functions of an index.
 pub fn keep_ahead() {
     let listed = LISTED.take().filter(|(time, _)| time.elapsed() < BETWEEN_LISTINGS).unwrap_or_else(|| {
-        let advance = |row: query::Columns| Advance {
-            table: row.get("oid"),
-            owner: row.get("relowner"),
-            statement: to_utf8(&row.get("statement")),
-        };
+        let advance =
+            |row: query::Columns| Advance { table: row.get("oid"), statement: to_utf8(&row.get("statement")) };
         let advances = followers::of(DatabaseOid::current()).map(|_| query::select(ADVANCES, &[], advance));
         (Instant::now(), advances.unwrap_or_default())
     });
     for advance in listed.1.iter().filter(|advance| has_written(advance.table)) {
-        roles::while_being(advance.owner, || commands::run(&advance.statement));
+        commands::run(&advance.statement);
     }
     LISTED.set(Some(listed));
 }

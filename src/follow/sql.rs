@@ -133,6 +133,7 @@ fn pg_clone_follower_states() -> TableIterator<
         name!(last_error, Option<Text>),
     ),
 > {
+    let known = |time| clock::to_sql(time).filter(|_| time != 0);
     let rows = followers::all().into_iter().filter_map(|(oid, follower)| {
         let (database, status) = (Database::by_oid(oid)?, Status::of(oid));
         let is_own = roles::acts_as(database.owner);
@@ -151,8 +152,8 @@ fn pg_clone_follower_states() -> TableIterator<
             follower.publication.as_ref().or(slot).map(show),
             slot.map(show),
             clock::to_sql(follower.copied),
-            clock::to_sql(follower.refreshed),
-            clock::to_sql(follower.refreshed.max(findings.replicated_until)),
+            known(follower.refreshed),
+            known(follower.refreshed.max(findings.replicated_until)),
             findings.lag_bytes,
             findings.retained_bytes,
             failure.as_ref().and_then(|failure| clock::to_sql(failure.time)),

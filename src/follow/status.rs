@@ -40,6 +40,8 @@ pub struct Findings {
     /// A later time, and where production's WAL ended then.
     pub awaited: (i64, i64),
     pub failure: Option<Failure>,
+    /// Since the subscription has last made progress.
+    pub has_tried_mending: bool,
 }
 
 #[derive(Clone, Copy)]

@@ -17,7 +17,7 @@ use crate::job::{self, Job, Link, Rights};
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Text;
-use crate::pg::catalog::{commands, roles};
+use crate::pg::catalog::commands;
 use crate::pg::process::libpq::Connection;
 use crate::pg::process::worker;
 use crate::pg::server::followers;
@@ -122,13 +122,13 @@ pub fn begin<'a>(
     tables: impl Iterator<Item = &'a Relation>,
 ) -> Result<()> {
     let sql = format!(
-        "CREATE SUBSCRIPTION {name} CONNECTION '' PUBLICATION {} WITH (connect = false, streaming = off); {}",
+        "CREATE SUBSCRIPTION {name} CONNECTION '' PUBLICATION {} WITH (connect = false, streaming = off{}); {}",
         identifier(task.follower.publication.as_deref().unwrap_or(name)),
+        if survey::own_major() < 16 { "" } else { ", password_required = false" },
         adding(name, 'r', tables)
     );
-    // From release 16 on, an apply worker becomes each table's owner by itself.
-    let owner = if survey::own_major() < 16 { task.owner } else { roles::BOOTSTRAP };
-    let subscription = Some((name.into(), task.connection()?.as_bytes().into(), owner));
+    // A superuser's apply worker evaluates index expressions before it becomes the table's owner.
+    let subscription = Some((name.into(), task.connection()?.as_bytes().into(), task.owner));
     as_superuser(|| job::caller::run(database, &Administer { sql, subscription }));
     production.run(&format!("SELECT pg_copy_logical_replication_slot('{name}_copy', '{name}', false)"))?;
     administer(database, format!("ALTER SUBSCRIPTION {name} ENABLE"));
@@ -146,6 +146,12 @@ pub fn adding<'a>(name: &str, state: char, tables: impl Iterator<Item = &'a Rela
     )
 }
 
+/// The condition on production for the slots that PostgreSQL makes to copy new tables. One stays if that fails.
+fn is_for_new_table(name: &str) -> String {
+    let subscription = worker::in_transaction(|| find(name)).map_or(0, |(oid, _)| oid.to_u32());
+    format!("slot_name ~ '^pg_{subscription}_sync_[0-9]+_{}$'", followers::system_identifier())
+}
+
 /// Removes all three. What it cannot remove from production, it warns of.
 pub fn end(task: &Task, database: Option<DatabaseOid>, name: &str) {
     let database = database.filter(|_| worker::in_transaction(|| find(name)).is_some());
@@ -155,7 +161,11 @@ pub fn end(task: &Task, database: Option<DatabaseOid>, name: &str) {
             task.follower.publication.as_ref().map_or(format!(" DROP PUBLICATION {name};"), |_| "".into());
         error
             .explaining(format!("replication slot \"{name}\" may be left on production, and keep its WAL"))
-            .hint(format!("Run this there: SELECT pg_drop_replication_slot('{name}');{publication}"))
+            .hint(format!(
+                "Run this there: SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots \
+                 WHERE slot_name = '{name}' OR {};{publication}",
+                is_for_new_table(name)
+            ))
             .warn();
     }
     let sql = format!("ALTER SUBSCRIPTION {name} SET (slot_name = NONE); DROP SUBSCRIPTION {name}");
@@ -170,7 +180,8 @@ pub fn remove_from(mut production: Connection, task: &Task, name: &str) -> Resul
     };
     let sql = format!(
         "SELECT CASE WHEN active THEN pg_terminate_backend(active_pid)::text WHEN NOT temporary THEN pg_drop_replication_slot(slot_name)::text END
-         FROM pg_replication_slots WHERE slot_name IN ('{name}', '{name}_copy')"
+         FROM pg_replication_slots WHERE slot_name IN ('{name}', '{name}_copy') OR {}",
+        is_for_new_table(name)
     );
     let mut failure = None;
     let is_gone = || production.query(&sql).map_err(|error| failure = Some(error)).is_ok_and(|slots| slots.is_empty());
@@ -192,9 +203,11 @@ impl Slot {
     /// `None` if it has gone, or production has removed its WAL.
     pub fn read(production: &Connection, name: &str) -> Result<Option<Self>> {
         let rows = production.query(&format!(
-            "SELECT wal_end - '0/0', wal_end - confirmed_flush_lsn, wal_end - restart_lsn
+            "SELECT wal_end - '0/0', wal_end - confirmed_flush_lsn,
+                    greatest(wal_end - restart_lsn, (SELECT max(wal_end - restart_lsn) FROM pg_replication_slots WHERE {}))
              FROM pg_replication_slots s, pg_current_wal_lsn() wal_end
-             WHERE slot_name = '{name}' AND restart_lsn IS NOT NULL AND to_jsonb(s) ->> 'wal_status' IS DISTINCT FROM 'lost'"
+             WHERE slot_name = '{name}' AND restart_lsn IS NOT NULL AND to_jsonb(s) ->> 'wal_status' IS DISTINCT FROM 'lost'",
+            is_for_new_table(name)
         ))?;
         Ok(rows.first().map(|row| Self { position: row.number(0), lag: row.number(1), retained: row.number(2) }))
     }

@@ -1,18 +1,20 @@
 //! The worker that keeps production safe between refreshes. The launcher starts it regularly while there are subscriptions.
 //!
-//! It notes how far each slot is behind. It gives a subscription up if its slot keeps too much WAL, if a published table has
-//! lost its replica identity, so that production's updates of it fail, or if the follower can have missed changes.
+//! It notes how far each slot is behind, and refreshes a follower whose subscription has stopped at a new column. It gives a
+//! subscription up if its slot keeps too much WAL, if production's writes fail or wait because of it, or if the follower can
+//! have missed changes.
 
 use std::time::{Duration, Instant};
 
 use clone_format::follower::Subscription;
 use pgrx::PgLogLevel;
 
-use super::catch_up;
+use super::prerequisites::IS_SYNCHRONOUS;
 use super::status::{Failure, Findings, Status};
 use super::subscription::{self, Slot};
 use super::survey::HAS_IDENTITY;
 use super::task::{self, Task, as_superuser, listed};
+use super::{catch_up, refresh};
 use crate::pg::base::error::{Error, Result};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::{clock, scoped};
@@ -64,13 +66,25 @@ fn watch(database: DatabaseOid) {
         findings.failure = Some(Failure::now(error.to_string()));
         None
     });
+    let is_stopped = findings.failure.is_some() && findings.lag_bytes.is_some();
+    let should_mend = is_stopped && is_enabled && !findings.has_tried_mending;
+    let is_alone = (should_mend || danger.is_some())
+        && as_superuser(|| {
+            let lock = Some(Lock::following(status.0)).filter(|lock| lock.try_acquire());
+            Ok(lock.map(Lock::keep_for_session).is_some())
+        });
+    findings.has_tried_mending |= is_alone;
     status.note_findings(&findings);
-    let Some(danger) = danger else { return };
+    let Some(danger) = danger else {
+        if is_alone {
+            // Other watchers look at the slot meanwhile.
+            Lock::watching(database).release_for_session();
+            let outcome = format!("follower \"{}\" stays behind until its next refresh", task.name);
+            refresh::mend(&task.name).unwrap_or_else(|reason| reason.explaining(outcome).report(PgLogLevel::LOG));
+        }
+        return;
+    };
 
-    let is_alone = as_superuser(|| {
-        let lock = Some(Lock::following(status.0)).filter(|lock| lock.try_acquire());
-        Ok(lock.map(Lock::keep_for_session).is_some())
-    });
     // A subscription that a call is still making, or has just made, may have had no slot a moment ago.
     let is_same = || as_superuser(|| Ok(subscription::find(name).map(|found| found.1))) == Some(is_enabled);
     if is_alone && is_same() {
@@ -97,7 +111,7 @@ fn look(task: &Task, stored: &Subscription, findings: &mut Findings) -> Result<O
     let (confirmed, now) = (slot.position - slot.lag, (findings.time, slot.position));
     if confirmed >= findings.awaited.1 {
         findings.replicated_until = if slot.lag <= 0 { findings.time } else { findings.awaited.0 };
-        findings.awaited = now;
+        (findings.awaited, findings.has_tried_mending) = (now, false);
     } else if task::select(&format!(
         "SELECT '' AS value FROM pg_stat_subscription WHERE subname = '{name}' AND pid IS NOT NULL"
     ))
@@ -106,6 +120,9 @@ fn look(task: &Task, stored: &Subscription, findings: &mut Findings) -> Result<O
         let message = "the subscription is not running: the server's log says why, and refresh_follower mends it";
         findings.failure = Some(Failure::now(message.into()));
     }
+    if production.row(&format!("SELECT {IS_SYNCHRONOUS}"))?.is(0) {
+        return Ok(Some(Error::news("production's synchronous_standby_names has *, so its commits would wait for it")));
+    }
     let unfit = production.query(&format!(
         "SELECT c.oid::regclass FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
          JOIN pg_class c ON c.oid = prrelid WHERE pubname = '{name}' AND NOT {HAS_IDENTITY}"
@@ -113,5 +130,5 @@ fn look(task: &Task, stored: &Subscription, findings: &mut Findings) -> Result<O
     let unfit = unfit
         .first()
         .map(|table| Error::news(format!("table {} has lost its replica identity", listed([table.text(0)], ""))));
-    Ok(unfit.or(slot.require_within_limit().and_then(|()| catch_up::require_same_timeline(stored)).err()))
+    Ok(unfit.or(slot.require_within_limit().and_then(|()| catch_up::require_same_server(stored)).err()))
 }

@@ -15,7 +15,7 @@ use crate::pg::base::text::{Name, Text};
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::roles;
 use crate::pg::wal::replication;
-use crate::store::lineage;
+use crate::store::{followers, lineage};
 
 pub fn require_createdb() -> Result<()> {
     if roles::may_create_databases() {
@@ -122,7 +122,9 @@ pub fn check_drop(database: &Database, verb: &str) -> Result<()> {
     } else if replication::slots(database.oid).active > 0 {
         Err(refuse(in_use, "it is used by an active logical replication slot").hint("Stop the slot's consumer first."))
     } else if replication::subscriptions(database.oid) > 0 {
-        Err(refuse(in_use, "it has a logical replication subscription").hint("Drop the subscription first."))
+        let hint =
+            followers::of(database.oid).map_or("Drop the subscription first.", |_| "Call unfollow_database first.");
+        Err(refuse(in_use, "it has a logical replication subscription").hint(hint))
     } else {
         Ok(())
     }

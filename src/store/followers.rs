@@ -25,7 +25,7 @@ pub fn store(database: DatabaseOid, follower: Option<&Follower>) {
 /// A follower that is restored stays one, or its schedules would go on with data that is never refreshed.
 pub(super) fn hand_over(old: DatabaseOid, new: DatabaseOid) {
     if let Some(follower) = of(old) {
-        store(new, Some(&follower));
+        store(new, Some(&Follower { refreshed: 0, ..follower }));
         store(old, None);
     }
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::capture::unlogged_copy;
 use crate::clone::expiry;
 use crate::folders::pending::{self, Work};
+use crate::follow;
 use crate::job::worker::export_job;
 use crate::job::{self, Job, Link, Rights};
 use crate::pg::base::error::{Error, Result};
@@ -21,6 +22,7 @@ use crate::store::{carried, lineage, schedules};
 /// pg_upgrade stops at a database that is invalid or closed. Snapshots are opened to superusers alone.
 pub fn prepare() -> Result<()> {
     require_superuser()?;
+    follow::refresh::before_upgrade()?;
     expiry::drop_expired();
     lineage::repair_all();
     for database in Database::all().iter().filter_map(hold) {

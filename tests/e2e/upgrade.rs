@@ -5,7 +5,7 @@ use pg_clone_tests::*;
 use crate::backups::*;
 
 /// PostgreSQL 15.20 gives every column the option pg_attver, and an upgrade to 18.6, which is older, fails on it.
-const DROP_COLUMN_OPTIONS: &str =
+pub const DROP_COLUMN_OPTIONS: &str =
     "UPDATE pg_attribute SET attoptions = NULL WHERE attrelid >= 16384 AND attoptions IS NOT NULL";
 
 struct Upgrade {

@@ -12,7 +12,7 @@ pub struct Follower {
     pub exclude: Vec<String>,
     /// The one that the user has named.
     pub publication: Option<String>,
-    /// It has what production had at this time, in microseconds since 1970.
+    /// It has what production had at this time, in microseconds since 1970. 0 after a restore.
     pub refreshed: i64,
     /// When its last fresh copy began.
     pub copied: i64,
@@ -23,8 +23,8 @@ pub struct Follower {
 pub struct Subscription {
     /// Also that of the slot, and of the publication if pg_clone has made one. Each fresh copy has another.
     pub name: String,
-    /// That of the follower's server. On any other, the follower can lack what the slot counts as delivered.
-    pub timeline: u32,
+    /// Tells the follower's server from its standbys and backups. On those, the follower can lack what the slot counts as delivered.
+    pub server: u32,
     /// The CRC-32 of the file that describes production's schema as the follower has it.
     pub schema: u32,
 }
@@ -35,11 +35,7 @@ impl Follower {
         let pairs = Pairs::parse(text)?;
         let string = |value| String::from_utf8(unescape(value)).ok();
         let subscription = |name| {
-            Some(Subscription {
-                name: string(name)?,
-                timeline: pairs.number("timeline")?,
-                schema: pairs.number("schema")?,
-            })
+            Some(Subscription { name: string(name)?, server: pairs.number("server")?, schema: pairs.number("schema")? })
         };
         Some(Self {
             connection: unescape(pairs.get("connection")?),
@@ -63,8 +59,8 @@ impl fmt::Display for Follower {
         write!(out, " refreshed={} copied={}", self.refreshed, self.copied)?;
         self.exclude.iter().try_for_each(|pattern| write!(out, " exclude={}", escape(pattern.as_bytes())))?;
         self.publication.iter().try_for_each(|name| write!(out, " publication={}", escape(name.as_bytes())))?;
-        self.subscription.iter().try_for_each(|Subscription { name, timeline, schema }| {
-            write!(out, " subscription={} timeline={timeline} schema={schema}", escape(name.as_bytes()))
+        self.subscription.iter().try_for_each(|Subscription { name, server, schema }| {
+            write!(out, " subscription={} server={server} schema={schema}", escape(name.as_bytes()))
         })
     }
 }
@@ -80,7 +76,7 @@ mod tests {
     #[test]
     fn version_1_reads_and_writes_as_released() {
         let text =
-            "v1 method=logical connection=%00a refreshed=2 copied=1 exclude=a.%2A subscription=s timeline=3 schema=4";
+            "v1 method=logical connection=%00a refreshed=2 copied=1 exclude=a.%2A subscription=s server=3 schema=4";
         let follower = Follower::parse(text.as_bytes()).unwrap();
         assert_eq!((&follower.connection[..], &follower.exclude[..]), (&b"\0a"[..], &["a.*".to_owned()][..]));
         assert_eq!(follower.to_string(), text);
@@ -91,7 +87,7 @@ mod tests {
 
         #[test]
         fn any_follower_survives_and_is_no_schedule(connection: Vec<u8>, is_logical: bool, exclude: Vec<String>, publication: Option<String>, times: (i64, i64), subscription: Option<(String, u32, u32)>) {
-            let subscription = subscription.map(|(name, timeline, schema)| Subscription { name, timeline, schema });
+            let subscription = subscription.map(|(name, server, schema)| Subscription { name, server, schema });
             let follower = Follower { connection, is_logical, exclude, publication, refreshed: times.0, copied: times.1, subscription };
             prop_assert!(Schedule::parse(follower.to_string().as_bytes()).is_none());
             prop_assert_eq!(Follower::parse(follower.to_string().as_bytes()), Some(follower));

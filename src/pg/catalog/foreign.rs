@@ -20,6 +20,7 @@ const SUBSCRIBED_TABLES: Catalog = Catalog::new(6102, 6117);
 ///
 /// This writes the catalogs itself, since DDL would fire the database's event triggers. False if it has found nothing.
 pub fn cut_off() -> bool {
+    forget_others_subscriptions();
     for oid in MAPPINGS.map(&[], |row| row.get::<Oid>(c"oid")) {
         Address { catalog: MAPPINGS.table, oid }.drop();
     }

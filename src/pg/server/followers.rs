@@ -1,13 +1,16 @@
 //! What followers need of the server: their setting, the refusal of writes, a call before an apply worker commits, and the
-//! hiding of a password in the running statement.
+//! hiding of a password in the running statement and the log.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_char, c_void};
+use std::os::unix::fs::MetadataExt;
 use std::sync::OnceLock;
+use std::time::UNIX_EPOCH;
 
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_sys};
 
 use super::statement::Statement;
+use crate::pg::base::error::Error;
 use crate::pg::base::guard::guard;
 use crate::pg::base::text::Name;
 
@@ -113,10 +116,19 @@ pub fn has_written(table: pg_sys::Oid) -> bool {
     }
 }
 
-/// It changes when a standby is promoted, or a backup is recovered to a point in time. Only for a primary.
-pub fn timeline() -> u32 {
+/// It changes when a standby is promoted, or the server is restored from a backup. Only for a primary.
+pub fn incarnation() -> u32 {
+    let file = std::fs::metadata("global/pg_control")
+        .unwrap_or_else(|cause| Error::io("stat file \"global/pg_control\"", &cause).raise());
+    let created = file.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
     // SAFETY: reads shared memory.
-    unsafe { pg_sys::GetWALInsertionTimeLine() }
+    let timeline = unsafe { pg_sys::GetWALInsertionTimeLine() };
+    crc32fast::hash(format!("{timeline} {} {}", file.ino(), created.as_nanos()).as_bytes())
+}
+
+pub fn system_identifier() -> u64 {
+    // SAFETY: reads shared memory.
+    unsafe { pg_sys::GetSystemIdentifier() }
 }
 
 /// Overwrites these texts in the running statement, which pg_stat_activity shows, and which is logged if it fails or is slow.
@@ -134,4 +146,35 @@ pub fn hide_in_statement(secrets: &[Vec<u8>]) {
         }
         pg_sys::pgstat_report_activity(pg_sys::BackendState::STATE_RUNNING, text);
     }
+}
+
+/// A call of `follow_database` can fail to parse, or be logged, before the function gets to hide its password.
+///
+/// # Safety
+/// PostgreSQL must be about to log the report.
+pub unsafe fn hide_in_report(report: &mut pg_sys::ErrorData) {
+    const NAME: &[u8] = b"follow_database";
+    // SAFETY: each text is null or a C string. Those of the report are its own copies, and only get shorter.
+    unsafe {
+        let bytes = |text: *const c_char| if text.is_null() { &[] } else { CStr::from_ptr(text).to_bytes() };
+        let statement = bytes(pg_sys::debug_query_string);
+        if !statement.windows(NAME.len()).any(|part| part.eq_ignore_ascii_case(NAME)) {
+            return;
+        }
+        report.hide_stmt |= start_of_password(statement).is_some();
+        for text in [report.message, report.detail, report.context, report.internalquery] {
+            if let Some(place) = start_of_password(bytes(text)) {
+                text.add(place).copy_from(c"*".as_ptr(), 2);
+            }
+        }
+    }
+}
+
+/// The first byte that can be part of one, in either form of a connection string.
+fn start_of_password(text: &[u8]) -> Option<usize> {
+    let last_at = text.iter().rposition(|&byte| byte == b'@');
+    (0..text.len()).find(|&place| match &text[..place] {
+        [before @ .., b'='] => before.trim_ascii_end().ends_with(b"password"),
+        before => before.ends_with(b"://") && last_at > Some(place),
+    })
 }

@@ -266,6 +266,7 @@ unsafe extern "C-unwind" fn on_log(report: *mut pg_sys::ErrorData) {
             shared::get().map(|shared| shared.suspected_losses.fetch_add(1, SeqCst));
         }
         in_branch::explain_cancel(&mut *report);
+        super::followers::hide_in_report(&mut *report);
         if let Some(next) = NEXT_LOG {
             next(report);
         }

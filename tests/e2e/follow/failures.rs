@@ -76,8 +76,8 @@ fn a_crash_at_any_step_leaves_no_slot_that_is_not_watched() {
 }
 
 #[test]
-fn restarts_cost_no_copy_and_a_failover_loses_no_row() {
-    let pair = Pair::new();
+fn restarts_cost_no_copy_and_a_failover_or_a_restored_backup_loses_no_row() {
+    let mut pair = Pair::new();
     pair.follow("logical");
     pair.production.restart();
     pair.app().exec(CHANGES);
@@ -86,26 +86,45 @@ fn restarts_cost_no_copy_and_a_failover_loses_no_row() {
     assert!(!pair.refresh());
     pair.assert_current();
 
-    // The slot counts these changes as delivered, and the standby never gets them.
-    let standby = pair.here.standby();
-    standby.stop();
-    pair.app().exec(CHANGES);
-    pair.refresh();
-    let end = pair.app().value("SELECT pg_current_wal_flush_lsn()");
-    pair.app().wait_until(format!("SELECT confirmed_flush_lsn >= '{end}' FROM pg_replication_slots"));
-    pair.here.kill();
-    standby.start();
-    standby.promote();
-    let pair = Pair { here: standby, production: pair.production };
-    assert!(pair.refresh());
-    pair.assert_current();
-    assert_eq!(pair.on_production(), "1|1");
+    for is_promoted in [true, false] {
+        // The slot counts these changes as delivered, and the copy never gets them.
+        let copy = pair.here.standby();
+        copy.stop();
+        pair.app().exec(CHANGES);
+        pair.refresh();
+        let end = pair.app().value("SELECT pg_current_wal_flush_lsn()");
+        pair.app().wait_until(format!("SELECT confirmed_flush_lsn >= '{end}' FROM pg_replication_slots"));
+        pair.here.kill();
+        if is_promoted {
+            copy.start();
+            copy.promote();
+        } else {
+            fs::remove_file(copy.data_dir().join("standby.signal")).unwrap();
+            copy.start();
+        }
+        pair.here = copy;
+        pair.refresh();
+        pair.assert_current();
+        assert_eq!(pair.on_production(), "1|1");
+    }
+}
+
+#[test]
+fn what_is_left_on_an_unreachable_production_is_named() {
+    let pair = Pair::new();
+    let admin = pair.follow("logical");
+    // PostgreSQL makes another slot to copy this table, and fails.
+    pair.app().exec("CREATE TABLE picky (id int PRIMARY KEY CHECK (current_database() = 'shop'))");
+    pair.app().exec("INSERT INTO picky VALUES (1)");
+    admin.fails("SELECT refresh_follower('prod')").mentions("picky");
+    pair.here.alter_system("wal_retrieve_retry_interval", "'1h'");
+    admin.wait_until("SELECT count(*) = 0 FROM pg_stat_subscription WHERE relid IS NOT NULL");
+    pair.app().wait_until("SELECT count(*) = 2 FROM pg_replication_slots");
 
     pair.production.stop();
-    let admin = pair.here.admin();
     admin.wait_until("SELECT last_error LIKE '%connection to production failed%' FROM pg_clone_followers");
     admin.fails("SELECT refresh_follower('prod')").has_code("08001");
-    let warning = admin.exec("SELECT unfollow_database('prod')").warnings().remove(0);
+    let warning = admin.exec("SELECT unfollow_database('prod')").warnings().pop().unwrap();
     pair.production.start();
     pair.app().exec(warning.mentions("may be left on production").hint.split_once(": ").unwrap().1);
     assert_eq!(pair.on_production(), "0|0");

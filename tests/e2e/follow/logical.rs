@@ -41,14 +41,26 @@ fn additions_are_made_in_place_and_other_migrations_by_a_fresh_copy() {
 }
 
 #[test]
+fn a_new_column_does_not_stop_the_subscription_until_the_next_refresh() {
+    let pair = Pair::new();
+    pair.follow("logical");
+    pair.app().exec("ALTER TABLE customer ADD note text; UPDATE customer SET note = 'x'");
+    pair.here.connect("prod").wait_until("SELECT bool_and(to_jsonb(c) @> '{\"note\": \"x\"}') FROM customer c");
+    assert!(!pair.refresh());
+    pair.assert_current();
+    pair.assert_tidy();
+}
+
+#[test]
 fn every_missing_prerequisite_is_listed_with_sql_that_mends_it() {
-    let pair = Pair::of(following_server(), production_recipe().set("wal_level", "replica").start());
+    let recipe = production_recipe().set("wal_level", "replica").set("synchronous_commit", "local");
+    let pair = Pair::of(following_server(), recipe.set("synchronous_standby_names", "*").start());
     let root = pair.production.connect("shop");
     root.exec(format!("CREATE ROLE reader LOGIN PASSWORD {} IN ROLE pg_read_all_data", literal(PASSWORD)));
     root.exec("ALTER ROLE reader SET lo_compat_privileges = on");
     let (admin, call) = (pair.here.admin(), |more| super::call(&pair.production, "reader", "logical", more));
     let error = admin.fails(call(""));
-    assert_eq!(error.has_code("55000").detail.lines().count(), 3, "{error}");
+    assert_eq!(error.has_code("55000").detail.lines().count(), 4, "{error}");
     error.detail.lines().for_each(|line| _ = root.exec(line.rsplit_once(": ").unwrap().1));
     pair.production.restart();
 
@@ -94,7 +106,7 @@ fn a_slot_that_keeps_too_much_wal_is_given_up_and_made_again() {
     let admin = pair.follow("logical");
     admin.wait_until("SELECT lag_bytes >= 0 AND retained_wal_bytes >= 0 FROM pg_clone_follower_metrics");
     // The subscription fails from here on.
-    pair.app().exec("ALTER TABLE customer ADD more text; UPDATE customer SET more = 'x'");
+    pair.app().exec("ALTER TABLE customer RENAME mood TO temper; UPDATE customer SET temper = 'sad'");
     admin.wait_until("SELECT last_error LIKE '%not running%' FROM pg_clone_followers");
     pair.here.alter_system("pg_clone.max_retained_wal", "1");
     pair.app().exec("SELECT pg_logical_emit_message(true, 'test', repeat('x', 2000000))");
@@ -134,11 +146,13 @@ fn load(production: &Cluster) -> Running {
 fn two_servers_follow_a_busy_production_and_their_clones_carry_no_subscription() {
     let (pair, second) = (Pair::new(), following_server());
     let mut load = load(&pair.production);
+    // A key that no sequence has given must not use the sequence up.
+    pair.app().exec("INSERT INTO pgbench_history (id) VALUES (2147483647)");
     second.admin().exec(pair.call("dump", ""));
     assert!(second.connect("prod").is(IS_BALANCED));
     second.admin().exec("DROP DATABASE prod WITH (FORCE)").exec(pair.call("logical", ""));
     let admin = pair.follow("logical");
-    let (last, follower) = ("SELECT max(id) FROM pgbench_history", pair.here.connect("prod"));
+    let (last, follower) = ("SELECT max(id) FROM pgbench_history WHERE delta IS NOT NULL", pair.here.connect("prod"));
     for _ in 0..3 {
         let at_call = pair.app().int(last);
         assert!(!pair.refresh());
@@ -192,6 +206,10 @@ fn a_publication_of_all_tables_brings_new_ones_and_stays() {
         "CREATE TABLE later (id serial PRIMARY KEY); INSERT INTO later DEFAULT VALUES; INSERT INTO payment VALUES (2)",
     );
     assert!(!pair.refresh());
+    pair.assert_current();
+    // No WAL has this row.
+    pair.app().exec("ALTER TABLE later SET UNLOGGED; INSERT INTO later DEFAULT VALUES; ALTER TABLE later SET LOGGED");
+    pair.refresh();
     pair.assert_current();
     pair.here.admin().exec("SELECT unfollow_database('prod')");
     assert_eq!(pair.on_production(), "0|1");

@@ -177,6 +177,7 @@ fn a_schedule_refreshes_its_follower_whose_snapshots_and_grants_stay() {
         let branch = pair.here.connect("mine");
         let next = pair.app().int("SELECT last_value + 1 FROM customer_id_seq");
         assert_eq!(branch.exec("SET ROLE dev").int("INSERT INTO customer DEFAULT VALUES RETURNING id"), next);
+        assert_eq!(branch.int("SELECT count(*) FROM pg_subscription_rel"), 0);
         assert_eq!(admin.value("SELECT snapshot_at('prod', now())"), "early");
         admin.exec("SET ROLE dev").exec("SELECT branch_database('prod', 'real')").exec("RESET ROLE");
 
@@ -213,4 +214,22 @@ fn calls_at_once_make_one_follower_and_share_its_refreshes() {
     pair.assert_current();
     pair.assert_tidy();
     assert_eq!(pair.on_production(), "1|1");
+}
+
+#[test]
+fn the_manuals_set_up_gives_a_developer_a_masked_branch() {
+    let pair = Pair::new();
+    pair.app().exec(
+        "DROP OWNED BY app; CREATE TABLE customer (id serial PRIMARY KEY, email text);
+         INSERT INTO customer (email) VALUES ('ada@mail.test')",
+    );
+    let page = fs::read_to_string(repo().join("docs/following.md")).unwrap();
+    let blocks: String = page.split("```sql").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
+    let script = pair.here.socket_dir().join("recipe.sql");
+    let connection = "host=db.example.com dbname=shop user=reader";
+    fs::write(&script, blocks.replace(connection, &pair.production.conninfo("shop"))).unwrap();
+    pair.here.admin().exec("CREATE ROLE developers");
+    pair.here.program("psql").args(["--no-psqlrc", "--set=ON_ERROR_STOP=1", "--file"]).arg(script).run();
+    pair.here.admin().exec("SET ROLE developers").exec("SELECT branch_database('safe', 'mine')");
+    assert!(pair.here.connect("mine").is("SELECT email LIKE '%@example.com' FROM customer"));
 }

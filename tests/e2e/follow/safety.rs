@@ -42,6 +42,7 @@ fn only_a_superuser_follows_and_only_the_owner_reads() {
     admin.exec("SELECT restore_database('prod', 'snap', force => true)");
     let keeper = pair.here.connect_as("keeper", "prod");
     keeper.fails("DELETE FROM payment").has_code("25006");
+    assert_eq!(admin.value("SELECT refreshed_at, lag FROM pg_clone_followers"), "NULL|NULL");
     admin.exec("SELECT unfollow_database('prod')");
     keeper.exec("DELETE FROM payment");
     assert_eq!(admin.int("SELECT count(*) FROM pg_clone_followers"), 0);
@@ -67,6 +68,10 @@ fn the_password_shows_nowhere() {
     for invalid in ["host=x password=a s3cret", "postgresql://app:s3cret%zz@x/shop"] {
         seen.push(admin.fails(format!("SELECT follow_database('{invalid}', 'prod')")).has_code("22023").to_string());
     }
+    // None of these gets as far as the function.
+    admin.fails(pair.call("dump", ", exclud => '{}'")).has_code("42883");
+    admin.fails("SELECT FOLLOW_DATABASE('postgresql://app:s3cret@x/shop)").has_code("42601");
+    admin.exec("SET log_statement = 'all'").fails("SELECT follow_database('password = s3cret', 1 / 0 || '')");
     pair.follow("logical");
     for relation in ["pg_clone_followers", "pg_db_role_setting", "pg_stat_subscription", "pg_stat_activity"] {
         seen.extend(other.rows(format!("TABLE {relation}")));
@@ -79,14 +84,14 @@ fn the_password_shows_nowhere() {
 #[test]
 fn productions_code_never_runs_as_a_superuser() {
     let pair = Pair::new();
-    // The check fails wherever it has a superuser's rights, or can get them.
+    // The check fails wherever it has a superuser's rights, or runs in a superuser's process.
     pair.app().exec(
         "CREATE FUNCTION is_harmless(int) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS $$
          DECLARE was text := current_setting('role'); is_super bool;
          BEGIN
              IF current_database() = 'shop' THEN RETURN true; END IF;
              BEGIN PERFORM set_config('role', 'none', true); EXCEPTION WHEN insufficient_privilege THEN was := NULL; END;
-             is_super := (SELECT rolsuper FROM pg_catalog.pg_roles WHERE rolname = current_user);
+             is_super := (SELECT bool_or(rolsuper) FROM pg_catalog.pg_roles WHERE rolname IN (current_user, session_user));
              IF was IS NOT NULL THEN PERFORM set_config('role', was, true); END IF;
              IF is_super THEN RAISE 'a superuser runs this'; END IF;
              RETURN true;

@@ -25,8 +25,11 @@ fn the_error_names_every_obstacle_and_exclude_leaves_them_out() {
          ALTER TABLE orders ADD key int REFERENCES vault.keys; CREATE VIEW pay AS TABLE \"Salary\"; COMMENT ON VIEW pay IS 'x';
          CREATE TABLE tenant AS SELECT 1 AS id; ALTER TABLE tenant ENABLE ROW LEVEL SECURITY;
          CREATE SERVER other FOREIGN DATA WRAPPER postgres_fdw; CREATE FOREIGN TABLE remote (id int) SERVER other;
+         CREATE USER MAPPING FOR reader SERVER other OPTIONS (password 'theirs');
          CREATE FUNCTION on_ddl() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN END';
          CREATE EVENT TRIGGER on_ddl ON ddl_command_end EXECUTE FUNCTION on_ddl();
+         CREATE CAST (varchar AS uuid) WITH INOUT AS IMPLICIT;
+         CREATE FUNCTION quietly() RETURNS int LANGUAGE sql SET log_statement = 'none' RETURN 1;
          GRANT SELECT ON tenant, tagged TO reader; ALTER DATABASE shop SET search_path = other, public",
     );
     let (admin, call) = (pair.here.admin(), |exclude: &str| {
@@ -48,10 +51,11 @@ fn the_error_names_every_obstacle_and_exclude_leaves_them_out() {
     for name in ["event trigger on_ddl", "server other", "view public.pay", "index public.by_tag", "orders_key_fkey"] {
         warning.mentions(name);
     }
+    warning.mentions("cast from character varying to uuid").mentions("function public.quietly()");
     assert_eq!(pair.here.connect("prod").value("SHOW search_path"), "other, public");
     pair.production.connect("shop").exec(
         "DROP EVENT TRIGGER on_ddl; DROP SERVER other CASCADE; DROP TABLE \"Salary\", tenant, tagged CASCADE;
-         DROP SCHEMA vault CASCADE; DROP EXTENSION cloud_hstore, cloud_ltree CASCADE;
+         DROP CAST (varchar AS uuid); DROP FUNCTION quietly; DROP SCHEMA vault CASCADE; DROP EXTENSION cloud_hstore, cloud_ltree CASCADE;
          SELECT lo_unlink(oid) FROM pg_largeobject_metadata",
     );
     pair.assert_current();

@@ -34,8 +34,10 @@ fn a_follower_goes_through_pg_upgrade() {
         (of_old_major(production_recipe()), of_old_major(quick(Cluster::on(Fs::Xfs)).preloaded(true)));
     production.admin().exec("CREATE DATABASE shop");
     let admin = old.admin();
-    admin.exec("CREATE EXTENSION pg_clone").exec(call(&production, "postgres", "logical", ""));
+    admin.exec("CREATE EXTENSION pg_clone").exec(crate::upgrade::DROP_COLUMN_OPTIONS);
+    admin.exec(call(&production, "postgres", "logical", ""));
     admin.exec("SELECT prepare_clone_upgrade()");
+    assert_eq!(production.admin().int("SELECT count(*) FROM pg_replication_slots"), 0);
     old.stop();
     let here = quick(Cluster::on(Fs::Xfs)).preloaded(true).checksums(false).without_extension().start();
     here.stop();
