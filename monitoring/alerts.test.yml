@@ -112,3 +112,37 @@ tests:
           - exp_labels: { severity: warning, name: never, source: app }
             exp_annotations:
               summary: The snapshot "never" of "app" is 1h 30m 0s late. See the schedule's last_error.
+
+  - name: followers
+    interval: 5m
+    input_series:
+      - { series: 'pg_clone_follower_failing{datname="broken"}', values: 1x6 }
+      - { series: 'pg_clone_follower_failing{datname="mended"}', values: 1x4 0 0 }
+      - { series: 'pg_clone_follower_retained_wal_bytes{datname="broken"}', values: 3072x6 }
+      - { series: 'pg_clone_follower_retained_wal_bytes{datname="mended"}', values: 2048x6 }
+      - { series: 'pg_clone_follower_max_retained_wal_bytes{datname="broken"}', values: 4096x6 }
+      - { series: 'pg_clone_follower_max_retained_wal_bytes{datname="mended"}', values: 4096x6 }
+      - { series: 'pg_clone_follower_lag_seconds{datname="broken"}', values: 259200x6 }
+      - { series: 'pg_clone_follower_lag_seconds{datname="mended"}', values: 86400x6 }
+    alert_rule_test:
+      - { alertname: PgCloneFollowerFailing, eval_time: 25m }
+      - alertname: PgCloneFollowerFailing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning, datname: broken }
+            exp_annotations:
+              summary: The follower "broken" is failing. See its last_error.
+      - alertname: PgCloneFollowerRetainsWal
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning, datname: broken }
+            exp_annotations:
+              summary: >-
+                Production keeps 3kiB of WAL for the follower "broken", and its slot will soon be given up. Run
+                refresh_follower() on it.
+      - alertname: PgCloneFollowerBehind
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: info, datname: broken }
+            exp_annotations:
+              summary: The follower "broken" is 3d 0h 0m 0s behind. Run refresh_follower() on it, or give it a schedule.

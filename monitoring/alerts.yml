@@ -64,3 +64,29 @@ groups:
           summary: >-
             The snapshot {{ $labels.name | printf "%q" }} of {{ $labels.source | printf "%q" }} is
             {{ $value | humanizeDuration }} late. See the schedule's last_error.
+
+      - alert: PgCloneFollowerFailing
+        # While production is unreachable, nothing here can see or drop the slot.
+        expr: pg_clone_follower_failing > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: The follower {{ $labels.datname | printf "%q" }} is failing. See its last_error.
+
+      - alert: PgCloneFollowerRetainsWal
+        expr: pg_clone_follower_retained_wal_bytes > 0.5 * pg_clone_follower_max_retained_wal_bytes
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: >-
+            Production keeps {{ $value | humanize1024 }}B of WAL for the follower {{ $labels.datname | printf "%q" }},
+            and its slot will soon be given up. Run refresh_follower() on it.
+
+      - alert: PgCloneFollowerBehind
+        expr: pg_clone_follower_lag_seconds > 2 * 86400
+        for: 5m
+        labels: { severity: info }
+        annotations:
+          summary: >-
+            The follower {{ $labels.datname | printf "%q" }} is {{ $value | humanizeDuration }} behind. Run
+            refresh_follower() on it, or give it a schedule.

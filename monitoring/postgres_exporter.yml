@@ -44,6 +44,20 @@ pg_clone_schedule:
     - due_timestamp_seconds: { usage: GAUGE, description: "When the next snapshot is due. Failed runs do not move this." }
     - failures: { usage: GAUGE, description: "Runs that have failed since the last good one." }
 
+pg_clone_follower:
+  query: SELECT * FROM pg_clone_follower_metrics
+  master: true
+  cache_seconds: 60
+  metrics:
+    - datname: { usage: LABEL }
+    - method: { usage: LABEL }
+    - refreshed_timestamp_seconds: { usage: GAUGE, description: "When the follower's last good refresh began." }
+    - lag_seconds: { usage: GAUGE, description: "Age of the follower's rows, or of those that are replicated." }
+    - lag_bytes: { usage: GAUGE, description: "WAL that the follower's subscription has not confirmed." }
+    - retained_wal_bytes: { usage: GAUGE, description: "WAL that production keeps for the follower." }
+    - max_retained_wal_bytes: { usage: GAUGE, description: "The WAL at which the follower's slot is given up." }
+    - failing: { usage: GAUGE, description: "1 if the follower has a last_error." }
+
 pg_clone_tablespace:
   query: SELECT * FROM pg_clone_tablespace_metrics
   master: true

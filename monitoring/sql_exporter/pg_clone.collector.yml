@@ -7,6 +7,7 @@ queries:
   - { query_name: database, query: SELECT * FROM pg_clone_database_metrics }
   - { query_name: source, query: SELECT * FROM pg_clone_source_metrics }
   - { query_name: schedule, query: SELECT * FROM pg_clone_schedule_metrics }
+  - { query_name: follower, query: SELECT * FROM pg_clone_follower_metrics }
   - { query_name: tablespace, query: SELECT * FROM pg_clone_tablespace_metrics }
   - { query_name: cluster, query: SELECT * FROM pg_clone_cluster_metrics }
 
@@ -85,6 +86,34 @@ metrics:
     metric_name: pg_clone_schedule_failures
     help: Runs that have failed since the last good one.
     values: [failures]
+
+  - &follower
+    type: gauge
+    query_ref: follower
+    key_labels: [datname, method]
+    metric_name: pg_clone_follower_refreshed_timestamp_seconds
+    help: When the follower's last good refresh began.
+    values: [refreshed_timestamp_seconds]
+  - <<: *follower
+    metric_name: pg_clone_follower_lag_seconds
+    help: Age of the follower's rows, or of those that are replicated.
+    values: [lag_seconds]
+  - <<: *follower
+    metric_name: pg_clone_follower_lag_bytes
+    help: WAL that the follower's subscription has not confirmed.
+    values: [lag_bytes]
+  - <<: *follower
+    metric_name: pg_clone_follower_retained_wal_bytes
+    help: WAL that production keeps for the follower.
+    values: [retained_wal_bytes]
+  - <<: *follower
+    metric_name: pg_clone_follower_max_retained_wal_bytes
+    help: The WAL at which the follower's slot is given up.
+    values: [max_retained_wal_bytes]
+  - <<: *follower
+    metric_name: pg_clone_follower_failing
+    help: 1 if the follower has a last_error.
+    values: [failing]
 
   - &tablespace
     type: gauge

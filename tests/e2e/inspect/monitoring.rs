@@ -93,6 +93,8 @@ fn checked_names(exporter: &Daemon, folder: &Path) -> BTreeSet<String> {
 #[test]
 fn every_panel_has_data_from_either_exporter() {
     let cluster = quiet(Fs::Xfs).preloaded(true).tcp().start();
+    let production = quiet(Fs::Tmpfs).without_extension().set("wal_level", "logical").start();
+    cluster.admin().exec(format!("SELECT follow_database('{}', 'prod', 'logical')", production.conninfo("postgres")));
     create_pages(&cluster, 100).exec(format!("ALTER TABLE pages RENAME TO {}", ident(AWKWARD)));
     clone_as(&cluster, "dst").exec(format!("UPDATE {} SET n = 1", ident(AWKWARD)));
     clone_as(&cluster, AWKWARD);
@@ -104,6 +106,8 @@ fn every_panel_has_data_from_either_exporter() {
     // A name that is not UTF-8, as a client of a LATIN1 database makes it.
     admin.exec("CREATE DATABASE latin TEMPLATE template0 ENCODING 'LATIN1' LOCALE 'C'");
     cluster.connect("latin").exec("CREATE DATABASE \"café\"");
+    cluster.alter_system("wal_receiver_status_interval", "1");
+    admin.wait_until("SELECT retained_wal_bytes IS NOT NULL FROM pg_clone_followers");
     cluster.settle();
 
     let folder = Scratch::new("monitoring");
@@ -137,6 +141,7 @@ fn every_panel_has_data_from_either_exporter() {
     assert_eq!(values_where("pg_clone_relation_exclusive_bytes", "relname", AWKWARD), [101 * BLOCK; 2]);
     assert_eq!(values_where("pg_clone_database_extents", "datname", "caf\\xe9").len(), 2);
     assert_eq!(values_where("pg_clone_schedule_failures", "name", "nightly"), [0, 0]);
+    assert_eq!(values_where("pg_clone_follower_failing", "datname", "prod"), [0, 0]);
     assert_eq!(values_where("pg_clone_cluster_clones", "job", "pg_clone"), [4, 4]);
     assert_eq!(values_where("pg_clone_database_extents", "owner", "ann").len(), 2);
 }
