@@ -18,7 +18,8 @@ SELECT follow_database(:'production', 'prod');
 INSERT INTO customer (email) VALUES ('latest@real.example');
 
 \connect postgres postgres - 5432
-SELECT schedule_snapshots('prod', 'safe', '1 day', 7, $$UPDATE customer SET email = 'customer' || id || '@example.com'$$);
+SELECT schedule_snapshots('prod', 'safe', '1 day', 7,
+    rules => '{"customer.id": "keep", "customer.email": "email", "pgbench_*.*": "keep"}');
 SELECT grant_branch('safe', 'developers');
 SELECT database, method, lag, last_error FROM pg_clone_followers;
 

@@ -1,5 +1,3 @@
-use std::fs;
-
 use pg_clone_tests::{Cluster, Fs, GIB, Run, Scratch, Volume, literal};
 
 use crate::aging::rest;
@@ -19,8 +17,8 @@ pub fn run(bench: &Bench) {
     let Some(fs) = bench.one_of(&Fs::REFLINKING) else { return };
     let table = Table::new(
         "Preloaded. Production is a second cluster on the same machine, with pgbench's tables. Each copy ends with statistics, \
-         and uses as many jobs as there are cores. Before a refresh, an `UPDATE` changes a hundredth of the accounts, and the \
-         time counts from its commit.",
+         and uses as many jobs as there are cores. Before a refresh, an `UPDATE` changes a hundredth of the accounts. The \
+         refresh is called once the subscription has applied that, or else right at its commit.",
     );
     let cluster = bench.server(fs, &[PRELOADED]);
     let production =
@@ -58,14 +56,21 @@ pub fn run(bench: &Bench) {
     let snapshot = "SELECT snapshot_database('prod', 'snap', replace => true)";
     admin.exec(follow("logical")).exec("SELECT refresh_follower('prod')").exec(snapshot);
     let accounts = shop.int("SELECT count(*) FROM pgbench_accounts") / 100;
-    let refresh = |round: i64| {
-        rest(cluster);
-        shop.exec(format!("UPDATE pgbench_accounts SET filler = 'x' WHERE aid > {round} * {accounts} AND aid <= ({round} + 1) * {accounts}"));
-        seconds(|| admin.exec("SELECT refresh_follower('prod')").exec(snapshot))
-    };
-    let refreshes: Samples = (0..bench.size(5, 2)).map(refresh).collect();
-    let case_of_refresh = format!("{case}, a logical refresh and a snapshot");
-    table.row(&case_of_refresh, Unit::Seconds, &refreshes, ("a fresh copy", &copies[0][0]), Target::Ratio(20.0));
+    let rounds = bench.size(5, 2);
+    for (first, is_applied, when) in [(0, true, "once applied"), (rounds, false, "right at the commit")] {
+        let refresh = |round: i64| {
+            rest(cluster);
+            shop.exec(format!("UPDATE pgbench_accounts SET filler = 'x' WHERE aid > {round} * {accounts} AND aid <= ({round} + 1) * {accounts}"));
+            if is_applied {
+                let end = shop.value("SELECT pg_current_wal_flush_lsn()");
+                shop.wait_until(format!("SELECT confirmed_flush_lsn >= '{end}' FROM pg_replication_slots"));
+            }
+            seconds(|| admin.exec("SELECT refresh_follower('prod')").exec(snapshot))
+        };
+        let refreshes: Samples = (first..first + rounds).map(refresh).collect();
+        let case = format!("{case}, a logical refresh and a snapshot, {when}");
+        table.row(&case, Unit::Seconds, &refreshes, ("a fresh copy", &copies[0][0]), Target::Ratio(20.0));
+    }
 
     let tries = bench.size(50, 5);
     let failures = pgbench::under_load(&production, "shop", 8, &["--rate=1000"], || {
@@ -98,9 +103,8 @@ fn dump_and_restore(production: &Cluster, cluster: &Cluster) {
 
 fn pgcopydb(production: &Cluster, cluster: &Cluster) -> Result<(), String> {
     let folder = Scratch::new("pgcopydb");
-    fs::remove_dir(&*folder).unwrap();
     cluster.admin().exec("CREATE DATABASE prod TEMPLATE template0");
     let mut copy = cluster.program("/usr/bin/pgcopydb");
-    copy.args(["clone", "--table-jobs", &jobs(), "--index-jobs", &jobs(), "--dir"]).arg(&*folder);
+    copy.args(["clone", "--table-jobs", &jobs(), "--index-jobs", &jobs(), "--dir"]).arg(folder.join("work"));
     copy.args(["--source", &production.conninfo("shop"), "--target", &cluster.conninfo("prod")]).try_run().map(drop)
 }
