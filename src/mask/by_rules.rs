@@ -12,7 +12,7 @@ use masking::key::Key;
 use masking::plan::Plan;
 use masking::rules::{Cause, Fake, Refusal, Rule, Rules};
 use masking::schema::{Class, Place, Schema, Table};
-use masking::search::{Replaced, Search};
+use masking::search::Replaced;
 use pgrx::pg_sys::Oid;
 
 use super::table::rewrite::{Masker, Work};
@@ -24,6 +24,7 @@ use crate::pg::base::scoped;
 use crate::pg::base::text::Text;
 use crate::pg::catalog::{Catalog, Value, query};
 use crate::pg::process::worker;
+use crate::pg::storage::blocks::TemporaryBlocks;
 
 const CONSTRAINTS: Catalog = Catalog::new(2606, 2667);
 
@@ -79,7 +80,7 @@ fn to_error(Refusal { cause, message, hint }: Refusal) -> Error {
 }
 
 pub struct ByRules {
-    pub schema: Schema,
+    schema: Schema,
     plan: Plan,
     key: Key,
     limits: HashMap<Fake, Limits>,
@@ -109,13 +110,17 @@ impl ByRules {
         self.plan.0.get(&place).is_none_or(|rule| *rule == Rule::Keep)
     }
 
+    pub fn needs_search(&self, place: Place) -> bool {
+        self.plan.needs_search(&self.schema, place)
+    }
+
     pub fn masks_any(&self, class: Class) -> bool {
         self.schema
             .columns()
             .any(|(table, column)| column.class == class && self.plan.masks((table.oid, column.number)))
     }
 
-    pub fn rewrites(&self, table: u32) -> bool {
+    fn rewrites(&self, table: u32) -> bool {
         self.plan.0.range((table, 0)..=(table, i16::MAX)).any(|(_, rule)| !rule.keeps())
     }
 
@@ -123,11 +128,9 @@ impl ByRules {
         self.schema.tables.values().filter(|table| table.has_files && self.rewrites(table.oid))
     }
 
-    /// Returns the search for the values that have been replaced. That has half of `maintenance_work_mem`, and leaves the
-    /// other half to building indexes.
-    pub fn apply(&self) -> Search {
-        let half = table::maintenance_memory() / 2;
-        let for_indexes = Text::new(format!("{}kB", (half >> 10).max(1024)));
+    /// Building indexes gets the half of `maintenance_work_mem` that the `replaced` values leave.
+    pub fn apply(&self, replaced: &mut Replaced) {
+        let for_indexes = Text::new(format!("{}kB", (table::maintenance_memory() >> 11).max(1024)));
         let settings = Vec::from_iter(PRINTING.into_iter().chain([(c"maintenance_work_mem", for_indexes.as_c_str())]));
         let mut tables = Vec::new();
         for table in self.masked_tables() {
@@ -141,21 +144,25 @@ impl ByRules {
             tables.push((blocks, table));
         }
         tables.sort_by_key(|&(blocks, _)| blocks);
+        let keys = self.changed_foreign_keys();
         for (_, table) in tables.iter().filter(|&&(blocks, _)| blocks > TRIAL_BLOCKS) {
-            let trial =
-                |work: &Work| scoped::with(&settings, || _ = rewrite(work, TRIAL_BLOCKS, &mut Replaced::new(0)));
-            self.with_work(table, |work| table::rolled_back(|| trial(work)));
+            let trial = |work: &Work| scoped::with(&settings, || _ = rewrite(work, TRIAL_BLOCKS, &mut no_values()));
+            let own_keys = keys.iter().filter(|key| key.table == table.oid && key.can_be_tried);
+            self.with_work(table, |work| {
+                table::rolled_back(|| {
+                    trial(work);
+                    own_keys.for_each(ForeignKey::validate);
+                });
+            });
         }
-        let mut replaced = Replaced::new(half.clamp(4 << 20, 1 << 30));
         tables.retain(|(_, table)| {
             self.with_work(table, |work| {
-                worker::in_transaction(|| scoped::with(&settings, || rewrite(work, u32::MAX, &mut replaced)))
+                worker::in_transaction(|| scoped::with(&settings, || rewrite(work, u32::MAX, replaced)))
             })
         });
         self.move_rows(tables.into_iter().map(|(_, table)| table));
-        self.validate_foreign_keys();
+        keys.iter().for_each(|key| worker::in_transaction(|| key.validate()));
         self.advance_sequences();
-        replaced.finish()
     }
 
     /// Puts the name of the table or the column before an error's message.
@@ -199,26 +206,25 @@ impl ByRules {
         }
     }
 
-    fn validate_foreign_keys(&self) {
+    fn changed_foreign_keys(&self) -> Vec<ForeignKey> {
         let is_new = |table: Oid, columns: Vec<i16>| {
             let is_generated = |place: Place| self.schema.column(place).is_some_and(|(_, column)| column.is_generated);
             let mut places = columns.into_iter().map(|number| (table.to_u32(), number));
             places.any(|place| self.plan.masks(place) || is_generated(place) && self.rewrites(place.0))
         };
         let convert = |row: query::Columns| {
-            let is_new =
-                is_new(row.get("conrelid"), row.get("conkey")) || is_new(row.get("confrelid"), row.get("confkey"));
-            is_new.then(|| (row.get("oid"), row.get::<Text>("statement")))
+            let (table, referenced): (Oid, Oid) = (row.get("conrelid"), row.get("confrelid"));
+            let has_new_key = is_new(referenced, row.get("confkey"));
+            let (own, _) = self.schema.column((table.to_u32(), row.get::<Vec<i16>>("conkey")[0]))?;
+            let is_own = self.schema.holders(own, &own.columns[0]).iter().any(|it| it.oid == referenced.to_u32());
+            (has_new_key || is_new(table, row.get("conkey"))).then(|| ForeignKey {
+                oid: row.get("oid"),
+                table: own.oid,
+                statement: row.get("statement"),
+                can_be_tried: !has_new_key && !is_own,
+            })
         };
-        for (oid, statement) in
-            worker::in_transaction(|| query::select(FOREIGN_KEYS, &[], convert)).into_iter().flatten()
-        {
-            worker::in_transaction(|| {
-                let row = CONSTRAINTS.rows(&[crate::pg::catalog::Key::Oid(c"oid", oid)]).remove(0);
-                CONSTRAINTS.update(&row.with(&[Value::new(c"convalidated", false)]));
-                table::execute(&statement);
-            });
-        }
+        worker::in_transaction(|| query::select(FOREIGN_KEYS, &[], convert)).into_iter().flatten().collect()
     }
 
     /// A pseudonym can be a number that the sequence has yet to give.
@@ -234,6 +240,27 @@ impl ByRules {
             statements.iter().flatten().for_each(|statement| worker::in_transaction(|| table::execute(statement)));
         }
     }
+}
+
+struct ForeignKey {
+    oid: Oid,
+    table: u32,
+    statement: Text,
+    /// Whether the referenced keys are all there, and as they will be, when its table has only a masked sample.
+    can_be_tried: bool,
+}
+
+impl ForeignKey {
+    fn validate(&self) {
+        let row = CONSTRAINTS.rows(&[crate::pg::catalog::Key::Oid(c"oid", self.oid)]).remove(0);
+        CONSTRAINTS.update(&row.with(&[Value::new(c"convalidated", false)]));
+        table::execute(&self.statement);
+    }
+}
+
+/// They get half of `maintenance_work_mem`.
+pub fn no_values() -> Replaced {
+    Replaced::new((table::maintenance_memory() / 2).clamp(512 << 10, 1 << 30), Box::<TemporaryBlocks>::default())
 }
 
 fn open(table: &Table) -> Open {

@@ -8,11 +8,12 @@ use masking::derived;
 use pgrx::{PgLogLevel, pg_sys};
 use serde::{Deserialize, Serialize};
 
-use super::by_rules::ByRules;
+use super::by_rules::{self, ByRules};
+use super::missed::{self, Missed};
 use super::tables::{Set, Tables, to_set};
 use super::targets::{self, Targets};
 use super::triggers::{self, TurnedOff};
-use super::{empty, missed, new_columns, schema, scrub, text, views};
+use super::{empty, new_columns, overwritten, schema, scrub, text, views};
 use crate::fault;
 use crate::job::script::Session;
 use crate::job::worker::export_job;
@@ -68,28 +69,35 @@ impl Job for Mask {
         let by_rules = rules.columns.as_ref().map(plan).transpose()?;
         let triggers = worker::in_transaction(triggers::turn_off);
 
+        let mut replaced = by_rules::no_values();
+        if by_rules.is_some() {
+            overwritten::sample_emptied(&mut replaced, &emptied);
+        }
         empty::run(&session, &at_first, &emptied);
         fault::point("mask_emptied");
-        let replaced = by_rules.as_ref().map(ByRules::apply);
+        by_rules.iter().for_each(|by_rules| by_rules.apply(&mut replaced));
         let before_script = Tables::read();
-        run_script(&session, script.as_ref(), &triggers)?;
+        let (replaced, outcome) = overwritten::during(replaced, || run_script(&session, script.as_ref(), &triggers));
+        outcome?;
+        if by_rules.is_none() && rules.empty.is_empty() {
+            require_change(&before_script)?;
+        }
         worker::in_transaction(foreign::cut_off);
         name_skipped(&triggers, &before_script, by_rules.as_ref(), published.is_some())?;
         empty::again(&session, &emptied, to_set(targets::so_far().filled_indirectly));
         published.iter().try_for_each(|published| new_columns::refuse(published, &emptied, false))?;
         fault::point("mask_script_run");
 
-        let mut unclean = missed::with_dropped_values(&before_script);
-        if let Some((by_rules, replaced)) = by_rules.as_ref().zip(replaced) {
-            let changed_schema = script.is_some().then(|| schema::read(None, None));
-            unclean.extend(missed::search(changed_schema.as_ref().unwrap_or(&by_rules.schema), by_rules, &replaced)?);
-        }
+        let (tables, narrowed) = (Tables::read(), missed::with_dropped_values(&before_script));
+        let changed = &(&tables.changed_since(&at_first) | &to_set(targets::so_far().all)) | &narrowed;
+        let mut missed = missed::search(by_rules.as_ref(), &replaced.finish(), &tables, &changed)?;
+        missed.unclean.extend(narrowed);
         // No rule covers what a materialized view has taken from a foreign table.
         let unruled = at_first.such_that(|_, table| by_rules.is_some() && table.kind == pg_sys::RELKIND_FOREIGN_TABLE);
-        let sampled = scrub_users_tables(&session, [&at_first, &before_script], &unclean, &unruled)?;
+        let sampled = scrub_users_tables(&session, [&at_first, &before_script], &missed, &unruled)?;
         worker::in_transaction(|| triggers.put_back());
         fault::point("mask_rewritten");
-        scrub::catalogs(&session, &at_first, &emptied, &sampled);
+        scrub::catalogs(&session, &at_first, &(&emptied | &missed.unclean), &sampled);
         scrub::stray_files()
     }
 }
@@ -108,6 +116,16 @@ fn run_script(session: &Session, script: Option<&Text>, triggers: &TurnedOff) ->
     Err(Error::wrong_state(format!("the script writes to {view}, whose INSTEAD OF triggers do not run"))
         .detail("The rows would stay as they are.")
         .hint("Write to the view's tables."))
+}
+
+/// A statement that finds no row counts, since it may find some next time.
+fn require_change(before_script: &Tables) -> Result<()> {
+    if targets::so_far().all.is_empty() && Tables::read().changed_since(before_script).is_empty() {
+        return Err(Error::invalid_argument("the script changes nothing, so there is nothing to mask with").hint(
+            "Pass rules, a script that changes a table, or tables to empty. snapshot_database keeps everything.",
+        ));
+    }
+    Ok(())
 }
 
 /// A trigger can be what keeps a copy of a column like the column. Rules from release 0.2.0 could rely on that.
@@ -147,17 +165,16 @@ fn name_skipped(
 }
 
 /// Removes what is left of the old rows: in materialized views, large objects, statistics and the tables' own files.
-/// The `unclean` tables are rewritten too, and the views of the `unruled` ones refreshed. Returns the relations that had
-/// statistics.
+/// The views of the `unruled` tables are refreshed too. Returns the relations that had statistics.
 fn scrub_users_tables(
     session: &Session,
     [at_first, before_script]: [&Tables; 2],
-    unclean: &Set,
+    Missed { unclean, outdated }: &Missed,
     unruled: &Set,
 ) -> Result<Set> {
     let (tables, targets) = (Tables::read(), to_set(targets::so_far().all));
     let changed = &(&tables.changed_since(at_first) | &tables.regrouped_since(at_first)) | &targets;
-    let stale = views::empty_stale(session, &tables, &(&changed | unruled));
+    let stale = views::empty_stale(session, &tables, &(&changed | unruled), outdated.clone());
     // These come before the refresh, since a view can read large objects and `pg_stats`, and needs a good plan.
     let removed = scrub::large_objects(&tables.such_that(|oid, table| table.has_files() && !scrub::is_catalog(oid)));
     if removed > 0 {

@@ -1,125 +1,145 @@
 //! Looks for what masking has missed: replaced values in the columns that are kept, and in bytes that no query shows.
+//!
+//! Nothing is sampled. A column that is mostly empty is just where one overlooked value lies.
 
-use std::collections::HashSet;
 use std::ops::Range;
 
-use masking::schema::{Class, Column, Schema};
+use masking::schema::{Class, Column, Table};
 use masking::search::{self, Search};
-use pgrx::PgLogLevel;
-use pgrx::pg_sys;
+use masking::{compressed, nested};
+use pgrx::{PgLogLevel, pg_sys};
 
 use super::by_rules::ByRules;
 use super::table::{self, read};
 use super::tables::{Set, Tables};
-use super::{scrub, text};
+use super::{schema, scrub, text};
 use crate::diff::table::Open;
 use crate::pg::base::error::{Error, Result};
+use crate::pg::catalog::erase;
 use crate::pg::process::worker;
 
-/// A table of more blocks is sampled first. The rest is read for each column that has more than a few values there.
-const WHOLE_BLOCKS: u32 = 16384;
-const SAMPLE_BLOCKS: u32 = 2048;
-const FEW_VALUES: usize = 16;
+/// So many are still in a cache when they are read for their values.
+const BLOCKS_AT_ONCE: u32 = 4096;
 
-/// Fails if a kept column has a replaced value. Returns the tables that seem to have one outside their live rows.
-pub fn search(schema: &Schema, by_rules: &ByRules, replaced: &Search) -> Result<Set> {
-    let (mut found, mut sampled, mut unclean) = (Vec::new(), Vec::new(), Set::new());
-    let has_uuids = by_rules.masks_any(Class::Uuid);
-    for table in schema.tables.values().filter(|table| table.has_files && !replaced.is_empty()) {
-        let can_have_one =
-            |column: &&Column| search::can_hold_values(column.class) && (column.class != Class::Uuid || has_uuids);
-        let kept =
-            table.columns.iter().filter(|column| !column.is_generated && by_rules.checks((table.oid, column.number)));
-        let columns = Vec::from_iter(kept.filter(can_have_one));
+/// In bytes. A value can lie across two pieces of a large object.
+const LONGEST_VALUE: usize = 256;
+
+#[derive(Default)]
+pub struct Missed {
+    /// The tables that seem to have a replaced value outside their live rows.
+    pub unclean: Set,
+    /// The materialized views that have one in their rows.
+    pub outdated: Set,
+}
+
+/// Fails if a column that the rules keep has a replaced value, and builds each index again that seems to have one. The
+/// `changed` tables have got new files, or will.
+pub fn search(by_rules: Option<&ByRules>, replaced: &Search, tables: &Tables, changed: &Set) -> Result<Missed> {
+    let (mut found, mut missed) = (Vec::new(), Missed::default());
+    if replaced.is_empty() {
+        return Ok(missed);
+    }
+    let wanted = tables.such_that(|oid, _| !scrub::is_catalog(oid) && (by_rules.is_some() || !changed.contains(&oid)));
+    let (schema, has_uuids) = (schema::read(Some(&wanted), None), by_rules.is_some_and(|it| it.masks_any(Class::Uuid)));
+    let is_searched = |table: &Table, column: &Column| {
+        let can_have_one = search::can_hold_values(column.class) && (column.class != Class::Uuid || has_uuids);
+        can_have_one && !column.is_generated && by_rules.is_none_or(|it| it.needs_search((table.oid, column.number)))
+    };
+    for table in schema.tables.values().filter(|table| table.has_files) {
+        let columns = Vec::from_iter(table.columns.iter().filter(|column| is_searched(table, column)));
         if columns.is_empty() {
             continue;
         }
         worker::in_transaction(|| {
             let open = table::open(table.oid).expect("nobody else is in the database");
-            let (outcomes, blocks) = search_table(&open, &columns, replaced);
-            for (column, outcome) in columns.iter().zip(outcomes) {
-                let name = || schema.name_of((table.oid, column.number));
-                found.extend((outcome == Outcome::Found).then(name));
-                sampled.extend((outcome == Outcome::NotInSample).then(name));
-            }
-            if found.is_empty() && !by_rules.rewrites(table.oid) && has_leftovers(&open, &blocks, replaced) {
-                unclean.insert(table.oid);
+            let keeps_files = found.is_empty() && !changed.contains(&table.oid);
+            let in_rows = if by_rules.is_some() { &columns[..] } else { &[] };
+            let (with_values, is_unclean) = search_table(&open, in_rows, keeps_files, replaced);
+            if open.class().relkind as u8 == pg_sys::RELKIND_MATVIEW && !with_values.is_empty() {
+                missed.outdated.insert(table.oid);
+            } else if !with_values.is_empty() {
+                found.extend(with_values.iter().map(|column| schema.name_of((table.oid, column.number))));
+            } else if is_unclean {
+                missed.unclean.insert(table.oid);
+            } else if keeps_files {
+                let indexes = read::indexes_with(&open, &columns, |page| replaced.suspects(page));
+                drop(open);
+                indexes.into_iter().for_each(erase::rebuild_index);
             }
         });
     }
-    let list = |mut names: Vec<String>| {
-        names.sort();
-        names.dedup();
-        text::show(&names.join(", "))
-    };
     if !found.is_empty() {
-        return Err(Error::wrong_state(format!(
-            "kept columns have values that the rules replace elsewhere: {}",
-            list(found)
-        ))
-        .detail("The snapshot would show those values.")
-        .hint("Mask these columns too. To keep one as it is, give it the rule keep_unchecked."));
+        found.sort();
+        found.dedup();
+        let names = text::show(&found.join(", "));
+        return Err(Error::wrong_state(format!("kept columns have values that the rules replace elsewhere: {names}"))
+            .detail("The snapshot would show those values.")
+            .hint("Mask these columns too, or with another expression. To keep one as it is, give it the rule keep_unchecked."));
     }
-    if !sampled.is_empty() {
+    if !missed.unclean.is_empty() {
+        let names = tables.statement("", &missed.unclean, "");
         Error::news(format!(
-            "these kept columns were searched only in a sample, where they hardly vary: {}",
-            list(sampled)
+            "these kept tables are copied, since their deleted rows can have replaced values: {names}"
         ))
         .report(PgLogLevel::NOTICE);
     }
-    if replaced.one_in() > 1 {
-        Error::warning(format!(
-            "the kept columns were searched for only one in {} of the replaced values",
-            replaced.one_in()
-        ))
-        .hint("Raise maintenance_work_mem to search for more.")
-        .warn();
-    }
-    Ok(unclean)
+    let pieces = erase::LARGE_OBJECT_PIECES.table.to_u32();
+    let is_unclean = || table::open(pieces).is_some_and(|open| search_table(&open, &[], true, replaced).1);
+    missed.unclean.extend(worker::in_transaction(is_unclean).then_some(pieces));
+    Ok(missed)
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Outcome {
-    Found,
-    NotInSample,
-    NotThere,
-}
-
-/// Also returns the blocks that were read.
-fn search_table(table: &Open, columns: &[&Column], replaced: &Search) -> (Vec<Outcome>, Vec<Range<u32>>) {
-    let mut outcomes = vec![Outcome::NotThere; columns.len()];
-    if table.is_heap() && table::block_count(table) > WHOLE_BLOCKS {
-        let (blocks, mut seen) = (table::sample(table, SAMPLE_BLOCKS), vec![HashSet::new(); columns.len()]);
-        read::values(table, columns, &blocks, |at, value| {
-            if seen[at].len() <= FEW_VALUES && !seen[at].contains(value) {
-                seen[at].insert(value.to_owned());
-            }
+/// The columns that have a replaced value, and whether the table `keeps_files` that seem to have one elsewhere.
+fn search_table<'a>(
+    table: &Open,
+    columns: &[&'a Column],
+    keeps_files: bool,
+    replaced: &Search,
+) -> (Vec<&'a Column>, bool) {
+    let (mut is_found, mut is_unclean) = (vec![false; columns.len()], false);
+    let mut search_values = |blocks: &[Range<u32>]| {
+        read::values(table, columns, blocks, |at, value| {
+            is_found[at] = is_found[at] || has_replaced(columns[at], value, replaced);
         });
-        for (outcome, few) in outcomes.iter_mut().zip(seen).filter(|(_, seen)| seen.len() <= FEW_VALUES) {
-            *outcome =
-                if few.iter().any(|value| replaced.finds(value)) { Outcome::Found } else { Outcome::NotInSample };
+    };
+    if table.is_heap() {
+        let has_value = |bytes: &[u8]| replaced.suspects(bytes) || compressed::any(bytes, |it| replaced.suspects(it));
+        let is_suspect = |page: &[u8]| keeps_files && read::leftovers(page).any(has_value);
+        let (count, mut repeats) = (table::block_count(table), read::Repeats::of(table, columns));
+        for start in (0..count).step_by(BLOCKS_AT_ONCE as usize) {
+            let (blocks, mut new) = (start..count.min(start.saturating_add(BLOCKS_AT_ONCE)), Vec::new());
+            read::any_page(table, blocks, |block, page| {
+                is_unclean = is_unclean || is_suspect(page);
+                new.extend((!columns.is_empty() && !repeats.fill(page)).then_some(block..block + 1));
+                false
+            });
+            search_values(&new);
         }
-        if !outcomes.contains(&Outcome::NotThere) {
-            return (outcomes, blocks);
-        }
+        // A piece of a compressed value cannot be read by itself.
+        let can_hide = columns.iter().any(|column| read::is_compressible(table, column));
+        let has_rest =
+            |_, page: &[u8]| if can_hide { read::leftovers(page).next().is_some() } else { is_suspect(page) };
+        let in_toast = |toast: Open| read::any_page(&toast, 0..table::block_count(&toast), has_rest);
+        is_unclean =
+            is_unclean || keeps_files && table::open(table.class().reltoastrelid.to_u32()).is_some_and(in_toast);
+    } else if !columns.is_empty() {
+        search_values(&[]);
     }
-    let (places, rest): (Vec<_>, Vec<_>) =
-        columns.iter().copied().enumerate().filter(|&(at, _)| outcomes[at] == Outcome::NotThere).unzip();
-    let blocks = table::sample(table, u32::MAX);
-    read::values(table, &rest, &blocks, |at, value| {
-        if outcomes[places[at]] != Outcome::Found && replaced.finds(value) {
-            outcomes[places[at]] = Outcome::Found;
-        }
-    });
-    (outcomes, blocks)
+    (columns.iter().zip(is_found).filter(|&(_, is_found)| is_found).map(|(&column, _)| column).collect(), is_unclean)
 }
 
-fn has_leftovers(table: &Open, blocks: &[Range<u32>], replaced: &Search) -> bool {
-    let is_suspect = |page: &[u8]| read::leftovers(page).any(|bytes| replaced.suspects(bytes));
-    let in_toast = |toast: Open| read::any_page(&toast, &table::sample(&toast, u32::MAX), is_suspect);
-    table.is_heap()
-        && (read::any_page(table, blocks, is_suspect)
-            || table::open(table.class().reltoastrelid.to_u32()).is_some_and(in_toast))
+fn has_replaced(column: &Column, value: &str, replaced: &Search) -> bool {
+    if !column.is_oid {
+        return replaced.finds(value) || column.class == Class::Tsvector && replaced.finds(&nested::in_order(value));
+    }
+    value.split(['{', ',', '}']).filter_map(|number| number.parse::<u32>().ok()).any(|object| {
+        let mut recent = Vec::new();
+        read::any_piece(object, |piece| {
+            recent.drain(..recent.len().saturating_sub(LONGEST_VALUE));
+            recent.extend_from_slice(piece);
+            replaced.finds(&String::from_utf8_lossy(&recent))
+        })
+    })
 }
 
 /// The tables whose files can still have the values of a dropped column, which nobody can have given a rule or a statement.
@@ -127,8 +147,8 @@ pub fn with_dropped_values(tables: &Tables) -> Set {
     let has_some = |table: Open| {
         let dropped = read::dropped_columns(&table);
         let can_have =
-            |page: &[u8]| dropped.iter().any(|&at| read::stores(page, at)) || read::leftovers(page).next().is_some();
-        !table.is_heap() || read::any_page(&table, &table::sample(&table, u32::MAX), can_have)
+            |_, page: &[u8]| dropped.iter().any(|&at| read::stores(page, at)) || read::leftovers(page).next().is_some();
+        !table.is_heap() || read::any_page(&table, 0..table::block_count(&table), can_have)
     };
     tables.such_that(|oid, table| {
         let is_candidate =

@@ -5,6 +5,7 @@ mod empty;
 pub mod job;
 mod missed;
 pub mod new_columns;
+mod overwritten;
 mod schema;
 mod scrub;
 pub mod snapshot;

@@ -63,12 +63,12 @@ pub fn large_objects(keepers: &Set) -> usize {
 }
 
 /// Comes last, since every other step writes to the catalogs. Large objects and user mappings are rows of catalogs.
-pub fn catalogs(session: &Session, at_first: &Tables, emptied: &Set, unsampled: &Set) {
+pub fn catalogs(session: &Session, at_first: &Tables, dirty: &Set, unsampled: &Set) {
     let users = Tables::read().such_that(|oid, table| table.has_files() && !is_catalog(oid));
     worker::in_transaction(|| users.into_iter().for_each(|table| erase::forget_unused_missing_values(table.into())));
     let now = Tables::read();
     let catalogs = now.such_that(|oid, _| is_catalog(oid) && !SAMPLES.contains(&oid));
-    let changed = &(&now.changed_since(at_first) | emptied) & &catalogs;
+    let changed = &(&now.changed_since(at_first) | dirty) & &catalogs;
     tables(session, &now, &changed, &(&(unsampled & &catalogs) | &changed));
     for catalog in SAMPLES {
         worker::in_transaction(|| erase::rewrite(catalog.into()));

@@ -22,6 +22,7 @@ use crate::pg::function::call::{Call, ResultRow};
 use crate::pg::function::json::Json;
 use crate::pg::function::set::{Set, SetCall};
 use crate::pg::function::texts::Texts;
+use crate::pg::server::followers::hide_in_statement;
 use crate::session::arguments::{self, name, required};
 use crate::store::lineage;
 
@@ -49,6 +50,12 @@ pub fn masking(
     Ok(has_any.then_some(Rules { encoding, script, empty, columns, known: None }))
 }
 
+/// With the key, pseudonyms can be undone, and calls often fail while rules are being written.
+fn hide(key: &Text) {
+    let doubled = key.as_bytes().split(|&byte| byte == b'\'').collect::<Vec<_>>().join(&b"''"[..]);
+    hide_in_statement(&[[b"'", &doubled[..], b"'"].concat(), [b"$", key.as_bytes(), b"$"].concat()]);
+}
+
 #[checked]
 #[pg_extern(sql = false)]
 #[allow(clippy::too_many_arguments)]
@@ -65,6 +72,7 @@ fn mask_database(
     call: Call<'_>,
 ) -> ResultRow {
     let began = Instant::now();
+    key.iter().for_each(hide);
     or_raise(|| {
         let job = Snapshot {
             source: name("source", source)?,

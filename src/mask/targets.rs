@@ -9,6 +9,7 @@ use masking::schema::Place;
 use pgrx::pg_sys::{self, CmdType, Oid};
 use pgrx::{PgList, direct_function_call};
 
+use super::overwritten;
 use crate::job::script::Session;
 use crate::pg::base::guard::guard;
 use crate::pg::base::sys::standard_ExecutorStart;
@@ -22,6 +23,8 @@ pub struct Targets {
     pub filled_indirectly: HashSet<Oid>,
     /// The columns that an `UPDATE` or a `MERGE` sets.
     pub columns: HashSet<Place>,
+    /// The tables from which a statement deletes.
+    thinned: HashSet<u32>,
 }
 
 thread_local!(static SEEN: RefCell<Targets> = RefCell::default());
@@ -88,12 +91,17 @@ fn note_columns(node: &pg_sys::ModifyTable, table_at: impl Fn(i32) -> Oid) {
         let entry = |lists, at| PgList::<pg_sys::List>::from_pg(lists).get_ptr(at).unwrap_or_default();
         for (at, place) in PgList::<()>::from_pg(node.resultRelations).iter_int().enumerate() {
             let actions = PgList::<pg_sys::MergeAction>::from_pg(entry(node.mergeActionLists, at));
-            for list in
-                actions.iter_ptr().map(|action| (*action).updateColnos).chain([entry(node.updateColnosLists, at)])
-            {
-                let numbers = PgList::<()>::from_pg(list);
-                let columns = numbers.iter_int().map(|number| (table_at(place).to_u32(), number as i16));
-                SEEN.with_borrow_mut(|seen| seen.columns.extend(columns));
+            let lists =
+                actions.iter_ptr().map(|action| (*action).updateColnos).chain([entry(node.updateColnosLists, at)]);
+            let numbers = lists.flat_map(|list| Vec::from_iter(PgList::<()>::from_pg(list).iter_int()));
+            let mut commands = actions.iter_ptr().map(|action| (*action).commandType).chain([node.operation]);
+            let (table, deletes) = (table_at(place).to_u32(), commands.any(|command| command == CmdType::CMD_DELETE));
+            let (new, is_first_deletion) = SEEN.with_borrow_mut(|seen| {
+                let new = numbers.map(|number| number as i16).filter(|&number| seen.columns.insert((table, number)));
+                (Vec::from_iter(new), deletes && seen.thinned.insert(table))
+            });
+            if is_first_deletion || !new.is_empty() {
+                overwritten::remember(table, |number| is_first_deletion || new.contains(&number));
             }
         }
     }

@@ -9,8 +9,8 @@ use crate::pg::base::text::Text;
 
 /// In SQL_ASCII, what is not UTF-8 counts as Latin-1, which keeps different values apart.
 pub fn read(bytes: &[u8]) -> Cow<'_, str> {
-    let own = Encoding::of_database();
-    if !(own == Encoding::UTF8 || own.0 == PG_SQL_ASCII as i32 || bytes.is_ascii()) {
+    let own = if bytes.is_ascii() { Encoding::UTF8 } else { Encoding::of_database() };
+    if own != Encoding::UTF8 && own.0 != PG_SQL_ASCII as i32 {
         return String::from_utf8_lossy(&own.convert(bytes, Encoding::UTF8)).into_owned().into();
     }
     str::from_utf8(bytes).map_or_else(|_| bytes.iter().copied().map(char::from).collect(), Cow::from)

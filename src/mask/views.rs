@@ -34,15 +34,14 @@ const STALE: &str = "
         WHEN 'pg_rewrite'::regclass THEN pg_get_ruledef(object) ~ '(_to_xml\\w*|ts_stat|ts_rewrite|lo_get|loread)\\(|pg_statistic'
     END";
 
-/// Empties the views that read these tables, and returns them.
-pub fn empty_stale(session: &Session, tables: &Tables, changed: &Set) -> Set {
-    let mut stale = Set::new();
+/// Empties the views that are known to be `stale`, and those that read these tables. Returns them all.
+pub fn empty_stale(session: &Session, tables: &Tables, changed: &Set, mut stale: Set) -> Set {
     // A view that is refreshed counts as changed for those that read it.
     loop {
         let sources = to_array(&(changed | &stale));
         let found =
             worker::in_transaction(|| query::select(STALE, &[sources.into()], |row| row.get::<Oid>("view").to_u32()));
-        if found.len() == stale.len() {
+        if found.iter().all(|view| stale.contains(view)) {
             break;
         }
         stale.extend(found);

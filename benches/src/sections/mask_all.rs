@@ -41,7 +41,8 @@ pub fn run(bench: &Bench) {
     admin.exec("DROP DATABASE people");
     let large = memory(rows);
 
-    pg_anon(cluster, "init", "people", &[]);
+    // A dump asks for the schema that `pg_anon init` makes. Its functions need pgcrypto, and these rules use none of them.
+    cluster.visit("people", |people| _ = people.exec("CREATE SCHEMA anon_funcs"));
     let rule = |n| format!(r#"{{"schema": "public", "table": "t{n}", "fields": {FIELDS}}}"#);
     cluster.write_file(
         "rules.py",
@@ -101,8 +102,6 @@ fn pg_anon(cluster: &Cluster, mode: &str, database: &str, more: &[&str]) {
     let mut command = cluster.program(&python);
     command.args(["-m", "pg_anon", mode, "--db-user", "postgres", "--db-name", database]);
     command.args(["--db-port", &cluster.port().to_string(), "--db-host"]).arg(cluster.socket_dir());
-    if mode != "init" {
-        command.arg(format!("--pg-{mode}")).arg(pg_clone_tests::bindir().join(format!("pg_{mode}")));
-    }
+    command.arg(format!("--pg-{mode}")).arg(pg_clone_tests::bindir().join(format!("pg_{mode}")));
     command.args(more).run();
 }

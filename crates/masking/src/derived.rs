@@ -1,11 +1,13 @@
 //! Finds the columns that a trigger computes from others of its row. Triggers do not run during masking, so such a column
 //! would go on showing the real values, perhaps in a form that no search finds.
 //!
-//! This reads assignments in PL/pgSQL, also through variables, and the arguments of `tsvector_update_trigger`.
+//! This reads assignments in PL/pgSQL, also through variables, and the arguments of `tsvector_update_trigger`. Where it
+//! cannot follow a function, each column that the function or its arguments name counts as derived from the others.
 
 use std::collections::BTreeSet;
 
-use crate::schema::{Class, Column, Place, Schema, Table, Trigger};
+use crate::schema::{Class, Column, Place, Schema, Table, Trigger, mentions};
+use crate::search;
 
 /// Names each kept column that a trigger derives from a masked one.
 pub fn stale(schema: &Schema, is_masked: impl Fn(Place) -> bool, is_kept: impl Fn(Place) -> bool) -> BTreeSet<String> {
@@ -29,7 +31,12 @@ pub fn from<'a>(table: &'a Table, trigger: &Trigger, is_masked: impl Fn(&Column)
         return Vec::new();
     }
     real.insert("new".into());
-    let assignments = assignments(trigger);
+    let Some(assignments) = assignments(trigger) else {
+        let named = named(table, trigger);
+        let reads_masked = named.iter().any(|column| is_masked(column));
+        let can_show = |column: &&Column| reads_masked && !is_masked(column) && search::can_hold_values(column.class);
+        return named.into_iter().filter(can_show).collect();
+    };
     let passes_on = |real: &BTreeSet<String>, (target, sources): &&(String, Vec<String>)| {
         !real.contains(target) && sources.iter().any(|source| real.contains(source))
     };
@@ -41,11 +48,20 @@ pub fn from<'a>(table: &'a Table, trigger: &Trigger, is_masked: impl Fn(&Column)
     table.columns.iter().filter(is_derived).collect()
 }
 
-/// Each target, and the tokens that its value is computed from.
-fn assignments(trigger: &Trigger) -> Vec<(String, Vec<String>)> {
+/// A function that names no column can work on any.
+fn named<'a>(table: &'a Table, trigger: &Trigger) -> Vec<&'a Column> {
+    let code = format!("{} {}", trigger.source, trigger.arguments.join(" "));
+    let named = Vec::from_iter(table.columns.iter().filter(|column| mentions(&code, &column.name)));
+    if named.is_empty() { table.columns.iter().collect() } else { named }
+}
+
+/// Each target, and the tokens that its value is computed from. `None` if the function cannot be followed.
+fn assignments(trigger: &Trigger) -> Option<Vec<(String, Vec<String>)>> {
     if trigger.source.starts_with("tsvector_update_trigger") {
         let mut fields = trigger.arguments.iter().map(|name| format!("new.{name}"));
-        return Vec::from_iter(fields.next().map(|target| (target, fields.skip(1).collect())));
+        return Some(Vec::from_iter(fields.next().map(|target| (target, fields.skip(1).collect()))));
+    } else if trigger.language != "plpgsql" {
+        return (trigger.source == "suppress_redundant_updates_trigger").then(Vec::new);
     }
     let (tokens, mut cases, mut found) = (tokens(&trigger.source), 0, Vec::new());
     let ends_statement = |token: &String| {
@@ -68,6 +84,11 @@ fn assignments(trigger: &Trigger) -> Vec<(String, Vec<String>)> {
             let first = into + 1 + usize::from(is(into + 1, "strict"));
             targets.extend((first..statement.len()).step_by(2).take_while(|&at| at == first || is(at - 1, ",")));
         }
+        let returns_other =
+            is(0, "return") && !["new", "old", "null", "coalesce", "case"].iter().any(|token| is(1, token));
+        if returns_other || targets.iter().any(|&at| is(at, "new")) {
+            return None;
+        }
         let sources =
             || (0..statement.len()).filter(|at| !targets.contains(at)).map(|at| statement[at].clone()).collect();
         let is_variable =
@@ -76,7 +97,7 @@ fn assignments(trigger: &Trigger) -> Vec<(String, Vec<String>)> {
             targets.iter().map(|&at| &statement[at]).filter(is_variable).map(|target| (target.clone(), sources())),
         );
     }
-    found
+    Some(found)
 }
 
 /// Identifiers as SQL folds them, with `new.` before a column's, and other characters. Strings and comments are left out.
@@ -113,9 +134,13 @@ mod tests {
     use super::*;
 
     fn derived(source: &str, arguments: &[&str]) -> String {
+        in_language("plpgsql", source, arguments)
+    }
+
+    fn in_language(language: &str, source: &str, arguments: &[&str]) -> String {
         let schema = Schema::of(&["public.t email title a B"]);
         let arguments = arguments.iter().map(|&argument| argument.into()).collect();
-        let trigger = Trigger { name: String::new(), source: source.into(), arguments };
+        let trigger = Trigger { name: String::new(), language: language.into(), source: source.into(), arguments };
         let columns = from(&schema.tables[&1], &trigger, |column| column.name == "email");
         columns.into_iter().map(|column| column.name.as_str()).collect()
     }
@@ -135,6 +160,22 @@ mod tests {
         }
         assert_eq!(derived("tsvector_update_trigger_byid", &["a", "simple", "title", "email"]), "a");
         assert_eq!(derived("tsvector_update_trigger_byid", &["a", "simple", "title"]), "");
+    }
+
+    #[test]
+    fn what_cannot_be_followed_derives_the_columns_that_it_names() {
+        for (language, source, arguments, columns) in [
+            ("plpython3u", "TD['new']['a'] = hash(TD['new']['email'])", &[][..], "a"),
+            ("plperl", "$_TD->{new}{a} = lc $_TD->{new}{title};", &[], ""),
+            ("c", "derive", &["B", "email"], "B"),
+            ("c", "derive", &[], "titleaB"),
+            ("internal", "suppress_redundant_updates_trigger", &[], ""),
+            ("plpgsql", "BEGIN NEW := NEW #= hstore('a', md5(NEW.email)); RETURN NEW; END", &[], "a"),
+            ("plpgsql", "BEGIN r := NEW; r.a := md5(r.email); RETURN r; END", &[], "a"),
+            ("plpgsql", "BEGIN PERFORM log(NEW); RETURN coalesce(NEW, OLD); END", &[], ""),
+        ] {
+            assert_eq!(in_language(language, source, arguments), columns, "{source}");
+        }
     }
 
     proptest! {

@@ -18,6 +18,7 @@ const AFTER_NAME: usize = 10;
 
 /// Reserved for examples, so that no mail reaches anybody.
 const DOMAIN: &str = "example.com";
+const AT_DOMAIN: &str = "@example.com";
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -45,30 +46,47 @@ impl Faker<'_> {
     pub fn of(self, class: Class, value: &str) -> String {
         let key = self.key;
         match class {
-            Class::Json => nested::map_json(value, |name, part| self.of_json(name, part)),
+            Class::Json => nested::map_json(value, |keys, part| self.of_json(keys, part)),
             Class::Date => pseudonym::of_date(key, value),
             Class::Macaddr | Class::Bytea => pseudonym::of_hexadecimal(key, value),
-            Class::Inet => Self { fake: Fake::Ip, ..self }.of_text(value),
+            Class::Inet => pseudonym::of_ip(key, value).expect("PostgreSQL has printed an address"),
             Class::Numeric if value.contains(['N', 'I']) => value.into(),
+            Class::Numeric => pseudonym::of_numeric(key, value),
             _ => self.of_text(value),
         }
     }
 
-    /// With `text`, each part gets the fake that its name or its form asks for. Times and most numbers stay.
-    fn of_json(self, name: &str, part: nested::Part) -> Option<String> {
-        let (named, like) = (guess::by_name(name), |fake| Self { fake, ..self });
+    /// With `text`, each part gets the fake that its key or its form asks for. Times and short numbers stay, unless a key
+    /// that leads to them suggests personal data.
+    fn of_json(self, keys: &[String], part: nested::Part) -> Option<String> {
+        let like = |fake| Self { fake, ..self };
+        let is_personal = || keys.iter().any(|key| guess::by_name(key).is_some());
         match part {
-            nested::Part::Key(key) => guess::by_form(key).map(|fake| like(fake).of_text(key)),
+            nested::Part::Key(key) => {
+                // A field's name is one word, and has no long number.
+                let is_data = key.contains(char::is_whitespace)
+                    || key.bytes().filter(u8::is_ascii_digit).count() > 8
+                    || guess::emails(key).next().is_some();
+                let fake = guess::by_form(key).or(is_data.then_some(Fake::Pseudonym));
+                fake.map(|fake| like(fake).of_text(key))
+            }
             nested::Part::Number(number) => {
-                let digits = number.split('.').next().unwrap_or_default();
-                let is_personal =
-                    self.fake != Fake::Text || named.is_some() || guess::is_position(name) || digits.len() > 8;
-                (is_personal && !number.contains(['e', 'E'])).then(|| pseudonym::of_text(self.key, number))
+                let (digits, exponent) = number.split_at(number.find(['e', 'E']).unwrap_or(number.len()));
+                let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+                let is_replaced = self.fake != Fake::Text
+                    || whole.len() > 8
+                    || fraction.len() > 3
+                    || is_personal()
+                    || !fraction.is_empty() && keys.last().is_some_and(|key| guess::is_position(key));
+                is_replaced.then(|| pseudonym::of_text(self.key, digits) + exponent)
             }
             nested::Part::String(text) if self.fake != Fake::Text => Some(like(self.fake).of_text(text)),
-            nested::Part::String(text) if guess::is_time(text) => named.map(|_| pseudonym::of_date(self.key, text)),
+            nested::Part::String(text) if guess::is_time(text) => {
+                is_personal().then(|| pseudonym::of_date(self.key, text))
+            }
             nested::Part::String(text) => {
                 let other = if text.contains(' ') { Fake::Text } else { Fake::Pseudonym };
+                let named = keys.last().and_then(|key| guess::by_name(key));
                 Some(like(guess::by_form(text).or(named).unwrap_or(other)).of_text(text))
             }
         }
@@ -90,13 +108,14 @@ impl Faker<'_> {
         };
         let first = |real| word(Fake::FirstName, EN::NAME_FIRST_NAME, real);
         let last = |real| word(Fake::LastName, EN::NAME_LAST_NAME, real);
-        let plain = |name: &str| name.to_ascii_lowercase().replace(|char: char| !char.is_ascii_lowercase(), "");
+        let plain =
+            |name: &'static str| name.chars().filter(char::is_ascii_alphabetic).map(|char| char.to_ascii_lowercase());
         // Such values are often compared in any letter case, so their fakes differ in case exactly where they do.
         let mut distinct = |start: String, end: &str| {
-            let long = format!("{start}{}{end}", draws.letters(AFTER_NAME));
-            let short = (room >= end.len() + AFTER_NAME + 2).then(|| draws.letters(ALONE.min(room - end.len())) + end);
-            let fitting = Some(long).filter(|long| long.len() <= room).or(short);
-            fitting.map_or_else(|| self.pseudonym(value, room), |fake| in_case_of(value, &fake))
+            let long = Some(start + &draws.letters(AFTER_NAME) + end).filter(|long| long.len() <= room);
+            let short =
+                || (room >= end.len() + AFTER_NAME + 2).then(|| draws.letters(ALONE.min(room - end.len())) + end);
+            long.or_else(short).map_or_else(|| self.pseudonym(value, room), |fake| in_case_of(value, fake))
         };
         let fake = match self.fake {
             Fake::Pseudonym | Fake::Postcode => return self.pseudonym(value, room),
@@ -109,9 +128,12 @@ impl Faker<'_> {
                 return address.unwrap_or_else(|| self.pseudonym(value, room));
             }
             Fake::Email => {
-                return distinct(format!("{}.{}.", plain(first(&lower)), plain(last(&lower))), &format!("@{DOMAIN}"));
+                return distinct(
+                    plain(first(&lower)).chain(['.']).chain(plain(last(&lower))).chain(['.']).collect(),
+                    AT_DOMAIN,
+                );
             }
-            Fake::Username => return distinct(plain(first(&lower)) + "_", ""),
+            Fake::Username => return distinct(plain(first(&lower)).chain(['_']).collect(), ""),
             Fake::Url => {
                 let path = key.with(value).draws().letters(ALONE);
                 let url = Some(format!("https://{DOMAIN}/{path}")).filter(|url| url.len() <= room);
@@ -154,7 +176,7 @@ impl Faker<'_> {
             _ => char::from(b'a' + draws.below(26) as u8),
         };
         let fake: String = value.chars().map(replace).collect();
-        in_case_of(value, &(draws.letters(ALONE.min(room).saturating_sub(fake.len())) + &fake))
+        in_case_of(value, draws.letters(ALONE.min(room).saturating_sub(fake.len())) + &fake)
     }
 }
 
@@ -171,13 +193,13 @@ fn lorem(draws: &mut Draws, length: usize) -> String {
 }
 
 /// Gives a fake in lower case its capitals where the value has them.
-fn in_case_of(value: &str, fake: &str) -> String {
+fn in_case_of(value: &str, fake: String) -> String {
     if !value.contains(char::is_uppercase) {
-        return fake.into();
+        return fake;
     } else if !value.contains(char::is_lowercase) {
         return fake.to_ascii_uppercase();
     }
-    let mut bytes = fake.as_bytes().to_vec();
+    let mut bytes = fake.into_bytes();
     let places = Vec::from_iter((0..bytes.len()).filter(|&at| bytes[at].is_ascii_lowercase()));
     for (letter, &at) in value.chars().filter(|char| char.is_alphabetic()).zip(places.iter().cycle()) {
         bytes[at] ^= u8::from(letter.is_uppercase()) * (b'a' ^ b'A');
@@ -233,6 +255,25 @@ mod tests {
         );
         assert!(fake["n"] == 3 && fake["phone"] != 5551234 && fake["at"] == "2026-01-02T03:04:05Z");
         assert!(!fake["note"].to_string().contains("Ada"));
+    }
+
+    #[test]
+    fn json_keeps_no_data_in_a_key_and_no_personal_number_or_date_at_any_depth() {
+        let real = r#"{"seen:ada@mail.test": 1, "Ada King": 1, "4111111111111111": 1, "birth": {"on": "1815-12-10", "in": [1815]}, "n": 27, "at": [51.523767, 1.58555e-1]}"#;
+        let fake = faker(Fake::Text).of(Class::Json, real);
+        assert!(
+            ["ada@", "King", "41111", "1815-12-10", "[1815]", "51.523767", "1.58555"]
+                .iter()
+                .all(|part| !fake.contains(part)),
+            "{fake}"
+        );
+        assert_eq!(serde_json::from_str::<serde_json::Value>(&fake).unwrap()["n"], 27);
+    }
+
+    #[test]
+    fn an_inet_gets_an_address_however_short_the_text_columns_are() {
+        let limits = &HashMap::from([(Fake::Ip, Limits { length: 15, is_unique: false })]);
+        assert!(Faker { limits, ..faker(Fake::Ip) }.of(Class::Inet, "2001:db8::1").parse::<std::net::IpAddr>().is_ok());
     }
 
     proptest! {

@@ -1,5 +1,7 @@
 //! Guesses what a column or a JSON field holds, from its name or from a value's form.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::net::IpAddr;
 
 use crate::rules::Fake;
@@ -56,24 +58,35 @@ fn split(name: &str) -> String {
 fn has(split: &str, words: &str) -> bool {
     words.split_ascii_whitespace().any(|word| {
         let bare = word.trim_matches(['^', '$']);
-        split.match_indices(bare).any(|(at, _)| {
-            let (before, after) = (&split[..at], &split[at + bare.len()..]);
-            // A number after the last word, as in `phone2`, does not count.
-            let is_last = after.trim_matches(|char: char| char == '_' || char.is_numeric()) == "$";
-            (before.ends_with('_') && after.starts_with('_'))
-                && (!word.starts_with('^') || before == "^_")
-                && (!word.ends_with('$') || is_last)
+        split.contains(bare)
+            && split.match_indices(bare).any(|(at, _)| {
+                let (before, after) = (&split[..at], &split[at + bare.len()..]);
+                // A number after the last word, as in `phone2`, does not count.
+                let is_last = after.trim_matches(|char: char| char == '_' || char.is_numeric()) == "$";
+                (before.ends_with('_') && after.starts_with('_'))
+                    && (!word.starts_with('^') || before == "^_")
+                    && (!word.ends_with('$') || is_last)
+            })
+    })
+}
+
+/// JSON asks for the same few names in every row, so some answers are remembered.
+pub fn by_name(name: &str) -> Option<Fake> {
+    thread_local!(static KNOWN: RefCell<HashMap<String, Option<Fake>>> = RefCell::default());
+    KNOWN.with_borrow_mut(|known| {
+        known.get(name).copied().unwrap_or_else(|| {
+            let split = split(name);
+            let fake = NAMES.iter().find(|(_, words)| has(&split, words)).map(|&(fake, _)| fake);
+            if known.len() < 10_000 && name.len() < 64 {
+                known.insert(name.into(), fake);
+            }
+            fake
         })
     })
 }
 
-pub fn by_name(name: &str) -> Option<Fake> {
-    let split = split(name);
-    NAMES.iter().find(|(_, words)| has(&split, words)).map(|&(fake, _)| fake)
-}
-
 pub fn is_position(name: &str) -> bool {
-    has_word(name, "latitude longitude lat$ lon$ lng$")
+    has_word(name, "latitude longitude lat$ lon$ lng$ coordinates coords")
 }
 
 pub fn by_form(value: &str) -> Option<Fake> {

@@ -3,9 +3,11 @@
 //! [`rules`] reads what the user wrote, and [`plan`] gives each column of a [`schema`] its rule or refuses. [`fakes`] makes
 //! the new values. [`search`] remembers the replaced ones, and looks for them in what is kept. [`suggest`] proposes rules.
 
+pub mod compressed;
 pub mod derived;
 pub mod fakes;
 mod guess;
+pub mod hashes;
 pub mod key;
 pub mod nested;
 mod permutation;

@@ -1,4 +1,4 @@
-//! The values inside JSON and arrays, in the text that PostgreSQL prints for those.
+//! The values inside JSON, arrays and `tsvector`, in the text that PostgreSQL prints for those.
 
 use serde_json::Value;
 
@@ -20,11 +20,18 @@ fn quoted_length(text: &str) -> usize {
     text.len().min(at + 1)
 }
 
-/// Replaces each part for which `new` gives a text. It also gets the key that came last.
-pub fn map_json(mut json: &str, mut new: impl FnMut(&str, Part) -> Option<String>) -> String {
-    let (mut result, mut key) = (String::with_capacity(json.len()), String::new());
+/// Replaces each part for which `new` gives a text. It also gets the keys that lead there, outermost first.
+pub fn map_json(mut json: &str, mut new: impl FnMut(&[String], Part) -> Option<String>) -> String {
+    let (mut result, mut keys) = (String::with_capacity(json.len()), Vec::new());
     while let Some(start) = json.find(|char: char| matches!(char, '"' | '-' | '0'..='9')) {
         let (between, rest) = json.split_at(start);
+        for byte in between.bytes() {
+            match byte {
+                b'{' => keys.push(String::new()),
+                b'}' => _ = keys.pop(),
+                _ => {}
+            }
+        }
         let is_string = rest.starts_with('"');
         let number_length = || rest.find(|char| !"0123456789+-.eE".contains(char)).unwrap_or(rest.len());
         let (token, rest) = rest.split_at(if is_string { quoted_length(rest) } else { number_length() });
@@ -32,13 +39,13 @@ pub fn map_json(mut json: &str, mut new: impl FnMut(&str, Part) -> Option<String
             // The type `json` also takes half of a surrogate pair.
             let text: String = serde_json::from_str(token).unwrap_or_else(|_| token.into());
             let is_key = rest.trim_start().starts_with(':');
-            let replaced = new(&key, if is_key { Part::Key(&text) } else { Part::String(&text) });
-            if is_key {
-                key = text;
+            let replaced = new(&keys, if is_key { Part::Key(&text) } else { Part::String(&text) });
+            if let Some(key) = keys.last_mut().filter(|_| is_key) {
+                *key = text;
             }
             replaced.map(|text| Value::from(text).to_string())
         } else {
-            new(&key, Part::Number(token))
+            new(&keys, Part::Number(token))
         };
         result.extend([between, replaced.as_deref().unwrap_or(token)]);
         json = rest;
@@ -77,6 +84,17 @@ pub fn elements(array: &str) -> Vec<String> {
         String::new()
     });
     elements
+}
+
+/// The words of a `tsvector` in the order of their positions, as its text had them.
+pub fn in_order(tsvector: &str) -> String {
+    let mut words = Vec::new();
+    for (word, positions) in tsvector.split(" '").filter_map(|entry| entry.rsplit_once("':")) {
+        let number = |position: &str| position.trim_end_matches(|char: char| !char.is_ascii_digit()).parse::<u16>();
+        words.extend(positions.split(',').flat_map(number).map(|position| (position, word)));
+    }
+    words.sort_unstable();
+    Vec::from_iter(words.into_iter().map(|(_, word)| word)).join(" ")
 }
 
 /// The text that the column's type reads for the rule `{"value": …}`.

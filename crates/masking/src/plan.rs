@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::derived;
 use crate::fakes::Limits;
 use crate::rules::{Cause, Fake, Name, Refusal, Rule, Rules};
-use crate::schema::{Column, Place, Schema, Table};
+use crate::schema::{Column, Place, Schema, Table, mentions};
+use crate::{derived, search};
 
 /// Generated columns, and those of emptied tables, have no entry.
 pub struct Plan(pub BTreeMap<Place, Rule>);
@@ -28,6 +28,11 @@ impl Plan {
             such_that(&|_, rule| rule.is_none()),
             (Cause::NoRule, "columns have no rule"),
             "Give each a rule, or empty its table. suggest_masking proposes rules.",
+        )?;
+        require_none(
+            such_that(&|_, rule| rule == Some(&Rule::Undecided)),
+            (Cause::NoRule, "columns may be personal, and their rule is undecided"),
+            "Give each {\"value\": ...} or {\"sql\": \"...\"}, or keep it.",
         )?;
         require_none(
             such_that(&|column, rule| matches!(rule, Some(Rule::Fake(fake)) if !fake.fits(column.class))),
@@ -59,6 +64,17 @@ impl Plan {
 
     pub fn masks(&self, place: Place) -> bool {
         self.0.get(&place).is_some_and(|rule| !rule.keeps())
+    }
+
+    /// Whether the column can have real values that nobody has waived. An expression can pass on those that it reads.
+    pub fn needs_search(&self, schema: &Schema, place: Place) -> bool {
+        match (self.0.get(&place), schema.tables.get(&place.0)) {
+            (Some(Rule::Sql(sql)), Some(table)) => {
+                let texts = table.columns.iter().filter(|column| search::can_hold_values(column.class));
+                texts.map(|column| &column.name).chain([&table.name]).any(|name| mentions(sql, name))
+            }
+            (rule, _) => rule.is_none_or(|rule| *rule == Rule::Keep),
+        }
     }
 
     /// Those of each fake are the strictest of all its columns, so that a value has one fake everywhere.
@@ -113,7 +129,7 @@ impl Plan {
             unused.into_iter().map(String::from),
             (Cause::NoColumn, "rules match no column"),
             "Letters outside double quotes fold to lower case, and a table without a schema follows the search path of the \
-             source's owner. Views and foreign tables take no rules.",
+             source's owner. Views, materialized views and foreign tables take no rules.",
         )?;
         require_none(
             ambiguous,
@@ -156,7 +172,7 @@ fn can_reference(from: &Rule, to: &Rule) -> bool {
     match from {
         Rule::Keep | Rule::KeepUnchecked => to.keeps(),
         Rule::Fake(_) => from == to,
-        Rule::Null | Rule::Default | Rule::Value(_) | Rule::Sql(_) => true,
+        Rule::Null | Rule::Default | Rule::Value(_) | Rule::Sql(_) | Rule::Undecided => true,
     }
 }
 

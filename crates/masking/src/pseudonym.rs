@@ -9,31 +9,34 @@ const DIGITS: &[u8] = b"0123456789";
 const HEXADECIMAL: &[u8] = b"0123456789abcdef";
 const LETTERS: &[u8] = b"abcdefghijklmnopqrstuvwxyz";
 
-/// Permutes the characters to which `alphabet` gives one, and keeps the others.
+/// Permutes the characters to which `alphabet` gives one, and keeps the others. `is_allowed` must hold for the value, and for
+/// a fair share of those of its form, since they are tried until it does.
 fn within(
     key: Key,
     value: &str,
-    alphabet: impl Fn(usize, u8) -> Option<&'static [u8]>,
-    is_allowed: impl Fn(&[u8]) -> bool,
+    alphabet: impl Fn(usize, u8) -> &'static [u8],
+    is_allowed: Option<&dyn Fn(&str) -> bool>,
 ) -> String {
-    let (mut places, mut digits, mut radices) = (Vec::new(), Vec::new(), Vec::new());
-    for (at, byte) in value.bytes().map(|byte| byte.to_ascii_lowercase()).enumerate() {
-        let Some(alphabet) = alphabet(at, byte) else { continue };
-        let Some(digit) = alphabet.iter().position(|&other| other == byte) else { continue };
-        places.push((at, alphabet));
-        digits.push(digit as u8);
+    let read = |(at, byte): (usize, u8)| {
+        let (lower, alphabet) = (byte.to_ascii_lowercase(), alphabet(at, byte));
+        Some((at, alphabet, alphabet.iter().position(|&other| other == lower)? as u8))
+    };
+    let places = || value.bytes().enumerate().filter_map(read);
+    let (mut digits, mut radices) = (Vec::with_capacity(value.len()), Vec::with_capacity(value.len()));
+    for (_, alphabet, digit) in places() {
+        digits.push(digit);
         radices.push(alphabet.len() as u8);
     }
     let spell = |digits: &[u8]| {
         let mut bytes = value.as_bytes().to_vec();
-        for (&(at, alphabet), &digit) in places.iter().zip(digits) {
+        for ((at, alphabet, _), &digit) in places().zip(digits) {
             let new = alphabet[usize::from(digit)];
             bytes[at] = if bytes[at].is_ascii_uppercase() { new.to_ascii_uppercase() } else { new };
         }
-        bytes
+        String::from_utf8(bytes).expect("only ASCII has changed")
     };
-    permutation::apply(key, &mut digits, &radices, |digits| is_allowed(&spell(digits)));
-    String::from_utf8(spell(&digits)).expect("only ASCII has changed")
+    permutation::apply(key, &mut digits, &radices, |digits| is_allowed.is_none_or(|test| test(&spell(digits))));
+    spell(&digits)
 }
 
 /// Letters stay letters of the same case, and digits stay digits. An integer stays one, in any type that could hold it.
@@ -42,26 +45,41 @@ pub fn of_text(key: Key, value: &str) -> String {
     let is_hash = value.len() >= 32 && !value.bytes().all(|byte| byte.is_ascii_digit());
     if (is_uuid || is_hash) && value.bytes().all(|byte| byte.is_ascii_hexdigit() || is_uuid && byte == b'-') {
         // These say which kind of UUID it is.
-        let alphabet = |at, _| (!is_uuid || ![14, 19].contains(&at)).then_some(HEXADECIMAL);
-        let new = within(key, &value.to_ascii_lowercase(), alphabet, |_| true);
+        let alphabet = |at, _| if is_uuid && [14, 19].contains(&at) { &[] } else { HEXADECIMAL };
+        let new = within(key, &value.to_ascii_lowercase(), alphabet, None);
         return if value.bytes().any(|byte| byte.is_ascii_uppercase()) { new.to_ascii_uppercase() } else { new };
     }
-    let width = |text: &[u8]| {
-        let number = str::from_utf8(text).ok()?.parse::<i64>().ok()?;
-        Some((i16::try_from(number).is_ok(), i32::try_from(number).is_ok()))
+    // The last quarter of each type's range stays free for a sequence, unless the number lies there.
+    let width = |text: &str| {
+        let (number, tops) = (text.parse::<i64>().ok()?, [i16::MAX.into(), i32::MAX.into(), i64::MAX]);
+        tops.into_iter().flat_map(|top| [top / 4 * 3, top]).find(|&top| (-top - 1..=top).contains(&number))
     };
-    let (first, own) = (value.find(|char: char| char.is_ascii_alphanumeric()), width(value.as_bytes()));
+    let (first, own) = (value.find(|char: char| char.is_ascii_alphanumeric()), width(value));
     let alphabet = |at, byte: u8| match byte {
-        b'0'..=b'9' if Some(at) == first => Some(&DIGITS[1..]),
-        b'0'..=b'9' => Some(DIGITS),
-        _ => Some(LETTERS),
+        b'0'..=b'9' if Some(at) == first => &DIGITS[1..],
+        b'0'..=b'9' => DIGITS,
+        b'a'..=b'z' | b'A'..=b'Z' => LETTERS,
+        _ => &[],
     };
-    within(key, value, alphabet, |new| width(new) == own)
+    // No integer is printed with a leading zero, and hardly any number that has many of those is as small as this one.
+    let digits = value.strip_prefix('-').unwrap_or(value);
+    let is_integer = !digits.starts_with('0') && digits.bytes().all(|byte| byte.is_ascii_digit());
+    within(key, value, alphabet, is_integer.then_some(&|new| width(new) == own))
+}
+
+/// Equal numbers get equal ones, however many zeros they end in.
+pub fn of_numeric(key: Key, value: &str) -> String {
+    let value = if value.contains('.') { value.trim_end_matches('0').trim_end_matches('.') } else { value };
+    if !value.contains('.') {
+        return of_text(key, value);
+    }
+    let ends = [usize::from(value.starts_with('-')), value.len() - 1];
+    within(key, value, |at, _| if ends.contains(&at) { &DIGITS[1..] } else { DIGITS }, None)
 }
 
 /// That of a `bytea` or a `macaddr`.
 pub fn of_hexadecimal(key: Key, value: &str) -> String {
-    within(key, value, |_, _| Some(HEXADECIMAL), |_| true)
+    within(key, value, |_, _| HEXADECIMAL, None)
 }
 
 /// Another day of the same year. What follows the date stays, and so does infinity.
@@ -117,6 +135,20 @@ mod tests {
             assert_eq!(BTreeSet::from_iter(days.iter().map(|day| of_date(Key::new(b"k"), day))), days);
         }
         assert_eq!(of_date(Key::new(b"k"), "-infinity"), "-infinity");
+    }
+
+    #[test]
+    fn a_number_with_leading_zeros_gets_any_other() {
+        let new = of_text(Key::new(b"k"), "000000000000000000000042");
+        assert!(new.len() == 24 && new.starts_with('0') && !new.starts_with("00000000"), "{new}");
+    }
+
+    #[test]
+    fn a_key_leaves_room_for_its_sequence_and_does_not_depend_on_its_scale() {
+        let key = Key::new(b"k");
+        assert!((10_000..10_100).all(|id| of_text(key, &id.to_string()).parse::<i16>().unwrap() < 25_000));
+        let [whole, padded, half, padded_half] = ["10", "10.00", "1.5", "1.50"].map(|value| of_numeric(key, value));
+        assert!(whole == of_text(key, "10") && whole == padded && half == padded_half && half != "1.5");
     }
 
     proptest! {

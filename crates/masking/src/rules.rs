@@ -33,6 +33,8 @@ pub enum Rule {
     Value(Value),
     Sql(String),
     Fake(Fake),
+    /// What is suggested where nothing fits. It counts as no rule.
+    Undecided,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -87,8 +89,13 @@ impl Fake {
     }
 }
 
-const PLAIN: [(&str, Rule); 4] =
-    [("keep", Rule::Keep), ("keep_unchecked", Rule::KeepUnchecked), ("null", Rule::Null), ("default", Rule::Default)];
+const PLAIN: [(&str, Rule); 5] = [
+    ("keep", Rule::Keep),
+    ("keep_unchecked", Rule::KeepUnchecked),
+    ("null", Rule::Null),
+    ("default", Rule::Default),
+    ("undecided", Rule::Undecided),
+];
 
 impl Rule {
     pub fn keeps(&self) -> bool {

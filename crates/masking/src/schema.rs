@@ -45,6 +45,12 @@ pub struct Column {
     pub class: Class,
     #[serde(skip)]
     pub is_array: bool,
+    /// Whether its values can stand for large objects.
+    #[serde(skip)]
+    pub is_oid: bool,
+    /// What to put in place of a value that no fake fits, if its type has something neutral.
+    #[serde(skip)]
+    pub blank: Option<Blank>,
     /// In characters.
     #[serde(skip)]
     pub max_length: Option<usize>,
@@ -56,6 +62,12 @@ pub struct Column {
     pub is_checked: bool,
     /// Whether a check constraint on it alone lists its values.
     pub is_listed: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Blank {
+    Value(&'static str),
+    FirstLabel,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -88,7 +100,8 @@ pub struct ForeignKey {
 #[derive(Deserialize)]
 pub struct Trigger {
     pub name: String,
-    /// Its function's body, or a built-in function's name.
+    pub language: String,
+    /// Its function's body, or a compiled function's name.
     pub source: String,
     pub arguments: Vec<String>,
 }
@@ -101,6 +114,14 @@ impl Table {
     pub fn column_named(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name == name)
     }
+}
+
+/// Whether code has this name as a word, in any letter case.
+pub fn mentions(code: &str, name: &str) -> bool {
+    let is_word = |char: char| char.is_alphanumeric() || char == '_';
+    let (code, name) = (code.to_lowercase(), name.to_lowercase());
+    code.match_indices(&name)
+        .any(|(at, _)| !code[..at].ends_with(is_word) && !code[at + name.len()..].starts_with(is_word))
 }
 
 impl Schema {

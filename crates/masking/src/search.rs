@@ -1,12 +1,12 @@
 //! Remembers the distinctive values that rules have replaced, and finds them again in other text.
 //!
 //! A value is remembered as a hash of its first words, or of its digits if it is a telephone number. A search hashes each
-//! run of a few words, so its time does not depend on the number of values. When memory is full, only the hashes that end in
-//! one more zero bit are kept, which is a fair sample.
+//! run of a few words, so its time does not depend on the number of values.
 
 use std::net::IpAddr;
 
 use crate::guess;
+use crate::hashes::{Blocks, Collector, Hashes};
 use crate::nested::{self, Part};
 use crate::rules::{Fake, Rule};
 use crate::schema::{Class, Column};
@@ -49,28 +49,32 @@ pub fn can_hold_values(class: Class) -> bool {
 }
 
 pub struct Replaced {
-    hashes: Vec<u64>,
-    capacity: usize,
-    /// The bits that are zero in each hash that is kept.
-    sampled: u64,
-    /// A bit for each number of words that some value has.
+    hashes: Collector,
+    /// A bit for each number of words that some value has, and one for each length of a beginning.
     lengths: u32,
+    beginnings: u32,
+    only_suspects: bool,
 }
 
 impl Replaced {
-    /// The [`Search`] stays within these bytes too.
-    pub fn new(bytes: usize) -> Self {
-        let capacity = (bytes / (size_of::<u64>() + 1)).max(16);
-        Self { hashes: Vec::with_capacity(capacity), capacity, sampled: 0, lengths: 0 }
+    /// The [`Search`] stays within these bytes too. The file takes the rest.
+    pub fn new(bytes: usize, file: Box<dyn Blocks>) -> Self {
+        Self { hashes: Collector::new(bytes, file), lengths: 0, beginnings: 0, only_suspects: false }
+    }
+
+    /// Further values count for [`Search::suspects`] alone.
+    pub fn only_suspect_from_now(&mut self) {
+        self.only_suspects = true;
     }
 
     /// A value of the column, which is of this kind, has become `new`.
     pub fn add_from(&mut self, column: &Column, kind: Fake, value: &str, new: &str) {
         let mut add = |value: &str| match column.class {
             Class::Json => {
-                nested::map_json(value, |name, part| {
+                nested::map_json(value, |keys, part| {
                     let (Part::Key(text) | Part::String(text) | Part::Number(text)) = part;
-                    let named = guess::by_name(name).filter(|_| !matches!(part, Part::Key(_)));
+                    let named =
+                        keys.last().and_then(|key| guess::by_name(key)).filter(|_| !matches!(part, Part::Key(_)));
                     if (named.is_some() || text.contains('@') || guess::by_form(text).is_some()) && !new.contains(text)
                     {
                         self.add(named.unwrap_or(Fake::Text), text, new);
@@ -121,26 +125,30 @@ impl Replaced {
     pub fn add_name(&mut self, first: &str, last: &str) {
         let weight = |part: &str| part.chars().filter(|char| char.is_alphabetic()).map(char::len_utf8).sum::<usize>();
         if weight(first).min(weight(last)) >= 2 && weight(first) + weight(last) >= 6 {
-            self.add_words(&format!("{first} {last}"), MOST_WORDS);
-            self.add_words(&format!("{last} {first}"), MOST_WORDS);
+            self.add_words(&[first, last].join(" "), MOST_WORDS);
+            self.add_words(&[last, first].join(" "), MOST_WORDS);
         }
     }
 
     fn add_words(&mut self, value: &str, most: usize) {
+        self.add_beginning(value);
+        if self.only_suspects {
+            return;
+        }
         let (mut hashes, mut count) = ([0; MOST_WORDS], 0);
         words::any(value, |word| {
             (hashes[count], count) = (word.hash, count + 1);
             count == most
         });
         self.lengths |= 1 << count;
-        self.insert(hashes[..count].iter().rev().fold(WORDS, |hash, &word| mix(hash, word)));
-        self.add_beginning(value);
+        self.hashes.insert(hashes[..count].iter().rev().fold(WORDS, |hash, &word| mix(hash, word)));
     }
 
     fn add_number(&mut self, value: &str) {
         // An extension follows a letter.
         let (value, _) = value.split_once(char::is_alphabetic).unwrap_or((value, ""));
-        let digits = value.replace("(0)", "").replace(|char: char| !char.is_ascii_digit(), "");
+        let mut digits = if value.contains('(') { value.replace("(0)", "") } else { value.into() };
+        digits.retain(|char| char.is_ascii_digit());
         let is_repeated = digits.bytes().all(|digit| digits.as_bytes()[0] == digit);
         let Some(number) = digits.parse().ok().filter(|_| digits.len() <= LONGEST_NUMBER as usize && !is_repeated)
         else {
@@ -149,7 +157,7 @@ impl Replaced {
         let has_country = value.trim_start().starts_with('+')
             || digits.starts_with("00")
             || digits.len() == 11 && digits.starts_with('1');
-        forms(number, has_country).for_each(|hash| self.insert(hash));
+        forms(number, has_country).filter(|_| !self.only_suspects).for_each(|hash| self.hashes.insert(hash));
         if digits.len() >= SHORTEST_NUMBER as usize {
             self.add_beginning(value);
         } else if digits.len() >= 7 && digits.len() < value.trim().len() {
@@ -161,32 +169,13 @@ impl Replaced {
         let symbols = value.bytes().filter_map(symbol).take(BEGINNINGS[0] as usize);
         let (window, count) = symbols.fold((0, 0), |(window, count), symbol| (window << 8 | symbol, count + 1));
         if let Some(length) = BEGINNINGS.into_iter().find(|&length| length <= count) {
-            self.insert(beginning(window >> (8 * (count - length)), length));
+            self.beginnings |= 1 << length;
+            self.hashes.insert(beginning(window >> (8 * (count - length)), length));
         }
     }
 
-    fn insert(&mut self, hash: u64) {
-        if self.hashes.len() == self.capacity {
-            self.hashes.sort_unstable();
-            self.hashes.dedup();
-            while self.hashes.len() > self.capacity / 4 * 3 {
-                self.sampled = self.sampled << 1 | 1;
-                self.hashes.retain(|hash| hash & self.sampled == 0);
-            }
-        }
-        if hash & self.sampled == 0 {
-            self.hashes.push(hash);
-        }
-    }
-
-    pub fn finish(mut self) -> Search {
-        self.hashes.sort_unstable();
-        self.hashes.dedup();
-        let bits = (self.hashes.len() / 4).max(2).ilog2();
-        let mut starts = vec![0; (1 << bits) + 1];
-        self.hashes.iter().for_each(|hash| starts[(hash >> (64 - bits)) as usize + 1] += 1);
-        (1..starts.len()).for_each(|at| starts[at] += starts[at - 1]);
-        Search { replaced: self, starts, bits }
+    pub fn finish(self) -> Search {
+        Search { hashes: self.hashes.finish(), lengths: self.lengths, beginnings: self.beginnings }
     }
 }
 
@@ -216,26 +205,14 @@ fn beginning(window: u128, length: u32) -> u64 {
 }
 
 pub struct Search {
-    replaced: Replaced,
-    /// Where the sorted hashes begin that have each value in their highest bits.
-    starts: Vec<u32>,
-    bits: u32,
+    hashes: Hashes,
+    lengths: u32,
+    beginnings: u32,
 }
 
 impl Search {
     pub fn is_empty(&self) -> bool {
-        self.replaced.hashes.is_empty()
-    }
-
-    /// One in this many values is looked for.
-    pub fn one_in(&self) -> u64 {
-        self.replaced.sampled + 1
-    }
-
-    fn has(&self, hash: u64) -> bool {
-        let at = (hash >> (64 - self.bits)) as usize;
-        hash & self.replaced.sampled == 0
-            && self.replaced.hashes[self.starts[at] as usize..self.starts[at + 1] as usize].contains(&hash)
+        self.hashes.is_empty()
     }
 
     pub fn finds(&self, text: &str) -> bool {
@@ -247,7 +224,7 @@ impl Search {
             let mut hash = WORDS;
             let mut ends_value = |(length, word): (u32, &Word)| {
                 hash = mix(hash, word.hash);
-                self.replaced.lengths & 1 << length != 0 && self.has(hash)
+                self.lengths & 1 << length != 0 && self.hashes.contains(hash)
             };
             (1..).zip(&recent[..count]).any(&mut ends_value) || self.ends_number(&recent[..count])
         })
@@ -265,7 +242,7 @@ impl Search {
             let is_date =
                 (1900..2100).contains(&part) && at >= 2 && recent[at - 2..at].iter().all(|word| word.length == 2);
             let is_long = length >= SHORTEST_NUMBER + u32::from(at == 0);
-            if is_long && !is_date && forms(number, word.after == '+').any(|hash| self.has(hash)) {
+            if is_long && !is_date && forms(number, word.after == '+').any(|hash| self.hashes.contains(hash)) {
                 return true;
             }
             if !word.is_joined {
@@ -280,7 +257,9 @@ impl Search {
         let mut window = 0;
         bytes.iter().copied().filter_map(symbol).any(|symbol| {
             window = window << 8 | symbol;
-            BEGINNINGS.into_iter().any(|length| self.has(beginning(window, length)))
+            let is_there =
+                |length: u32| self.beginnings & 1 << length != 0 && self.hashes.contains(beginning(window, length));
+            BEGINNINGS.into_iter().any(is_there)
         })
     }
 }
@@ -292,7 +271,7 @@ mod tests {
     use super::*;
 
     fn search(kind: Fake, value: &str) -> Search {
-        let mut replaced = Replaced::new(1 << 10);
+        let mut replaced = Replaced::new(1 << 10, Box::new(std::cell::RefCell::new(Vec::new())));
         replaced.add(kind, value, "");
         replaced.finish()
     }
@@ -331,16 +310,6 @@ mod tests {
         ] {
             assert!(!search(kind, value).finds(text), "{value} in {text}");
         }
-    }
-
-    #[test]
-    fn full_memory_leaves_a_fair_sample() {
-        let (mut replaced, email) = (Replaced::new(9000), |n| format!("{n}@mail.test"));
-        (0..20_000).for_each(|n| replaced.add(Fake::Email, &email(n), ""));
-        assert!(replaced.hashes.capacity() <= 1000);
-        let search = replaced.finish();
-        let found = (0..20_000).filter(|&n| search.finds(&email(n))).count() as u64 * search.one_in();
-        assert!(search.one_in() > 1 && (16_000..24_000).contains(&found), "{found}");
     }
 
     proptest! {

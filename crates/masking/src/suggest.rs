@@ -11,7 +11,7 @@ use crate::derived;
 use crate::guess::{self, has_word};
 use crate::plan::Plan;
 use crate::rules::{Fake, Rule};
-use crate::schema::{Class, Column, Schema, Table};
+use crate::schema::{Blank, Class, Column, Place, Schema, Table};
 
 /// Frameworks read these tables to run at all.
 const FRAMEWORKS: &str = "^django_migrations$ ^django_content_type$ ^django_site$ ^auth_permission$ ^auth_group$ \
@@ -48,25 +48,35 @@ pub fn all(schema: &Schema, mut sample: impl FnMut(&Table) -> BTreeMap<String, V
     let root = |place| {
         let (table, column) = schema.column(place)?;
         let root = *schema.holders(table, column).last()?;
-        Some((root.oid, root.column_named(&column.name)?.number)).filter(|_| !column.is_generated)
+        Some((root.oid, root.column_named(&column.name)?.number))
     };
     let references = Vec::from_iter(schema.references().filter_map(|(from, to)| root(from).zip(root(to))));
-    for &(from, to) in &references {
-        plan.0.insert(from, Rule::Keep);
+    let is_generated = |place| schema.column(place).is_some_and(|(_, column)| column.is_generated);
+    let referencing = BTreeMap::from_iter(references.iter().copied().filter(|(from, to)| from != to));
+    for group in tied_together(&references) {
+        // The referenced keys decide. In a circle, every column is one.
+        let has_top = group.iter().any(|place| !referencing.contains_key(place));
+        let keys = group.iter().filter(|place| !has_top || !referencing.contains_key(place));
+        let fits = |fake: Fake| group.iter().flat_map(|&place| schema.column(place)).all(|(_, it)| fake.fits(it.class));
+        let rule = match keys.map(|place| &plan.0[place]).find(|rule| !rule.keeps()) {
+            _ if group.iter().any(|&place| is_generated(place)) => Rule::Keep,
+            None => Rule::Keep,
+            Some(&Rule::Fake(fake)) if fits(fake) => Rule::Fake(fake),
+            Some(_) if fits(Fake::Pseudonym) => Rule::Fake(Fake::Pseudonym),
+            Some(_) => Rule::Undecided,
+        };
+        plan.0.extend(group.iter().map(|&place| (place, rule.clone())));
+    }
+    for (&from, &to) in &referencing {
         reasons.insert(from, format!("it follows {}, which it references", schema.name_of(to)));
     }
-    for (_, to) in &references {
-        plan.0
-            .entry(*to)
-            .and_modify(|rule| *rule = if matches!(rule, Rule::Fake(_)) { rule.clone() } else { Rule::Keep });
-    }
-    plan.follow(&references);
     for table in schema.tables.values() {
         for trigger in &table.triggers {
             let place = |column: &Column| root((table.oid, column.number));
             for column in derived::from(table, trigger, |column| place(column).is_some_and(|place| plan.masks(place))) {
-                let Some(place) = place(column) else { continue };
-                plan.0.insert(place, remove(column).unwrap_or(Rule::KeepUnchecked));
+                let Some(place) = place(column).filter(|_| !column.is_generated) else { continue };
+                let is_key = references.iter().any(|&(from, to)| from == place || to == place);
+                plan.0.insert(place, remove(column).filter(|_| !is_key).unwrap_or(Rule::Undecided));
                 reasons.insert(place, format!("trigger {} derives it from a masked column", trigger.name));
             }
         }
@@ -75,13 +85,38 @@ pub fn all(schema: &Schema, mut sample: impl FnMut(&Table) -> BTreeMap<String, V
     plan.0.into_iter().zip(reasons.into_values()).map(suggest).collect()
 }
 
+/// The groups of columns that foreign keys make equal.
+fn tied_together(references: &[(Place, Place)]) -> Vec<Vec<Place>> {
+    let (mut neighbours, mut groups) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+    for (one, other) in references.iter().flat_map(|&(from, to)| [(from, to), (to, from)]) {
+        neighbours.entry(one).or_default().push(other);
+    }
+    while let Some((first, mut left)) = neighbours.pop_first() {
+        let mut group = vec![first];
+        while let Some(place) = left.pop() {
+            if let Some(more) = neighbours.remove(&place) {
+                group.push(place);
+                left.extend(more);
+            }
+        }
+        groups.push(group);
+    }
+    groups
+}
+
 /// A rule that takes the values out, whatever they are.
 fn remove(column: &Column) -> Option<Rule> {
     let fakes = if column.is_checked { [Fake::Pseudonym, Fake::Text] } else { [Fake::Text, Fake::Pseudonym] };
     let fake = fakes.into_iter().find(|fake| fake.fits(column.class) && !column.is_listed).map(Rule::Fake);
     let null = (!column.is_not_null).then_some(Rule::Null);
-    let constant =
-        if column.is_array { Some(Rule::Value(json!([]))) } else { column.has_default.then_some(Rule::Default) };
+    let constant = match column.is_array {
+        true => Some(Rule::Value(json!([]))),
+        false if column.has_default => Some(Rule::Default),
+        false => column.blank.filter(|_| !column.is_checked).map(|blank| match blank {
+            Blank::Value(value) => Rule::Value(value.into()),
+            Blank::FirstLabel => Rule::Sql(format!("enum_first({})", column.quoted)),
+        }),
+    };
     if column.class == Class::Bytea { null.or(fake) } else { fake.or(null).or(constant.filter(|_| !column.is_unique)) }
 }
 
@@ -89,13 +124,14 @@ fn one(table: &Table, column: &Column, values: &[&str]) -> (Rule, &'static str) 
     let (name, class) = (column.name.as_str(), column.class);
     let removed = |reason| match remove(column) {
         Some(rule) => (rule, reason),
-        None => (Rule::Keep, "it may be personal, but no fake fits it: consider a value or sql rule"),
+        None => (Rule::Undecided, "it may be personal, and no rule is sure to fit it: choose value, sql or keep"),
     };
+    let has_emails = || values.iter().any(|value| guess::emails(value).next().is_some());
     if column.is_generated {
         return (Rule::Keep, "it is computed again from the masked row");
     } else if table.is_extensions {
         return (Rule::Keep, "its table belongs to an extension");
-    } else if has_word(&table.name, FRAMEWORKS) {
+    } else if has_word(&table.name, FRAMEWORKS) && guess::by_name(name).is_none() && !has_emails() {
         return (Rule::Keep, "a framework needs this table as it is");
     } else if has_word(name, SENSITIVE) {
         return removed("its name suggests sensitive data");
@@ -122,7 +158,9 @@ fn one(table: &Table, column: &Column, values: &[&str]) -> (Rule, &'static str) 
         (Class::Bytea | Class::Other, ..) => removed("its type can hold anything"),
         (Class::Text, _, Some(fake)) => (Rule::Fake(fake), "most of its sample has this form"),
         (_, Some(fake), _) if fake.fits(class) => (Rule::Fake(fake), "its name suggests personal data"),
-        (Class::Float, Some(_), _) => removed("its name suggests personal data"),
+        (Class::Float, Some(_), _) | (Class::Integer | Class::Numeric, Some(Fake::Ip), _) => {
+            removed("its name suggests personal data")
+        }
         (Class::Text, ..) => of_text(table, column, values).unwrap_or_else(|| removed("it may be free text")),
         _ => (Rule::Keep, "neither its name nor its type suggests personal data"),
     }
@@ -138,12 +176,12 @@ fn of_text(table: &Table, column: &Column, values: &[&str]) -> Option<(Rule, &'s
     };
     let some = &values[..values.len().min(50)];
     let has_names = some.iter().filter(begins_with_name).count() * 3 > some.len();
-    let is_word = |value: &&str| value.len() <= 40 && !value.contains(char::is_whitespace);
+    let is_word = |value: &&str| value.len() <= 40 && value.bytes().all(|byte| byte.is_ascii_graphic());
     let are_words = values.iter().all(is_word);
     let are_few = values.len() >= 50 && BTreeSet::from_iter(values).len() * 10 <= values.len().min(200);
     let (name, keep) = (column.name.as_str(), |reason| Some((Rule::Keep, reason)));
     let is_label = has_word(name, "name$ code$ slug$ label$ iso ^path$") || name == table.name;
-    if has_word(&table.name, LISTS) && is_label {
+    if has_word(&table.name, LISTS) && is_label && !has_names {
         keep("its table is a list of categories")
     } else if has_word(name, "^name$") && has_word(&table.name, PEOPLE) || has_names && !are_words && !are_few {
         let is_short = values.iter().all(|value| value.split(' ').count() <= 4);
@@ -153,7 +191,8 @@ fn of_text(table: &Table, column: &Column, values: &[&str]) -> Option<(Rule, &'s
     } else if are_words
         && are_few
         && !has_names
-        && !has_word(name, "name by$ note notes comment message body text description")
+        && !name.to_lowercase().contains("name")
+        && !has_word(name, "by$ note notes comment message body text description")
     {
         keep("its sample repeats a few single words")
     } else {
@@ -185,6 +224,38 @@ mod tests {
         Class::Other,
     ];
 
+    fn suggested(schema: &Schema, value: impl Fn(usize) -> String) -> String {
+        let values = Vec::from_iter((0..100).map(value));
+        let sample = |table: &Table| table.columns.iter().map(|column| (column.name.clone(), values.clone())).collect();
+        Vec::from_iter(all(schema, sample).iter().map(|one| one.rule.to_json().to_string())).join(" ").replace('"', "")
+    }
+
+    #[test]
+    fn keys_that_reference_themselves_or_each_other_are_masked_alike() {
+        let mut schema = Schema::of(&["public.tree org code parent", "public.a k", "public.b k"]);
+        for (from, columns, to, referenced) in
+            [(1, &[1, 3][..], 1, &[1, 2][..]), (2, &[1], 3, &[1]), (3, &[1], 2, &[1])]
+        {
+            let key =
+                ForeignKey { columns: columns.into(), referenced_table: to, referenced_columns: referenced.into() };
+            schema.tables.get_mut(&from).unwrap().foreign_keys.push(key);
+        }
+        assert_eq!(suggested(&schema, |n| format!("k{n}")), ["pseudonym"; 5].join(" "));
+    }
+
+    #[test]
+    fn neither_a_tables_name_nor_repetition_outweighs_what_a_column_has() {
+        for (table, value) in [
+            ("public.migrations who", "ada@mail.test"),
+            ("public.migrations passport", "x1"),
+            ("public.user_roles name", "Ada King"),
+            ("public.things nachname", "Gross"),
+            ("public.things 住所", "東京都千代田区"),
+        ] {
+            assert_ne!(suggested(&Schema::of(&[table]), |_| value.into()), "keep", "{table}");
+        }
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
 
@@ -201,9 +272,11 @@ mod tests {
             schema.tables.get_mut(&2).unwrap().foreign_keys.extend(has_key.then_some(key));
             let suggestions = all(&schema, |table| [(table.columns[0].name.clone(), values.clone())].into());
             prop_assert!(suggestions.iter().all(|one| !one.reason.contains("qzx") && !one.rule.to_json().to_string().contains("qzx")));
+            let is_decided = suggestions.iter().all(|one| one.rule != Rule::Undecided);
+            prop_assert!(is_decided || class != Class::Text || flags.iter().any(|[.., is_listed]| *is_listed));
             let rules = Value::from(Map::from_iter(suggestions.into_iter().map(|one| (one.name, one.rule.to_json()))));
             let plan = Plan::new(&Rules::parse(&rules.to_string()).unwrap(), &schema, &BTreeSet::new());
-            prop_assert!(plan.is_ok(), "{}: {:?}", rules, plan.err());
+            prop_assert!(plan.is_ok() == is_decided, "{}: {:?}", rules, plan.err());
         }
 
         #[test]

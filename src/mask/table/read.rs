@@ -6,13 +6,33 @@ use clone_format::page;
 use masking::schema::Column;
 use pgrx::pg_sys;
 
-use super::values::Converter;
+use super::values::{self, Converter};
 use crate::diff::table::{Open, scan};
+use crate::mask::text;
 use crate::pg::base::clock::check_for_interrupts;
 use crate::pg::base::memory::Scratch;
+use crate::pg::catalog::{Key, erase};
+
+/// Their names and types, without a query.
+pub fn columns(table: &Open) -> Vec<Column> {
+    // SAFETY: the table is open.
+    let layout = unsafe { pgrx::PgTupleDesc::from_pg_unchecked(table.layout()) };
+    let describe = |own: &pg_sys::FormData_pg_attribute| {
+        let bytes = Vec::from_iter(own.attname.data.iter().take_while(|&&byte| byte != 0).map(|&byte| byte as u8));
+        let (name, type_oid) = (text::read(&bytes).into(), own.atttypid.to_u32());
+        let mut column =
+            Column { number: own.attnum, name, type_oid, type_modifier: own.atttypmod, ..Column::default() };
+        values::classify(&mut column);
+        column
+    };
+    layout.iter().filter(|column| !column.attisdropped).map(describe).collect()
+}
 
 /// Visits each value that is not NULL, after its column's place in `columns`.
 pub fn values(table: &Open, columns: &[&Column], blocks: &[Range<u32>], mut visit: impl FnMut(usize, &str)) {
+    if columns.is_empty() {
+        return;
+    }
     // The description can be older than the lock.
     // SAFETY: the table is open, and any number is allowed.
     let is_current =
@@ -28,20 +48,60 @@ pub fn values(table: &Open, columns: &[&Column], blocks: &[Range<u32>], mut visi
     });
 }
 
+/// Whether `test` holds for one of a large object's pieces, which it gets in their order.
+pub fn any_piece(object: u32, mut test: impl FnMut(&[u8]) -> bool) -> bool {
+    let (scratch, mut holds) = (Scratch::new(), false);
+    erase::LARGE_OBJECT_PIECES.map(&[Key::Oid(c"loid", object.into())], |row| {
+        check_for_interrupts();
+        // SAFETY: the bytes are a copy.
+        holds = holds || test(&unsafe { scratch.run(|| row.get::<Vec<u8>>(c"data")) });
+    });
+    holds
+}
+
 /// Whether `test` holds for one of these pages of a heap.
-pub fn any_page(table: &Open, blocks: &[Range<u32>], mut test: impl FnMut(&[u8]) -> bool) -> bool {
+pub fn any_page(table: &Open, blocks: Range<u32>, test: impl FnMut(u32, &[u8]) -> bool) -> bool {
+    // SAFETY: the table is open.
+    unsafe { any_page_of(table.raw(), blocks, test) }
+}
+
+/// The indexes that have one of these columns or an expression, and a page for which `test` holds.
+pub fn indexes_with(table: &Open, columns: &[&Column], test: impl Fn(&[u8]) -> bool) -> Vec<pg_sys::Oid> {
+    let lock = pg_sys::AccessShareLock as i32;
+    // SAFETY: each index is open while it is read, and has so many columns.
+    let has_one = |&oid: &pg_sys::Oid| unsafe {
+        let index = pg_sys::index_open(oid, lock);
+        let numbers = (*(*index).rd_index).indkey.values.as_slice((*(*index).rd_index).indnatts as usize);
+        let count = pg_sys::RelationGetNumberOfBlocksInFork(index, pg_sys::ForkNumber::MAIN_FORKNUM);
+        let has_one = numbers.iter().any(|&number| number == 0 || columns.iter().any(|column| column.number == number))
+            && any_page_of(index, 0..count, |_, page| test(page));
+        pg_sys::index_close(index, lock);
+        has_one
+    };
+    // SAFETY: the table is open, and the list is a copy.
+    let indexes = unsafe { pgrx::PgList::<()>::from_pg(pg_sys::RelationGetIndexList(table.raw())) };
+    indexes.iter_oid().filter(has_one).collect()
+}
+
+/// # Safety
+/// The relation must be open.
+unsafe fn any_page_of(
+    relation: pg_sys::Relation,
+    mut blocks: Range<u32>,
+    mut test: impl FnMut(u32, &[u8]) -> bool,
+) -> bool {
     let mut copy = vec![0u8; pg_sys::BLCKSZ as usize];
-    // SAFETY: the table is open, and each page is copied under its lock. After an error the abort frees the buffer.
+    // SAFETY: the caller's promise, and each page is copied under its lock. After an error the abort frees the buffer.
     unsafe {
         let strategy = pg_sys::GetAccessStrategy(pg_sys::BufferAccessStrategyType::BAS_BULKREAD);
-        let holds = blocks.iter().cloned().flatten().any(|block| {
+        let holds = blocks.any(|block| {
             check_for_interrupts();
             let (fork, mode) = (pg_sys::ForkNumber::MAIN_FORKNUM, pg_sys::ReadBufferMode::RBM_NORMAL);
-            let buffer = pg_sys::ReadBufferExtended(table.raw(), fork, block, mode, strategy);
+            let buffer = pg_sys::ReadBufferExtended(relation, fork, block, mode, strategy);
             pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as i32);
             copy.as_mut_ptr().copy_from_nonoverlapping(pg_sys::BufferGetPage(buffer).cast(), copy.len());
             pg_sys::UnlockReleaseBuffer(buffer);
-            test(&copy)
+            test(block, &copy)
         });
         pg_sys::FreeAccessStrategy(strategy);
         holds
@@ -66,6 +126,39 @@ fn is_live(row: &[u8]) -> bool {
     }
 }
 
+/// Tells the pages whose values need no reading, since each row repeats an earlier live one in some columns.
+pub struct Repeats {
+    count: u32,
+    /// So many bytes of a row without NULLs lie before those columns.
+    start: usize,
+    rest: Option<Vec<u8>>,
+}
+
+impl Repeats {
+    pub fn of(table: &Open, columns: &[&Column]) -> Self {
+        // SAFETY: the table is open.
+        let layout = unsafe { pgrx::PgTupleDesc::from_pg_unchecked(table.layout()) };
+        let before =
+            layout.iter().take_while(|own| own.attlen > 0 && columns.iter().all(|column| column.number != own.attnum));
+        Self { count: layout.len() as u32, start: before.map(|own| own.attlen as usize).sum(), rest: None }
+    }
+
+    /// If they do not fill the page, the caller must read its values.
+    pub fn fill(&mut self, page: &[u8]) -> bool {
+        let rest_of = |row: &[u8]| {
+            let header = header(row).filter(|header| u32::from(header.t_infomask) & pg_sys::HEAP_HASNULL == 0)?;
+            let is_whole = u32::from(header.t_infomask2) & pg_sys::HEAP_NATTS_MASK == self.count;
+            Some(usize::from(header.t_hoff) + self.start).filter(|&start| is_whole && start <= row.len())
+        };
+        let repeats = |row: &[u8]| rest_of(row).is_some_and(|start| self.rest.as_deref() == Some(&row[start..]));
+        let Some((_, new)) = page::rows_with_headers(page).find(|(_, row)| !repeats(row)) else { return true };
+        if let Some(start) = rest_of(new).filter(|_| is_live(new)) {
+            self.rest = Some(new[start..].into());
+        }
+        false
+    }
+}
+
 /// Dead rows, and the free space, which keeps what was there before. Only those parts that are not all zeros.
 pub fn leftovers(page: &[u8]) -> impl Iterator<Item = &[u8]> {
     let place = |row: &[u8]| row.as_ptr().addr() - page.as_ptr().addr();
@@ -77,6 +170,12 @@ pub fn leftovers(page: &[u8]) -> impl Iterator<Item = &[u8]> {
     let gaps = live.into_iter().chain([Range { start: page.len(), end: page.len() }]);
     gaps.filter_map(move |row| page.get(std::mem::replace(&mut end, row.end)..row.start))
         .filter(|gap| gap.iter().any(|&byte| byte != 0))
+}
+
+pub fn is_compressible(table: &Open, column: &Column) -> bool {
+    // SAFETY: the table is open.
+    let layout = unsafe { pgrx::PgTupleDesc::from_pg_unchecked(table.layout()) };
+    layout.get(column.number as usize - 1).is_some_and(|own| b"xm".contains(&(own.attstorage as u8)))
 }
 
 /// The places of the columns that have been dropped.

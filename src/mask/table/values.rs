@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::ffi::CStr;
 use std::ptr::null_mut;
 
-use masking::schema::{Class, Column};
+use masking::schema::{Blank, Class, Column};
 use pgrx::pg_sys::{self, Datum, FmgrInfo, Oid};
 
 use crate::mask::text;
+use crate::pg::base::text::Text;
 
 /// The type of a column's values or of their elements, without domains, its modifier, and whether there are elements.
 fn base_type(column: &Column) -> (Oid, i32, bool) {
@@ -29,12 +30,13 @@ pub fn classify(column: &mut Column) {
     let (mut category, mut is_preferred) = (0, false);
     // SAFETY: the type exists.
     unsafe { get_type_category_preferred(base, &raw mut category, &raw mut is_preferred) };
-    column.is_array = is_array;
+    (column.is_array, column.is_oid) = (is_array, base == OIDOID);
     column.max_length = match base {
         VARCHAROID | BPCHAROID if modifier > 0 => Some(modifier as usize - VARHDRSZ),
         NAMEOID => Some(NAMEDATALEN as usize - 1),
         _ => None,
     };
+    column.blank = blank(column, base, category as u8);
     column.class = match (base, category as u8) {
         (JSONOID | JSONBOID, _) => Class::Json,
         (TSVECTOROID, _) => Class::Tsvector,
@@ -46,7 +48,6 @@ pub fn classify(column: &mut Column) {
         (INETOID | CIDROID, _) => Class::Inet,
         (MACADDROID | MACADDR8OID, _) => Class::Macaddr,
         (BYTEAOID, _) => Class::Bytea,
-        // It can stand for a large object.
         (OIDOID, _) => Class::Other,
         (_, TYPCATEGORY_STRING) => Class::Text,
         (CHAROID | PG_LSNOID, _) => Class::Plain,
@@ -55,6 +56,24 @@ pub fn classify(column: &mut Column) {
         (_, TYPCATEGORY_RANGE) if base.to_u32() < FirstNormalObjectId => Class::Plain,
         _ => Class::Other,
     };
+}
+
+fn blank(column: &Column, base: Oid, category: u8) -> Option<Blank> {
+    let value = |text| Some(Blank::Value(text));
+    match (base, category) {
+        (pg_sys::BOOLOID, _) => value("false"),
+        (pg_sys::FLOAT4OID | pg_sys::FLOAT8OID | pg_sys::OIDOID, _) => value("0"),
+        (pg_sys::POINTOID, _) => value("(0,0)"),
+        (pg_sys::XMLOID, _) => value(""),
+        (_, pg_sys::TYPCATEGORY_ENUM) if base == column.type_oid.into() => Some(Blank::FirstLabel),
+        (_, pg_sys::TYPCATEGORY_USER) => {
+            // SAFETY: the type exists.
+            let name = unsafe { Text::from_ptr(pg_sys::format_type_be(base)) };
+            let bare = name.as_bytes().rsplit(|&byte| byte == b'.').next()?;
+            value("").filter(|_| bare == b"hstore" || bare == b"ltree")
+        }
+        _ => None,
+    }
 }
 
 /// It must not outlive the memory context in which it was made.

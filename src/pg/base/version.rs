@@ -20,6 +20,18 @@ pub fn file_locator(page: PageAddress) -> FileLocator {
     return FileLocator { spcOid: tablespace, dbOid: database, relNumber: number };
 }
 
+/// Checks no constraint, so that an invalid index does not fail.
+pub fn reindex(index: Oid, persistence: std::ffi::c_char) {
+    let mut options = pg_sys::ReindexParams::default();
+    // SAFETY: the function locks the index and its table, and only reads the options.
+    unsafe {
+        #[cfg(any(feature = "pg15", feature = "pg16"))]
+        let () = pg_sys::reindex_index(index, true, persistence, &raw mut options);
+        #[cfg(any(feature = "pg17", feature = "pg18"))]
+        let () = pg_sys::reindex_index(std::ptr::null(), index, true, persistence, &raw mut options);
+    }
+}
+
 pub fn page_in(file: FileLocator, fork: i32, block: u32) -> PageAddress {
     #[cfg(feature = "pg15")]
     let (tablespace, database, number) = (file.spcNode, file.dbNode, file.relNode);

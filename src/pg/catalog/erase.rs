@@ -18,6 +18,8 @@ use crate::pg::base::version;
 pub const STATISTICS: Oid = pg_sys::StatisticRelationId;
 pub const EXTENDED_STATISTICS: Oid = Oid::from_u32(3429);
 
+pub const LARGE_OBJECT_PIECES: Catalog = Catalog::new(2613, 2683);
+
 const STATISTICS_OBJECTS_OF_TABLE: Catalog = Catalog::new(3381, 3379);
 const COLUMN_DATA: Catalog = Catalog { table: STATISTICS, index: Oid::from_u32(2696) };
 const LARGE_OBJECTS: Catalog = Catalog::new(2995, 2996);
@@ -63,6 +65,12 @@ pub fn rewrite(table: Oid) {
         drop((old, new));
         finish_heap_swap(table, copy, is_catalog, keeps_toast, false, true, frozen, multixact, class.relpersistence);
     }
+}
+
+/// Gives an index new files, which lack the entries that `VACUUM` has removed. Its table must be closed.
+pub fn rebuild_index(index: Oid) {
+    // SAFETY: raises an error if there is no such index.
+    version::reindex(index, unsafe { pg_sys::get_rel_persistence(index) });
 }
 
 /// Drops the indexes that `REINDEX CONCURRENTLY` or `DROP INDEX CONCURRENTLY` has not come to drop. Neither a rewrite nor

@@ -1,5 +1,6 @@
 //! What the server keeps about a database's files besides the files: buffers, sync requests and descriptors.
 
+pub mod blocks;
 pub mod buffers;
 pub mod lost_writes;
 pub mod pages;

@@ -44,6 +44,11 @@ fn rules_that_cannot_hold_are_refused_and_leave_nothing() {
     {
         ann.fails(format!("SELECT mask_database('app', 'safe', {arguments})")).has_code("22023");
     }
+    for key in ["'qzx7''s key'", "$$qzx7's key$$"] {
+        ann.fails(by_rules(r#""no.such": "null""#, &format!(", key => {key}"))).has_code("42703");
+    }
+    let log = cluster.log().text();
+    assert!(log.contains("no.such") && !log.contains("s key"));
     assert_eq!(cluster.databases(), ["app", "postgres", "template0", "template1"]);
     assert_tidy(cluster);
 }
@@ -53,11 +58,16 @@ fn a_mistake_in_the_largest_table_shows_before_any_table_is_masked() {
     let (cluster, ann) = &start();
     as_ann(
         cluster,
-        "CREATE TABLE large AS SELECT generate_series(1, 20000) AS n; CREATE UNIQUE INDEX ON large (n);
+        "CREATE TABLE large AS SELECT n, n AS id, 1 AS buyer, 1 AS next FROM generate_series(1, 20000) n;
+         CREATE UNIQUE INDEX ON large (n); CREATE UNIQUE INDEX ON large (id);
+         ALTER TABLE large ADD FOREIGN KEY (buyer) REFERENCES users, ADD FOREIGN KEY (next) REFERENCES large (id);
          CREATE FUNCTION told(n int) RETURNS int LANGUAGE plpgsql AS $$ BEGIN RAISE NOTICE 'masking'; RETURN n; END $$",
     );
-    ann.fails(by_rules(r#""users.id": {"sql": "told(id)"}, "large.n": {"value": 0}"#, "")).has_code("23505");
-    assert!(!ann.notices().iter().any(|notice| notice.contains("masking")));
+    for (rule, code) in [(r#""large.n": {"value": 0}"#, "23505"), (r#""large.buyer": {"value": 0}"#, "23503")] {
+        ann.fails(by_rules(&format!(r#""users.email": {{"sql": "told(id)"}}, {rule}"#), "")).has_code(code);
+        assert!(!ann.notices().iter().any(|notice| notice.contains("masking")));
+    }
+    ann.exec(by_rules(r#""large.buyer": {"value": 2}, "large.next": {"value": 10000}"#, ""));
 }
 
 const SHOP: &str = r#"

@@ -41,20 +41,107 @@ fn a_replaced_value_in_a_kept_column_fails_the_call_unless_it_is_waived() {
 }
 
 #[test]
-fn a_large_table_is_searched_whole_where_its_values_vary() {
+fn one_value_is_found_among_any_number_of_equal_ones() {
     let (cluster, ann) = &start();
     as_ann(cluster, PEOPLE);
     as_ann(
         cluster,
-        "CREATE TABLE large (note text, state text, room int8[]) WITH (fillfactor = 10); ALTER TABLE large ALTER room SET STORAGE PLAIN;
-         INSERT INTO large SELECT CASE n WHEN 4 THEN 'qzx7ad@mail.test' ELSE 'note ' || n END, 'open', array_fill(0, '{100}')
-         FROM generate_series(1, 16500) n",
+        "CREATE TABLE large (id int, state text, note text) WITH (fillfactor = 10);
+         INSERT INTO large SELECT n, CASE n WHEN 103 THEN 'qzx7ad@mail.test' ELSE 'sixteen letters.' END || repeat(' ', 800),
+                                  CASE n WHEN 211 THEN 'qzx7ad@mail.test' END
+         FROM generate_series(1, 16500) n;
+         CREATE TABLE shifted (a int8, b int8, v text) WITH (fillfactor = 10);
+         INSERT INTO shifted SELECT NULL, NULL, CASE n WHEN 99 THEN 'qzx7ad@mail.test' ELSE 'sixteen letters.' END
+         FROM generate_series(1, 99) n;
+         CREATE TABLE rolled_back (v text) WITH (fillfactor = 10)",
     );
-    ann.fails(by_rules(RULES, "")).mentions(": public.large.note");
-    ann.exec(by_rules(&format!(r#"{RULES}, "large.note": "keep_unchecked""#), ""));
+    let long = "INSERT INTO rolled_back SELECT repeat('x', 3000) || ' qzx7ad@mail.test' FROM generate_series(1, 30)";
+    as_ann(cluster, &format!("BEGIN; {long}; ROLLBACK"));
+    as_ann(cluster, long);
+    ann.fails(by_rules(RULES, ""))
+        .mentions(": public.large.note, public.large.state, public.rolled_back.v, public.shifted.v");
+}
+
+#[test]
+fn each_value_is_looked_for_when_they_do_not_fit_in_memory() {
+    let (cluster, ann) = &start();
+    let names = Vec::from_iter((1..=8).map(|n| format!("public.copies.c{n}")));
+    let columns = Vec::from_iter((1..=8).map(|n| format!("'to {}@mail.test' AS c{n}", n * 5000)));
+    as_ann(
+        cluster,
+        &format!(
+            "CREATE TABLE people AS SELECT n || '@mail.test' AS email FROM generate_series(1, 40000) n;
+             CREATE TABLE copies AS SELECT {}, '0@mail.test' AS harmless",
+            columns.join(", ")
+        ),
+    );
+    ann.exec("SET maintenance_work_mem = '1MB'");
+    let mask = by_rules(r#""people.email": "null""#, "");
+    let error = ann.fails(&mask);
+    assert!(error.contains(&names.join(", ")) && !error.contains("harmless"), "{error}");
+    cluster.admin().exec("ALTER ROLE ann SET temp_file_limit = 0");
+    ann.fails(&mask).has_code("53400");
+}
+
+#[test]
+fn names_are_found_in_search_columns_and_large_objects() {
+    let (cluster, ann) = &start();
+    as_ann(cluster, PEOPLE);
+    as_ann(
+        cluster,
+        "CREATE TABLE copies AS SELECT to_tsvector('simple', 'Ada Lovelace bought a kettle') AS a,
+             lo_from_bytea(0, (repeat(' ', 4090) || 'qzx7ad@mail.test')::bytea) AS b, lo_from_bytea(0, 'Ada') AS harmless",
+    );
+    let error = ann.fails(by_rules(RULES, ""));
+    assert!(error.contains(": public.copies.a, public.copies.b") && !error.contains("harmless"), "{error}");
+}
+
+#[test]
+fn what_an_expression_passes_on_is_searched_and_so_are_an_emptied_tables_values() {
+    let (cluster, ann) = &start();
+    as_ann(cluster, PEOPLE);
+    as_ann(cluster, "CREATE TABLE copies AS SELECT jsonb_build_object('to', email, 'ssn', 1) AS j FROM people");
+    let by_sql = |sql| by_rules(&format!(r#"{RULES}, "copies.j": {{"sql": "{sql}"}}"#), "");
+    ann.fails(by_sql("j - 'ssn'")).mentions(": public.copies.j");
+    ann.exec(by_sql("j - 'to'"));
+    ann.fails(by_rules(r#""users.email": "null""#, ", empty => '{people}'")).mentions(": public.copies.j");
+}
+
+#[test]
+fn a_kept_table_is_rewritten_if_a_deleted_row_can_hide_a_value_by_compression() {
+    let (cluster, ann) = &start();
+    as_ann(cluster, PEOPLE);
+    let tables = [("inline", 300, "qzx7ad"), ("toasted", 90_000, "qzx7ad"), ("harmless", 300, "nobody")];
+    for (table, times, name) in tables {
+        let text = format!("repeat('to {name} ', {times}) || '{name}@mail.test'");
+        as_ann(cluster, &format!("CREATE TABLE {table} AS SELECT {text} AS v; UPDATE {table} SET v = 'kept'"));
+    }
+    ann.exec(by_rules(RULES, ""));
     assert!(
-        ann.notices().iter().any(|notice| notice.contains("only in a sample") && notice.contains("public.large.state"))
+        ann.notices().iter().any(|notice| notice.contains(": public.inline, public.toasted")),
+        "{:?}",
+        ann.notices()
     );
+    assert_masked(cluster, "safe");
+}
+
+#[test]
+fn no_replaced_value_stays_in_a_kept_tables_index_or_in_an_outdated_view() {
+    let (cluster, ann) = &start();
+    as_ann(cluster, PEOPLE);
+    as_ann(
+        cluster,
+        "CREATE TABLE queue (v text PRIMARY KEY); CREATE INDEX ON queue (lower(v)); INSERT INTO queue SELECT email FROM people;
+         CREATE MATERIALIZED VIEW outdated AS TABLE queue; DELETE FROM queue;
+         CREATE MATERIALIZED VIEW harmless AS SELECT 'kept' AS v",
+    );
+    as_ann(cluster, "VACUUM queue");
+    ann.exec(by_rules(RULES, ""));
+    assert_masked(cluster, "safe");
+    assert_eq!(query_in(cluster, "safe", "SELECT count(*) FROM outdated"), "0");
+    for [before, after] in ["queue", "harmless"].map(|table| file_of(cluster, table)) {
+        assert_eq!(before, after);
+    }
 }
 
 #[test]
@@ -82,7 +169,14 @@ fn a_kept_table_is_rewritten_if_its_files_have_what_no_query_shows() {
     let [before, after] = file_of(cluster, "harmless");
     assert_eq!(before, after);
 
-    // A script tells no values to look for, but a dropped column's are nobody's to keep.
+    for script in ["UPDATE people SET email = NULL", "DELETE FROM people"] {
+        ann.exec(format!("SELECT mask_database('app', 'safe', '{script}', '{{users}}', replace => true)"));
+        assert_masked(cluster, "safe");
+        let [before, after] = file_of(cluster, "harmless");
+        assert_eq!(before, after);
+    }
+
+    // This script leaves the address, but a dropped column's values are nobody's to keep.
     ann.exec(format!("SELECT mask_database('app', 'safe', {SCRIPT}, replace => true)"));
     assert_eq!(marks(cluster, "safe"), ["ad"]);
     as_ann(cluster, "VACUUM FULL narrowed");
@@ -124,6 +218,20 @@ fn a_column_that_a_trigger_derives_from_a_masked_one_is_not_kept() {
             "200"
         );
     }
+}
+
+#[test]
+fn a_trigger_that_cannot_be_followed_counts_as_deriving_the_columns_that_it_names() {
+    let (cluster, ann) = &start();
+    as_ann(
+        cluster,
+        r"ALTER TABLE users ADD digest text, ADD colour text;
+          CREATE FUNCTION derive() RETURNS trigger LANGUAGE plpgsql
+              AS 'BEGIN RETURN jsonb_populate_record(NEW, jsonb_build_object(TG_ARGV[2], md5(NEW.email))); END';
+          CREATE TRIGGER derive BEFORE UPDATE ON users FOR EACH ROW EXECUTE FUNCTION derive('\000', '0 ', digest)",
+    );
+    let error = ann.fails(by_rules(r#""users.email": "email""#, ""));
+    assert!(error.contains(": public.users.digest (trigger derive)") && !error.contains("colour"), "{error}");
 }
 
 #[test]

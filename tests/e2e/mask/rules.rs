@@ -23,6 +23,7 @@ fn a_mistake_is_an_error_and_leaves_nothing() {
         ("empty => '{(}'", "2201B", "regular expression"),
         ("empty => '{users}'", "2BP01", "public.orders"),
         ("empty => '{not_hers}'", "42501", "not_hers"),
+        ("script => 'SELECT 1'", "22023", "changes nothing"),
         ("script => 'UPDATE user SET'", "42601", "syntax"),
         ("script => 'BEGIN; DELETE FROM orders'", "25001", "open"),
         ("script => 'DELETE FROM guarded'", "42501", "row-level security"),

@@ -37,6 +37,24 @@ fn each_column_gets_a_rule_that_works_and_no_value_is_quoted() {
     ann.fails("SELECT suggest_masking('missing')").has_code("3D000");
 }
 
+#[test]
+fn what_may_be_personal_is_not_kept_because_no_fake_fits_it() {
+    let (cluster, ann) = &start();
+    as_ann(
+        cluster,
+        "CREATE EXTENSION hstore; CREATE TYPE sex AS ENUM ('f', 'm'); CREATE TYPE pair AS (n int, v text);
+         CREATE TABLE odd (h hstore NOT NULL, p point NOT NULL, gender sex NOT NULL, doc oid NOT NULL, c pair NOT NULL,
+                           remark text CHECK (left(remark, 1) IN ('q', 'r')), state varchar(3) CHECK (state IN ('new', 'old')));
+         INSERT INTO odd VALUES ('a => qzx7hs', '(1, 2)', 'm', lo_from_bytea(0, 'qzx7lo'), (1, 'qzx7pa'), 'qzx7re said so', 'new')",
+    );
+    ann.fails(SUGGESTED).has_code("55000").mentions("undecided: public.odd.c");
+    let decided = r#" || '{"public.odd.c": {"value": "(,)"}, "public.odd.remark": "null"}' FROM"#;
+    assert_eq!(ann.value("SELECT rule FROM suggest_masking('app') WHERE name ~ 'remark'"), r#""pseudonym""#);
+    ann.exec(SUGGESTED.replace(" FROM", decided));
+    assert_masked(cluster, "safe");
+    assert_eq!(query_in(cluster, "safe", "SELECT h, p, gender, doc, state FROM odd"), "|(0,0)|f|0|new");
+}
+
 /// Runs Python with Django's own applications set up and migrated.
 fn django(cluster: &Cluster, role: &str, database: &str, code: &str) -> String {
     let setup = format!(

@@ -33,17 +33,20 @@ fn a_snapshot_that_is_given_an_expiry_or_none_leaves_the_rotation() {
     let (cluster, ann) = &start();
     let mut pinned = Vec::new();
     for (expiry, is_newest) in [("NULL", true), ("'1 day'", true), ("NULL", false), ("'1 day'", false)] {
-        ann.exec(format!("SELECT schedule_snapshots('app', 'snap', '1 day', 2, 'SELECT {}')", pinned.len()));
+        ann.exec(format!(
+            "SELECT schedule_snapshots('app', 'snap', '1 day', 2, 'DELETE FROM users WHERE id = {}')",
+            pinned.len()
+        ));
         let oid = cluster.database_oid("snap");
         if !is_newest {
-            ann.exec("SELECT schedule_snapshots('app', 'snap', '1 day', 2, 'SELECT')");
+            ann.exec("SELECT schedule_snapshots('app', 'snap', '1 day', 2, 'DELETE FROM users')");
         }
         ann.exec(format!("SELECT set_clone_expiry(datname, {expiry}) FROM pg_database WHERE oid = {oid}"));
         pinned.push(oid);
     }
     ann.exec("SELECT set_clone_expiry('snap', NULL)");
     pinned.push(cluster.database_oid("snap"));
-    ann.exec("BEGIN; SELECT schedule_snapshots('app', 'snap', '1s', 2, 'SELECT'); COMMIT");
+    ann.exec("BEGIN; SELECT schedule_snapshots('app', 'snap', '1s', 2, 'DELETE FROM users'); COMMIT");
     wait_for(ann, "last_success IS NOT NULL");
     wait_for_successes(ann, 3);
     stop(cluster, "snap");
@@ -138,7 +141,7 @@ fn a_run_whose_rules_have_been_replaced_does_not_get_the_name() {
     let (cluster, ann) = &start();
     let hold = cluster.hold("mask_script_run");
     cluster.alter_system("pg_clone.fault", "'mask_script_run:hold'");
-    ann.exec("BEGIN; SELECT schedule_snapshots('app', 'safe', '1 day', 5, 'SELECT'); COMMIT");
+    ann.exec("BEGIN; SELECT schedule_snapshots('app', 'safe', '1 day', 5, 'DELETE FROM users'); COMMIT");
     hold.wait_until_reached();
     // A long run holds up no other schedule.
     ann.exec("BEGIN; SELECT schedule_snapshots('app', 'plain', '1 day', 1); COMMIT");
