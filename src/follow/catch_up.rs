@@ -13,7 +13,8 @@ use super::survey::{Relation, Survey};
 use super::task::{self, BEGIN_READING, Task, as_superuser, literal};
 use super::{login, unreplicated};
 use crate::pg::base::clock;
-use crate::pg::base::error::{Error, Result};
+use crate::pg::base::error::{Error, Result, or_raise};
+use crate::pg::base::ids::DatabaseOid;
 use crate::pg::catalog::database::Database;
 use crate::pg::process::libpq::Connection;
 use crate::pg::process::lock::{Lock, Mode};
@@ -118,6 +119,13 @@ pub fn require_same_server(subscription: &Subscription) -> Result<()> {
     (subscription.server == incarnation())
         .then_some(())
         .ok_or_else(|| Error::news("this server has been promoted or restored, and may have lost changes"))
+}
+
+/// A backup's worker would miss changes, and take others away from the server that the slot belongs to.
+pub fn before_applying() {
+    if let Some(stored) = followers::of(DatabaseOid::current()).and_then(|follower| follower.subscription) {
+        or_raise(|| require_same_server(&stored).map_err(|reason| Error::wrong_state(reason.to_string())));
+    }
 }
 
 pub fn slot_is_gone() -> Error {

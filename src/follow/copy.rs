@@ -357,6 +357,11 @@ fn tell_of_limits(task: &Task, production: &Connection, survey: &Survey, schema:
             task::listed(copied, ", ")
         ));
     }
+    if task.follower.copied == 0 && task.follower.publication.is_none() {
+        task.tell(
+            "has published production's tables: one that drops its primary key refuses updates until it has another",
+        );
+    }
     let unlimited = "SELECT coalesce(current_setting('max_slot_wal_keep_size', true), '-1') = '-1'";
     if task.follower.copied == 0 && production.row(unlimited)?.is(0) {
         task.tell("can fill production's disk with WAL while this server is down: set max_slot_wal_keep_size there");

@@ -27,6 +27,7 @@ use crate::pg::server::followers::Handlers;
 
 pub const HANDLERS: Handlers = Handlers {
     refuses_writes: login::refuses_writes,
+    before_applying: catch_up::before_applying,
     before_applied_commit: sequences::keep_ahead,
     before_drop_database: refresh::before_drop,
 };

@@ -30,13 +30,15 @@ const ON_PRODUCTION: &str = "
     ) needs (is_missing, need)
     WHERE is_missing";
 
+/// Six workers stay for the two launchers, the watcher, and a scheduled run with its jobs.
 const HERE: &str = "
     SELECT format('On this server, %s is too low, and takes a restart: ALTER SYSTEM SET %1$s = %s;', name, setting::int + 8) AS value
     FROM pg_settings
-    WHERE CASE WHEN name IN ('max_logical_replication_workers',
+    WHERE CASE WHEN name IN ('max_logical_replication_workers', 'max_worker_processes',
                              CASE WHEN current_setting('server_version_num')::int < 180000 THEN 'max_replication_slots'
                                   ELSE 'max_active_replication_origins' END)
-               THEN setting::int <= (SELECT count(*) FROM pg_subscription WHERE subenabled AND subname <> :own) END";
+               THEN setting::int - CASE name WHEN 'max_worker_processes' THEN 6 ELSE 0 END
+                    <= (SELECT count(*) FROM pg_subscription WHERE subenabled AND subname <> :own) END";
 
 /// Whether a publication would leave rows, columns or changes out, or name its tables in another way.
 const IS_PARTIAL: &str = "

@@ -113,11 +113,11 @@ fn lock(target: &Name) -> (Task, Database, Status) {
 
 fn refresh(target: &Name) -> Result<()> {
     let called = clock::now();
-    let (task, database, status) = lock(target);
+    let (mut task, database, status) = lock(target);
     // Of many calls at once, those that have waited share one refresh.
     let is_fresh = (called..clock::now()).contains(&task.follower.refreshed) && status.failure().is_none();
     let outcome = worker::try_transactions(|| {
-        or_raise(|| if is_fresh { Ok(()) } else { bring_up_to_date(&task, &database, status) })
+        or_raise(|| if is_fresh { Ok(()) } else { bring_up_to_date(&mut task, &database, status) })
     });
     status.note_failure(outcome.as_ref().err().map(|error| error.message()));
     match outcome {
@@ -128,8 +128,23 @@ fn refresh(target: &Name) -> Result<()> {
     outcome.map_err(|error| error.raise())
 }
 
-fn bring_up_to_date(task: &Task, database: &Database, status: Status) -> Result<()> {
+/// A restored backup can be thrown away at any time, and would then leave a slot of its own behind.
+pub(super) fn leave_slot_to_original(task: &mut Task, database: DatabaseOid) {
+    task.follower.subscription.take().inspect(|stored| subscription::forget(database, &stored.name));
+    (task.follower.is_logical, task.follower.publication) = (false, None);
+    as_superuser(|| {
+        Lock::database(database, Mode::AccessShare).acquire();
+        followers::of(database).inspect(|_| followers::store(database, Some(&task.follower)));
+        Ok(())
+    });
+    task.tell("changes to the method dump, since the server that this one is a copy of still uses the slot");
+}
+
+fn bring_up_to_date(task: &mut Task, database: &Database, status: Status) -> Result<()> {
     login::require_unprivileged(task.owner)?;
+    if subscription::is_originals(task) {
+        leave_slot_to_original(task, database.oid);
+    }
     if task.follower.is_logical {
         let Err(reason) = catch_up::run(task, task.production()?, database, status, false) else { return Ok(()) };
         task.tell(&format!("needs a fresh copy: {reason}"));
@@ -159,7 +174,10 @@ pub fn if_follower(source: &Name) {
 }
 
 fn end(target: &Name, stays_follower: bool) -> Result<()> {
-    let (task, database, status) = lock(target);
+    let (mut task, database, status) = lock(target);
+    if subscription::is_originals(&task) {
+        leave_slot_to_original(&mut task, database.oid);
+    }
     if let Some(name) = task.follower.subscription.as_ref().map(|subscription| &subscription.name)
         && worker::in_transaction(|| subscription::find(name)).is_some()
     {

@@ -172,6 +172,34 @@ pub fn end(task: &Task, database: Option<DatabaseOid>, name: &str) {
     database.inspect(|&database| administer(database, sql));
 }
 
+/// Drops the subscription, and touches nothing on production. PostgreSQL would drop the slots of tables that are not ready.
+pub fn forget(database: DatabaseOid, name: &str) {
+    let sql = format!(
+        "ALTER SUBSCRIPTION {name} DISABLE; ALTER SUBSCRIPTION {name} SET (slot_name = NONE);
+         UPDATE pg_subscription_rel SET srsubstate = 'r'; DROP SUBSCRIPTION {name}"
+    );
+    if worker::in_transaction(|| find(name)).is_some() {
+        administer(database, sql);
+    }
+}
+
+/// Whether this server is a backup or a standby of one that still streams from the slot. The slot of one that has died can
+/// stay active for a while, but confirms nothing.
+pub fn is_originals(task: &Task) -> bool {
+    let Some(stored) = task.follower.subscription.as_ref().filter(|it| it.server != followers::incarnation()) else {
+        return false;
+    };
+    let Ok(mut production) = task.production() else { return false };
+    production.patience = Some(PATIENCE);
+    let sql =
+        format!("SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE active AND slot_name = '{}'", stored.name);
+    let confirmed = || production.query(&sql).ok()?.pop();
+    let Some(before) = confirmed() else { return false };
+    let has_moved = || confirmed().is_some_and(|now| now != before);
+    production.run("SELECT pg_logical_emit_message(true, 'pg_clone', '')").is_ok()
+        && task.reporter.wait_until("a sign of the server that has the slot", Instant::now() + PATIENCE, has_moved)
+}
+
 pub fn remove_from(mut production: Connection, task: &Task, name: &str) -> Result<()> {
     production.patience = Some(PATIENCE);
     let dropped = match task.follower.publication {

@@ -24,10 +24,12 @@ const LARGE_OBJECTS: Object = (RELATIONS, 2613);
 const OLDEST_MAJOR: u32 = 12;
 
 /// Whether publishing the table `c` leaves its updates and deletes working, and a subscriber finds its rows by an index.
+/// From release 18 on, they fail once a table with `REPLICA IDENTITY FULL` gets a generated column.
 pub const HAS_IDENTITY: &str = "EXISTS (
     SELECT FROM pg_index i
     WHERE indrelid = c.oid AND indisvalid AND indimmediate
-      AND CASE c.relreplident WHEN 'i' THEN indisreplident WHEN 'n' THEN false ELSE indisprimary END
+      AND CASE c.relreplident WHEN 'i' THEN indisreplident WHEN 'd' THEN indisprimary
+          WHEN 'f' THEN indisprimary AND current_setting('server_version_num')::int < 180000 ELSE false END
       AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped
                                                  AND (c.relreplident = 'f' OR attnum = ANY (i.indkey))))";
 
@@ -115,8 +117,9 @@ impl Survey {
         obstacles.extend(survey.read_relations(production)?);
         obstacles.extend(described(|row| row.is(3)).map(|table| format!("{table} depends on what is left out")));
         if takes_large_objects && let count @ 1.. = production.row(UNREADABLE_LARGE_OBJECTS)?.number::<u64>(0) {
-            obstacles
-                .push(format!("the role may not read {count} large objects, for which the pattern is pg_largeobject"));
+            obstacles.push(format!(
+                "the role may not read {count} of the large objects: grant SELECT on each, or exclude pg_largeobject"
+            ));
         }
         if obstacles.is_empty() {
             return Ok(survey);

@@ -57,7 +57,7 @@ fn watch(database: DatabaseOid) {
         };
         Ok(find())
     });
-    let Some((task, stored, is_enabled, status)) = found else { return };
+    let Some((mut task, stored, is_enabled, status)) = found else { return };
     let name = &stored.name;
     let earlier = status.findings(name).unwrap_or_default();
     let mut findings = Findings { slot: name.clone(), time: clock::now(), failure: None, ..earlier };
@@ -87,18 +87,25 @@ fn watch(database: DatabaseOid) {
 
     // A subscription that a call is still making, or has just made, may have had no slot a moment ago.
     let is_same = || as_superuser(|| Ok(subscription::find(name).map(|found| found.1))) == Some(is_enabled);
-    if is_alone && is_same() {
-        subscription::end(&task, Some(database), name);
-    } else if !is_alone && findings.retained_bytes.is_some() && is_enabled {
-        // A refresh can take hours, and ends the subscription itself once the slot has gone.
-        let removed = task.production().and_then(|production| subscription::remove_from(production, &task, name));
-        removed.unwrap_or_else(|error| error.report(PgLogLevel::LOG));
-    } else {
+    let is_certain = if is_alone { is_same() } else { findings.retained_bytes.is_some() && is_enabled };
+    if !is_certain {
         return;
     }
+    if subscription::is_originals(&task) {
+        if is_alone {
+            refresh::leave_slot_to_original(&mut task, database);
+        }
+        return;
+    }
+    // Production comes first, since ending the subscription needs a free worker. A refresh ends it by itself.
+    let removed = task.production().and_then(|production| subscription::remove_from(production, &task, name));
+    removed.unwrap_or_else(|error| error.report(PgLogLevel::LOG));
     let news = danger.explaining(format!("pg_clone gave up the slot of follower \"{}\"", task.name));
     status.note_failure(Some(news.to_string()));
     news.hint("The next refresh makes a fresh copy, and another slot.").report(PgLogLevel::LOG);
+    if is_alone {
+        subscription::end(&task, Some(database), name);
+    }
 }
 
 /// Returns the reason to give the subscription up.
@@ -127,8 +134,8 @@ fn look(task: &Task, stored: &Subscription, findings: &mut Findings) -> Result<O
         "SELECT c.oid::regclass FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
          JOIN pg_class c ON c.oid = prrelid WHERE pubname = '{name}' AND NOT {HAS_IDENTITY}"
     ))?;
-    let unfit = unfit
-        .first()
-        .map(|table| Error::news(format!("table {} has lost its replica identity", listed([table.text(0)], ""))));
+    let unfit = unfit.first().map(|table| {
+        Error::news(format!("table {} has no index as its replica identity", listed([table.text(0)], "")))
+    });
     Ok(unfit.or(slot.require_within_limit().and_then(|()| catch_up::require_same_server(stored)).err()))
 }

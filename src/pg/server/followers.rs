@@ -1,4 +1,4 @@
-//! What followers need of the server: their setting, the refusal of writes, a call before an apply worker commits, and the
+//! What followers need of the server: their setting, the refusal of writes, calls before an apply worker commits, and the
 //! hiding of a password in the running statement and the log.
 
 use std::cell::Cell;
@@ -17,6 +17,8 @@ use crate::pg::base::text::Name;
 pub struct Handlers {
     /// Whether this session is a client's in a follower.
     pub refuses_writes: fn() -> bool,
+    /// An apply worker's first commit with its origin comes before it connects.
+    pub before_applying: fn(),
     pub before_applied_commit: fn(),
     /// Runs before PostgreSQL has checked anything but the statement's form.
     pub before_drop_database: fn(&Name),
@@ -28,6 +30,7 @@ static MAX_RETAINED_WAL: GucSetting<i32> = GucSetting::<i32>::new(4096);
 thread_local! {
     /// A database has no sessions when it becomes a follower, so a session that has once been free to write stays so.
     static MAY_WRITE: Cell<bool> = const { Cell::new(false) };
+    static IS_APPLYING: Cell<bool> = const { Cell::new(false) };
 }
 
 pub fn define_setting() {
@@ -96,10 +99,16 @@ unsafe extern "C-unwind" fn on_transaction(event: pg_sys::XactEvent::Type, _: *m
         let is_applying = pg_sys::replorigin_session_origin != 0 && event == pg_sys::XactEvent::XACT_EVENT_PRE_COMMIT;
         if let Some(handlers) = HANDLERS.get().filter(|_| is_applying) {
             guard(|| {
-                if pg_sys::IsLogicalWorker() && pg_sys::GetTopTransactionIdIfAny() != pg_sys::TransactionId::INVALID {
+                let call = |handler: fn()| {
                     pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
-                    (handlers.before_applied_commit)();
+                    handler();
                     pg_sys::PopActiveSnapshot();
+                };
+                if pg_sys::IsLogicalWorker() && !IS_APPLYING.replace(true) {
+                    call(handlers.before_applying);
+                }
+                if IS_APPLYING.get() && pg_sys::GetTopTransactionIdIfAny() != pg_sys::TransactionId::INVALID {
+                    call(handlers.before_applied_commit);
                 }
             });
         }

@@ -110,6 +110,28 @@ fn restarts_cost_no_copy_and_a_failover_or_a_restored_backup_loses_no_row() {
 }
 
 #[test]
+fn a_restored_backup_leaves_the_slot_to_a_server_that_still_uses_it() {
+    let pair = Pair::new();
+    pair.follow("logical");
+    for call in ["", "SELECT refresh_follower('prod')", "DROP DATABASE prod WITH (FORCE)"] {
+        // The watcher's first round comes after this long.
+        let interval = if call.is_empty() { "1s" } else { "10s" };
+        let copy = pair.here.backup_with(Fs::Xfs, |recipe| recipe.set("wal_receiver_status_interval", interval));
+        copy.start();
+        if !call.is_empty() {
+            eventually("the apply worker is stopped", || {
+                copy.log().text().contains("ERROR:  this server has been promoted")
+            });
+        }
+        copy.admin().exec(call).wait_until("SELECT count(*) = 0 FROM pg_clone_followers WHERE method = 'logical'");
+        pair.app().exec(CHANGES);
+        assert!(!pair.refresh());
+        pair.assert_current();
+        assert_eq!(pair.on_production(), "1|1");
+    }
+}
+
+#[test]
 fn what_is_left_on_an_unreachable_production_is_named() {
     let pair = Pair::new();
     let admin = pair.follow("logical");

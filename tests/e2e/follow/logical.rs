@@ -64,7 +64,13 @@ fn every_missing_prerequisite_is_listed_with_sql_that_mends_it() {
     error.detail.lines().for_each(|line| _ = root.exec(line.rsplit_once(": ").unwrap().1));
     pair.production.restart();
 
-    let root = pair.production.connect("shop");
+    pair.here.configure([("max_worker_processes", "6")]);
+    pair.here.restart();
+    let lacking = pair.here.admin().fails(call(", publication => 'pg_clone'")).detail;
+    pair.here.admin().exec(lacking.rsplit_once(": ").unwrap().1);
+    pair.here.restart();
+
+    let (admin, root) = (pair.here.admin(), pair.production.connect("shop"));
     root.exec("CREATE PUBLICATION part FOR TABLE customer WHERE (id > 1), orders WITH (publish = 'insert')");
     let error = admin.fails(call(", publication => 'part', exclude => '{orders}'"));
     error.mentions("publish every change").mentions("no row filter").mentions("the excluded public.orders");
@@ -93,8 +99,13 @@ fn productions_writes_never_fail_for_want_of_a_replica_identity() {
     assert!(!pair.refresh());
     pair.assert_current();
 
+    app.exec("ALTER TABLE payment DISABLE TRIGGER audit; ALTER TABLE payment REPLICA IDENTITY FULL");
+    assert!(pair.refresh());
+    app.exec("ALTER TABLE payment ADD twice int GENERATED ALWAYS AS (id * 2) STORED; UPDATE payment SET id = id");
+    assert!(pair.refresh());
+
     app.exec("ALTER TABLE orders DROP CONSTRAINT orders_pkey");
-    admin.wait_until("SELECT last_error LIKE '%orders has lost its replica identity' FROM pg_clone_followers");
+    admin.wait_until("SELECT last_error LIKE '%orders has no index as its replica identity' FROM pg_clone_followers");
     app.exec(CHANGES);
     assert!(pair.refresh());
     pair.assert_current();

@@ -37,7 +37,7 @@ fn the_error_names_every_obstacle_and_exclude_leaves_them_out() {
     });
     let error = admin.fails(call(""));
     for name in
-        ["cloud_hstore", "cloud_ltree", "schema vault", "public.\"Salary\"", "rows of public.tenant", "2 large objects"]
+        ["cloud_hstore", "cloud_ltree", "schema vault", "public.\"Salary\"", "rows of public.tenant", "2 of the large"]
     {
         error.has_code("55000").mentions(name);
     }
