@@ -166,10 +166,11 @@ impl Attempts<'_, '_> {
             let began = Instant::now();
             let pass = self.staged.plan_pass(wal::end())?;
             pass.flush(self.source);
+            let flushed = began.elapsed();
             let survey = self.staged.survey()?;
             self.staged.refresh(&survey, &pass, false)?;
             let took = self.finish_refresh(began);
-            pgrx::debug1!("pg_clone's pass took {took:?}, and has left {} bytes as copies", self.staged.copied_bytes());
+            pgrx::debug1!("pg_clone's pass took {took:?}: {flushed:?} to write out the source, and then the rest");
             fault::point("passed");
             stalls = if took > before / 4 * 3 { stalls + 1 } else { 0 };
             if took < SHORT_PASS || stalls == 2 || self.staged.why_copy.is_some() || Instant::now() > self.deadline {

@@ -111,7 +111,7 @@ pub fn outside_wal(database: DatabaseOid, clone: DatabaseOid, copied: &Origin) -
     Ok(None)
 }
 
-/// `nextval` logs 32 values at once. So until the clone's checkpoint has begun, a sequence can move without a record. Where
+/// `nextval` logs 32 values at once. So until the next checkpoint begins, a sequence can move without a record. Where
 /// the clone has used it too, all that counts is whether it would give out a value again.
 fn has_moved(ours: &[u8], clones: &[u8], copied: &Origin) -> bool {
     let states = page::sequence_state(ours).zip(page::sequence_state(clones));

@@ -95,7 +95,7 @@ pub const HEAP2_PRUNE: u32 = sys::XLOG_HEAP2_PRUNE;
 #[cfg(any(feature = "pg17", feature = "pg18"))]
 pub const HEAP2_PRUNE: u32 = sys::XLOG_HEAP2_PRUNE_ON_ACCESS;
 
-/// The field that names the relation in a record of the storage manager, or in a sync request.
+/// The field that names the relation in a record of the storage manager, in a record's block, or in a sync request.
 #[cfg(feature = "pg15")]
 macro_rules! file_of {
     ($record:ident) => {

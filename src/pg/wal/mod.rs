@@ -1,5 +1,6 @@
 //! Positions in the write-ahead log, the records that we write, and checkpoints.
 
+mod holes;
 pub mod reader;
 pub mod recovery;
 pub mod replication;

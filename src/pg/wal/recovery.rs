@@ -29,6 +29,7 @@ pub fn register(replay: Replay) {
         rm_redo: Some(redo),
         rm_desc: Some(describe),
         rm_identify: Some(identify),
+        rm_startup: Some(super::holes::start),
         ..Default::default()
     };
     // SAFETY: called while libraries are preloaded, with a table that is never freed.

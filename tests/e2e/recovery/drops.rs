@@ -199,3 +199,24 @@ fn standby_runs_on_after_a_crash_that_follows_the_move_of_a_clone() {
     standby.catch_up(&primary);
     assert_eq!(standby.fingerprint("src"), src.fingerprint());
 }
+
+#[test]
+fn recovery_needs_no_space_for_the_shared_blocks_of_what_was_dropped() {
+    let cluster = quiet_cluster(Fs::Xfs, true).start();
+    let (src, admin) = (cluster.create_database("src"), cluster.admin());
+    src.exec("CREATE TABLE pages (id int, filler char(900)) WITH (fillfactor = 10)");
+    src.exec("INSERT INTO pages SELECT id, '' FROM generate_series(1, 5000) id").exec("CHECKPOINT");
+    let change_the_last_page = "UPDATE pages SET id = 0 WHERE ctid = '(4999,1)'";
+    for (clone, end) in [("dropped", "SELECT"), ("emptied", "TRUNCATE pages"), ("kept", "SELECT")] {
+        admin.exec(clone_sql("src", clone));
+        cluster.visit(clone, |session| _ = session.exec(change_the_last_page).exec(end));
+    }
+    admin.exec("SELECT drop_clone('dropped')");
+    // Nobody writes to this one, but it logs an image of the changed page.
+    admin.exec("BEGIN").exec(clone_sql("kept", "undone")).exec("ROLLBACK");
+    let expected = ["emptied", "kept"].map(|clone| cluster.fingerprint(clone));
+
+    let _ballast = cluster.volume().fill(24 << 20);
+    Crash::Kill.and_recover(&cluster);
+    assert_eq!(["emptied", "kept"].map(|clone| cluster.fingerprint(clone)), expected);
+}

@@ -67,11 +67,13 @@ impl Mirror {
         }
         let open = |folder: &File, flags| rustix::fs::openat(folder, name, flags | OFlags::CLOEXEC, Mode::empty());
         let target = File::from(open(&self.folder, OFlags::WRONLY).at("open file", &path)?);
-        if entry.target.size < file.size() {
-            target.set_len(file.size()).at("extend file", &path)?;
-        }
         let (copied, mut on_file) = (self.copied_pages.entry(name.into()).or_default(), Vec::new());
         copied.bytes_each = bytes_each;
+        if entry.target.size < file.size() {
+            target.set_len(file.size()).at("extend file", &path)?;
+            // Whatever makes the last page durable does so for the size too.
+            copied.offsets.insert((file.size() / bytes_each - 1) * bytes_each);
+        }
         for &offset in offsets {
             if read(offset, page) {
                 target.write_all_at(page, offset).at("write file", &path)?;

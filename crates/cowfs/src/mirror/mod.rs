@@ -51,7 +51,7 @@ struct Entry {
 struct CopiedPages {
     bytes_each: u64,
     offsets: BTreeSet<u64>,
-    /// Whether the file is durable but for these pages, and for zeros at its end.
+    /// Whether the file is durable but for these pages, and for zeros between them at its end.
     is_rest_synced: bool,
 }
 

@@ -138,10 +138,12 @@ impl Transfer<'_> {
 
         let known = || self.known_refusal.or_else(|| reflink::hidden_refusal(self.source.volume, &source));
         let mut refusal = self.sharing.tries_reflinks().then(known).flatten();
+        // Each reflink waits for its range to reach the disk, so send them all on their way first.
+        if refusal.is_none() && self.sharing.tries_reflinks() && (job.patch.is_some() || size > REFLINK_CHUNK) {
+            start_writeback(&source, 0..0);
+        }
         if let Some(patch) = job.patch.as_ref().filter(|_| refusal.is_none()) {
             let target = self.open(name, OFlags::empty())?;
-            // Each reflink waits for its range to reach the disk, so send them all on their way first.
-            start_writeback(&source, 0..0);
             let ranges = match patch {
                 Patch::Known(ranges) => Some(ranges.clone()),
                 Patch::Unknown => {
