@@ -25,7 +25,7 @@ fn a_declaration_that_does_not_match_the_library_is_refused() {
         ("drop_expired_clones", "() RETURNS SETOF bigint".into(), "", "The result has the type bigint"),
         ("database_shared_bytes", "() RETURNS text".into(), "", "The result has the type text"),
         ("label", "(bigint) RETURNS text".into(), "1", "Argument 1 has the type bigint"),
-        ("drop_clone", "(text, boolean) RETURNS boolean".into(), usage, "takes 2 arguments in SQL, and 3"),
+        ("drop_clone", "(text, boolean) RETURNS boolean".into(), usage, "takes 2 arguments in SQL, and 4"),
     ];
     for (symbol, declaration, arguments, cause) in cases {
         admin.exec(format!("CREATE FUNCTION wrong{declaration} LANGUAGE c AS 'pg_clone', '{symbol}_wrapper'"));
