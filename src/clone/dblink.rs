@@ -24,7 +24,9 @@ use crate::survey::classes;
 
 /// For a session that is about to connect through dblink.
 pub fn before_connecting() -> Result<()> {
-    if !foreign_tables::is_session_restricted() || lineage::of(DatabaseOid::current()).kind == Kind::Database {
+    // A clone that has been promoted, or dumped and restored, has only its setting left.
+    let is_clone = |oid| lineage::of(oid).kind != Kind::Database || foreign_tables::is_restricted(oid);
+    if !foreign_tables::is_session_restricted() || !is_clone(DatabaseOid::current()) {
         return Ok(());
     }
     Err(Error::wrong_state("dblink is restricted in a clone")

@@ -36,7 +36,7 @@ pub fn promote(name: &Name) -> Result<()> {
     pending::add(Work::Lineage { expires: Some(0) });
     pending::log(format!("promoted database \"{name}\""));
     if Settings::of(clone.oid, None).get(foreign_tables::SETTING).is_some() {
-        Error::news(format!("database \"{name}\" still refuses to use foreign tables"))
+        Error::news(format!("database \"{name}\" still refuses to use foreign tables and dblink"))
             .hint(format!("To allow them, reset its setting {}.", foreign_tables::SETTING))
             .report(PgLogLevel::NOTICE);
     }

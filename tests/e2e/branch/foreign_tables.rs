@@ -77,7 +77,8 @@ fn a_clone_refuses_dblink_as_long_as_it_refuses_foreign_tables() {
     let (admin, other) = (cluster.admin(), literal(&cluster.conninfo("other")));
     admin.exec("SELECT clone_database('app', 'one'), clone_database('app', 'two'), clone_database('app', 'next')");
     admin.exec("SELECT clone_database('app', 'open', foreign_tables => true)").exec(BRANCH);
-    for database in ["one", "mine"] {
+    admin.exec("SELECT clone_database('app', 'promoted')").exec("SELECT promote_clone('promoted')");
+    for database in ["one", "mine", "promoted"] {
         let session = cluster.connect(database);
         session.fails("INSERT INTO t VALUES (0)").has_code("55000").mentions("dblink is restricted");
         for call in [format!("dblink_connect_u({other})"), format!("dblink({other}, 'SELECT 1') AS t (n int)")] {

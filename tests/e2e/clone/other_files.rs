@@ -6,7 +6,8 @@ use super::*;
 
 #[test]
 fn database_with_data_outside_its_files_is_neither_cloned_nor_replaced() {
-    let cluster = with_source(quiet_cluster(Fs::Xfs, true));
+    // A ready folder would be trusted, since these files are written by no session.
+    let cluster = with_source(quiet_cluster(Fs::Xfs, true).set("pg_clone.max_spare_folders", "0"));
     let admin = cluster.admin();
     admin.exec("SELECT snapshot_database('src', 'snap'), clone_database('src', 'trial')");
     let promote = "SELECT promote_clone('trial', replacing => 'src')";

@@ -125,6 +125,10 @@ const CALLS: &[&str] = &[
     "branch_base('branch')",
     "reset_clone('branch')",
     "promote_clone('branch')",
+    "follow_database('CONNECTION', 'follower')",
+    "refresh_follower('follower')",
+    "unfollow_database('follower')",
+    "suggest_masking('src')",
     "mask_database('src', 'masked', empty => '{public.docs}')",
     "schedule_snapshots('src', 'nightly', '1 day', 1, 'DELETE FROM public.t')",
     "unschedule_snapshots('nightly')",
@@ -159,6 +163,7 @@ fn callers_search_path_redirects_no_function_or_view() {
     let views = admin.rows(format!("SELECT relname FROM pg_class WHERE relnamespace = {schema} AND relkind = 'v'"));
     assert!(views.len() >= 10);
     for item in CALLS.iter().copied().chain(views.iter().map(String::as_str)) {
+        let item = item.replace("CONNECTION", &cluster.conninfo("template1"));
         hostile.exec(format!(r#"SELECT * FROM "Clone Tools".{item}"#));
     }
     let comment = "SELECT shobj_description(oid, 'pg_database') FROM pg_database WHERE datname = 'dst'";
