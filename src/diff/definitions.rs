@@ -19,8 +19,8 @@ macro_rules! queries {
 /// For the objects in `$1`, each gives a row for the object and one for each of its columns: the OID, the column's number,
 /// the definition, the owner, the privileges, and the letter by which `acldefault` knows the kind. `$2` is
 /// the catalog, and `$3` says to hide the options that lead to other systems. The others are those of a [`Printing`]: `$4` says
-/// to leave out what a branch loses, `$5` and `$6` are the new and the old owner, `$7` the objects that keep theirs, and `$8`
-/// the role that the branch is shared with.
+/// to leave out what a branch loses, `$5` and `$6` are the new and the old owner, `$7` the objects that keep theirs, `$8`
+/// the role that the branch is shared with, and `$9` the role that only this side is shared with.
 const QUERIES: [(&str, &str); 13] = queries![
     "pg_class",
     "pg_constraint",
@@ -170,6 +170,7 @@ impl Catalogs {
                 handover.and_then(|it| it.from).into(),
                 printing.keep_owners.clone().into(),
                 printing.shared_with.into(),
+                handover.and_then(|it| it.unshared).into(),
             ];
             let rows = query::select(&catalog.query(), &arguments, |row| {
                 let schema =

@@ -20,6 +20,8 @@ pub struct Handover {
     /// The owner of this side, if it is a branch too. Then only that role's objects change hands, and nothing is lost.
     pub from: Option<Oid>,
     pub shared_with: Option<Oid>,
+    /// The role that only this side is shared with.
+    pub unshared: Option<Oid>,
 }
 
 impl Handover {
@@ -30,7 +32,8 @@ impl Handover {
             let (own, (branch, its)) = (branches[side].as_ref(), branches[1 - side].as_ref()?);
             let to = Some(recipient(branch, its)).filter(|&role| !roles::while_being(role, roles::is_superuser));
             let (from, shared_with) = (own.map(|(own, its)| recipient(own, its)), existing(its.shared_with));
-            own.is_none_or(|(_, own)| created(own) < created(its)).then_some(Self { to, from, shared_with })
+            let unshared = existing(sides[side].lineage.shared_with).filter(|&role| Some(role) != shared_with);
+            own.is_none_or(|(_, own)| created(own) < created(its)).then_some(Self { to, from, shared_with, unshared })
         })
     }
 }

@@ -33,7 +33,8 @@ WITH object (oid, part, definition, owner, acl, acl_kind) AS MATERIALIZED (
                         substring(makeaclitem(0, 10, privilege_type, is_grantable)::text FROM '=([^/]*)'), ''), grantor::regrole)::aclitem
              FROM (SELECT CASE grantor WHEN owner THEN new_owner ELSE grantor END AS grantor,
                           CASE grantee WHEN owner THEN new_owner ELSE grantee END AS grantee, privilege_type, is_grantable
-                   FROM aclexplode(nullif(acl, '{}')) item
+                   FROM (SELECT * FROM aclexplode(nullif(acl, '{}'))
+                         WHERE (is_given AND part = 0 AND grantee = $9 AND grantee <> owner) IS NOT TRUE) item
                    -- What stays with its owner loses the grants that its installation has not made.
                    WHERE NOT ($4 AND stays AND $2 = ANY ('{pg_class,pg_namespace,pg_proc}'::regclass[])) OR grantee = owner
                       OR kind = 'schema' AND privilege_type = 'USAGE'

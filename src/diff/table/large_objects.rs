@@ -19,6 +19,12 @@ pub unsafe fn handed_over(handover: Handover, values: &[Datum], nulls: &[bool]) 
     // SAFETY: the caller's promise. Each call returns a new list.
     unsafe {
         let mut list = (!nulls[PRIVILEGES]).then(|| pg_sys::pg_detoast_datum(values[PRIVILEGES].cast_mut_ptr()).cast());
+        if let Some(role) = handover.unshared.filter(|&role| role != old) {
+            let share =
+                AclItem { ai_grantee: role, ai_grantor: old, ai_privs: (pg_sys::ACL_SELECT | pg_sys::ACL_UPDATE) as _ };
+            let (revoke, behavior) = (pg_sys::ACL_MODECHG_DEL as i32, pg_sys::DropBehavior::DROP_CASCADE);
+            list = list.map(|list| pg_sys::aclupdate(list, &raw const share, revoke, old, behavior));
+        }
         if new != old {
             list = list.map(|list| pg_sys::aclnewowner(list, old, new));
         }

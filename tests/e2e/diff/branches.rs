@@ -50,6 +50,8 @@ fn the_handover_is_no_change_and_all_that_follows_it_is() {
     for sides in ["'mine', 'app'", "'mine', 'his'", "'app', 'mark'", "'app', 'supers'", "'app', 'shared'"] {
         assert_same(&admin, sides);
     }
+    ann.exec("SELECT branch_database('shared', 'private')");
+    assert_same(&ann, "'shared', 'private'");
     assert!(objects(&admin, "'postgres', 'app'").contains(&"user mapping added keeper on server far".into()));
 
     cluster.connect_as("ann", "shared").exec(
