@@ -6,7 +6,7 @@ use std::fmt;
 use crate::pairs::{escape, unescape};
 
 /// Each table with its schema, and its columns with their numbers, which tell a column from a dropped one of its name.
-/// Names are quoted where SQL would fold or split them.
+/// A number is negated if the column's type cannot hold text. Names are quoted where SQL would fold or split them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Columns(BTreeMap<Vec<u8>, BTreeMap<Vec<u8>, i16>>);
 
@@ -16,11 +16,13 @@ impl Columns {
         self.0.entry(table).or_default().extend(columns.iter().map(|(column, number)| (quote(column), *number)));
     }
 
-    /// The tables that `known` lacks, and the columns that it lacks of other tables.
+    /// The tables that `known` lacks, and the columns of other tables that it lacks, or that could not hold text then.
     pub fn beyond(&self, known: &Self) -> Vec<Vec<u8>> {
         let of_table = |(table, columns): (&Vec<u8>, &BTreeMap<Vec<u8>, i16>)| match known.0.get(table) {
             Some(known) => {
-                let new = columns.iter().filter(|&(column, number)| known.get(column) != Some(number));
+                let is_new =
+                    |column, number: i16| known.get(column).is_none_or(|&it| it != number && it != number.abs());
+                let new = columns.iter().filter(|&(column, &number)| is_new(column, number));
                 new.map(|(column, _)| [&table[..], column].join(&b'.')).collect()
             }
             None => vec![table.clone()],

@@ -44,7 +44,9 @@ fn paths(column: &Row) -> Vec<(Vec<u8>, i16)> {
     let own = name(column, c"attname");
     let inner =
         Vec::from_iter(fields.iter().flat_map(paths).map(|(path, number)| ([&own[..], &path].join(&b'.'), number)));
-    [vec![(own, column.get(c"attnum"))], inner].concat()
+    let (number, length): (i16, i16) = (column.get(c"attnum"), column.get(c"attlen"));
+    let holds_no_text = (1..=16).contains(&length) || type_oid == pg_sys::NUMERICOID;
+    [vec![(own, if holds_no_text { -number } else { number })], inner].concat()
 }
 
 fn name(row: &Row, column: &std::ffi::CStr) -> Vec<u8> {

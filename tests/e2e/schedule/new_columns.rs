@@ -50,13 +50,17 @@ fn a_column_that_comes_before_the_first_run_is_new_too() {
 }
 
 #[test]
-fn a_column_that_is_dropped_and_added_again_is_new() {
+fn a_column_that_is_dropped_and_added_again_or_becomes_text_is_new() {
     let (cluster, ann) = &start();
-    as_ann(cluster, "ALTER TABLE users ADD note text");
+    as_ann(cluster, "ALTER TABLE users ADD note text, ADD code int, ADD wider int, ADD parsed text");
     ann.exec(format!("SELECT schedule_snapshots('app', 'safe', '1s', 1, {SCRIPT})"));
-    as_ann(cluster, "ALTER TABLE users DROP note, ADD note text DEFAULT 'qzx7no'");
+    as_ann(
+        cluster,
+        "ALTER TABLE users DROP note, ADD note text DEFAULT 'qzx7no', ALTER code TYPE text USING 'qzx7co',
+             ALTER wider TYPE bigint, ALTER parsed TYPE int USING 0",
+    );
     wait_for(ann, "failures > 0");
-    assert!(state(ann, "last_error").ends_with(": public.users.note"));
+    assert!(state(ann, "last_error").ends_with(": public.users.code, public.users.note"));
     stop(cluster, "safe");
     assert_masked(cluster, "safe");
 }
