@@ -87,6 +87,13 @@ fn the_recipes_print_the_same_when_preloaded() {
     run_pages(true);
 }
 
+/// That needs a second server, so a test of `follow` runs it.
+#[test]
+fn the_readme_shows_the_set_up_of_the_page_on_following() {
+    let set_up = |page, language| code_with(page, language, "follow_database");
+    assert_eq!(set_up("README.md", "pgsql"), set_up("docs/following.md", "sql"));
+}
+
 #[test]
 fn the_query_from_blocks_to_rows_finds_the_changed_pages_of_a_partitioned_table() {
     let cluster = &quiet_cluster(Fs::Xfs, false).start();
