@@ -32,20 +32,20 @@ pub fn run(bench: &Bench) {
         |method| format!("SELECT follow_database({}, 'prod', '{method}')", literal(&production.conninfo("shop")));
 
     let copy = |way| match way {
-        Way::Follow => Ok(_ = admin.exec(follow("dump"))),
-        Way::DumpAndRestore => Ok(dump_and_restore(&production, cluster)),
-        Way::Pgcopydb => pgcopydb(&production, cluster),
+        Way::Follow => _ = admin.exec(follow("dump")),
+        Way::DumpAndRestore => dump_and_restore(&production, cluster),
+        Way::Pgcopydb => pgcopydb(&production, cluster).unwrap(),
     };
     let drop_copy = || _ = admin.exec("DROP DATABASE IF EXISTS prod WITH (FORCE)");
     let mut ways = vec![Way::Follow, Way::DumpAndRestore];
-    match copy(Way::Pgcopydb) {
+    match pgcopydb(&production, cluster) {
         Ok(()) => ways.push(Way::Pgcopydb),
         Err(failure) => eprintln!("pgcopydb cannot copy between these servers, and is left out: {failure}"),
     }
     drop_copy();
     let copies = bench.plan(3, 20.0).interleave(&ways, |&way| {
         rest(cluster);
-        let time = seconds(|| copy(way).unwrap());
+        let time = seconds(|| copy(way));
         drop_copy();
         [time]
     });
