@@ -191,6 +191,7 @@ fn of_text(table: &Table, column: &Column, values: &[&str]) -> Option<(Rule, &'s
     } else if are_words
         && are_few
         && !has_names
+        && !has_addresses(table)
         && !name.to_lowercase().contains("name")
         && !has_word(name, "by$ note notes comment message body text description")
     {
@@ -199,6 +200,12 @@ fn of_text(table: &Table, column: &Column, values: &[&str]) -> Option<(Rule, &'s
         (are_words && !values.is_empty() || has_word(name, "slug$ code$ key$ id$ number$ hash$ uuid$ reference$"))
             .then_some((Rule::Fake(Fake::Pseudonym), "it may identify somebody"))
     }
+}
+
+/// Towns and regions repeat as codes do, under names such as `line4` and `state`.
+fn has_addresses(table: &Table) -> bool {
+    table.name.to_lowercase().contains("address")
+        || table.columns.iter().any(|column| guess::by_name(&column.name) == Some(Fake::Postcode))
 }
 
 #[cfg(test)]
@@ -253,6 +260,17 @@ mod tests {
             ("public.things 住所", "東京都千代田区"),
         ] {
             assert_ne!(suggested(&Schema::of(&[table]), |_| value.into()), "keep", "{table}");
+        }
+    }
+
+    #[test]
+    fn a_place_that_repeats_is_not_kept_as_part_of_an_address() {
+        for (table, rules) in [
+            ("public.sites zip line4 state status", "postcode pseudonym pseudonym keep"),
+            ("public.order_billingaddress locality", "pseudonym"),
+            ("public.jobs state", "keep"),
+        ] {
+            assert_eq!(suggested(&Schema::of(&[table]), |_| "Leeds".into()), rules, "{table}");
         }
     }
 
