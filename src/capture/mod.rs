@@ -29,6 +29,7 @@ pub mod room;
 pub mod source;
 mod staged;
 pub mod stock_record;
+mod subscribed_tables;
 pub mod unlogged_copy;
 mod writers;
 pub mod writes;

@@ -166,7 +166,10 @@ fn a_subscribers_clone_is_made_fit_for_an_upgrade() {
     let (source, admin) = (cluster.create_sample("src"), cluster.admin());
     source.exec("CREATE SUBSCRIPTION feed CONNECTION 'dbname=none' PUBLICATION all_of WITH (connect = false)");
     source.exec("INSERT INTO pg_subscription_rel SELECT oid, 't'::regclass, 'r', '0/1' FROM pg_subscription");
+    // Clones keep the rows of a rewritten catalog, as release 0.2.0's have kept all.
+    source.exec("VACUUM FULL pg_subscription_rel");
     admin.exec("SELECT clone_database('src', 'dst'), promote_clone('dst'), snapshot_database('src', 'snap')");
+    assert_eq!(cluster.connect("dst").int("SELECT count(*) FROM pg_subscription_rel"), 1);
     admin.exec("SELECT prepare_clone_upgrade()");
     for (database, states) in [("src", 1), ("dst", 0), ("snap", 0)] {
         assert_eq!(cluster.connect(database).int("SELECT count(*) FROM pg_subscription_rel"), states);

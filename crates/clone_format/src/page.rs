@@ -1,4 +1,4 @@
-//! Reads the few parts of PostgreSQL's own files that pg_clone needs without a connection to their database.
+//! Reads and edits the few parts of PostgreSQL's own files that pg_clone needs without a connection to their database.
 
 const PAGE_HEADER: usize = 24;
 /// `LP_NORMAL`: the line pointer leads to a row.
@@ -55,6 +55,27 @@ pub fn clear_log_count(page: &mut [u8]) -> bool {
     let count = sequence_row(page).and_then(|row| row.get(8..16)).filter(|count| *count != [0; 8]);
     let start = count.map(|count| count.as_ptr().addr() - page.as_ptr().addr());
     start.map(|start| page[start..start + 8].fill(0)).is_some()
+}
+
+/// Leaves a heap page as pruning would if all of its rows were dead. Their indexes stay valid. False if it has no row.
+pub fn prune_all(page: &mut [u8]) -> bool {
+    const DEAD: u32 = 3 << 15;
+    const ALL_VISIBLE: u16 = 4;
+    let has_rows = rows_with_headers(page).next().is_some();
+    if has_rows {
+        let (flags, end) = (half_at(page, 10) as u16 & !ALL_VISIBLE, half_at(page, 12));
+        page[10..12].copy_from_slice(&flags.to_ne_bytes());
+        let pointers = page[PAGE_HEADER..end].as_chunks_mut().0.iter_mut();
+        pointers.filter(|pointer| u32::from_ne_bytes(**pointer) & DEAD != 0).for_each(|it| *it = DEAD.to_ne_bytes());
+    }
+    has_rows
+}
+
+/// Clears a page of a visibility map. False if no bit was set.
+pub fn clear_map(page: &mut [u8]) -> bool {
+    let was_set = page[PAGE_HEADER..].iter().any(|&byte| byte != 0);
+    page[PAGE_HEADER..].fill(0);
+    was_set
 }
 
 fn sequence_row(page: &[u8]) -> Option<&[u8]> {

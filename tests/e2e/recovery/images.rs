@@ -137,3 +137,37 @@ fn a_checkpoint_does_not_miss_the_files_of_a_clone_that_was_rolled_back() {
     admin.exec("ROLLBACK").exec("CHECKPOINT");
     cluster.assert_no_trace_of("dst");
 }
+
+#[test]
+fn a_subscribers_clone_has_no_subscribed_tables_here_or_on_a_standby() {
+    for is_preloaded in [true, false] {
+        let (cluster, source) = with_pages(quiet_cluster(Fs::Xfs, is_preloaded));
+        let standby = is_preloaded.then(|| cluster.standby());
+        let subscribe = |name| {
+            format!(
+                "CREATE SUBSCRIPTION {name} CONNECTION 'dbname=none' PUBLICATION all_of WITH (connect = false);
+                 INSERT INTO pg_subscription_rel SELECT s.oid, c.oid, 'i' FROM pg_subscription s, pg_class c
+                 WHERE subname = '{name}' AND relkind = 'r'"
+            )
+        };
+        source.exec(subscribe("feed")).exec("UPDATE pg_subscription_rel SET srsubstate = 'd'");
+        source.exec("VACUUM pg_subscription_rel").exec("CHECKPOINT");
+        let count = |session: &Session| {
+            let scans =
+                ["on", "off"].map(|it| format!("SET enable_seqscan = {it}; SELECT count(*) FROM pg_subscription_rel"));
+            scans.map(|sql| session.int(sql))
+        };
+        let tables = count(&source);
+        cluster.admin().exec(clone_sql("src", "dst"));
+        if let Some(standby) = standby {
+            standby.catch_up(&cluster);
+            assert_eq!(count(&standby.connect("dst")), [0; 2]);
+        }
+        Crash::PowerCut.and_recover(&cluster);
+        let clone = cluster.connect("dst");
+        assert_eq!([count(&cluster.connect("src")), count(&clone)], [tables, [0; 2]]);
+        clone.exec("DROP TABLE pages").exec("VACUUM pg_subscription_rel").exec(subscribe("own"));
+        assert_eq!(count(&clone), tables.map(|tables| tables - 1));
+        cluster.verify_checksums();
+    }
+}

@@ -1,0 +1,43 @@
+//! Removes the rows of a clone's pg_subscription_rel. They name the source's subscriptions, which the clone does not get.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+
+use clone_format::file_name::{Fork, RelationFile};
+use clone_format::page;
+use cowfs::Context;
+
+use crate::pg::base::error::Result;
+use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, PageAddress};
+use crate::pg::catalog::database::Database;
+use crate::pg::storage;
+use crate::pg::storage::pages::Page;
+
+/// The catalog's OID, and its relfilenode until it is rewritten. No other relation can get this number. A later one is not
+/// looked for, since a dead row of pg_class could name the file of a user's table.
+const CATALOG: u32 = 6102;
+
+/// Returns the pages that it has written, by their addresses in the source. Their images must be logged.
+pub fn remove(source: &Database, clone: DatabaseOid) -> Result<Vec<PageAddress>> {
+    let (tablespace, mut written) = (source.tablespace, Vec::new());
+    let edits: [(Fork, fn(&mut [u8]) -> bool); 2] =
+        [(Fork::Main, page::prune_all), (Fork::Visibility, page::clear_map)];
+    for (fork, edit) in edits {
+        let path = tablespace.folder(clone).join(RelationFile { relfilenode: CATALOG, fork, segment: 0 }.to_string());
+        let bytes = fs::read(&path).if_found("read file", || path.clone())?.unwrap_or_default();
+        for (block, bytes) in (0..).zip(bytes.as_chunks().0) {
+            let mut image = Page(*bytes);
+            if edit(&mut image.0) {
+                image.set_checksum(block);
+                let file = File::options().write(true).open(&path);
+                file.and_then(|file| file.write_all_at(&image.0, u64::from(block) * BLOCK_BYTES))
+                    .at("write file", &path)?;
+                let address =
+                    PageAddress { database: clone, tablespace, relfilenode: CATALOG, fork: fork as i32, block };
+                storage::request_sync(address);
+                written.push(PageAddress { database: source.oid, ..address });
+            }
+        }
+    }
+    Ok(written)
+}
