@@ -4,7 +4,6 @@
 use std::time::{Duration, Instant};
 
 use super::obstacle::{Obstacle, Pausing};
-use super::pass::Pass;
 use super::point::{self, CapturePoint};
 use super::source::Source;
 use super::staged::StagedClone;
@@ -18,6 +17,7 @@ use crate::pg::server::gate::Gate;
 use crate::pg::server::{backups, settings, shared};
 use crate::pg::wal;
 use crate::policy;
+use crate::survey::pass::Pass;
 use crate::survey::{self, changes};
 
 const SHORTEST_DRAIN: Duration = Duration::from_millis(50);
@@ -165,12 +165,10 @@ impl Attempts<'_, '_> {
         for _ in 0..MOST_PASSES {
             let began = Instant::now();
             let pass = self.staged.plan_pass(wal::end())?;
-            pass.flush(self.source);
-            let flushed = began.elapsed();
+            self.staged.flush(&pass);
             let survey = self.staged.survey()?;
             self.staged.refresh(&survey, &pass, false)?;
             let took = self.finish_refresh(began);
-            pgrx::debug1!("pg_clone's pass took {took:?}: {flushed:?} to write out the source, and then the rest");
             fault::point("passed");
             stalls = if took > before / 4 * 3 { stalls + 1 } else { 0 };
             if took < SHORT_PASS || stalls == 2 || self.staged.why_copy.is_some() || Instant::now() > self.deadline {

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | 1. Check privileges, and lock the source. | `source` |
 //! | 2. Choose an OID, and mark its folders as pg_clone's. | `oid` |
-//! | 3. Mirror a source that is in use, while its writers run. | `attempts`, `pass`, `staged` |
+//! | 3. Mirror a source that is in use, while its writers run. | `attempts`, `staged` |
 //! | 4. Reach a point with no open writer. | `attempts`, `writers` |
 //! | 5. Mirror the rest, write the WAL record, and prove that nothing changed meanwhile. | `point`, `record` |
 //! | 6. Make the files durable, and log images of recent pages or begin a checkpoint. | `durability`, `images` |
@@ -21,7 +21,6 @@ pub mod method;
 mod obstacle;
 mod oid;
 pub mod outside;
-mod pass;
 mod point;
 mod record;
 mod report;

@@ -10,7 +10,6 @@ use std::time::Duration;
 use cowfs::mirror::Listed;
 
 use super::obstacle::Obstacle;
-use super::pass::Pass;
 use super::source::Source;
 use super::staged::StagedClone;
 use super::{outside, record, stock_record, writers};
@@ -25,6 +24,7 @@ use crate::pg::server::gate::Gate;
 use crate::pg::storage::buffers;
 use crate::pg::wal::{self, Lsn};
 use crate::survey::changes::Watch;
+use crate::survey::pass::Pass;
 use crate::survey::{self, SourceFacts, SourceFolder, Survey, tablespaces};
 
 pub struct AttemptContext<'a> {
@@ -154,7 +154,7 @@ fn mirror(source: &Source, staged: &mut StagedClone, context: &AttemptContext) -
 fn flush_and_survey(source: &Source, staged: &mut StagedClone, pass: &Pass) -> Result<Option<Survey>> {
     let oid = source.database.oid;
     for _ in 0..12 {
-        pass.flush(source);
+        staged.flush(pass);
         fault::point("written_out");
         let survey = staged.survey_at_rest()?;
         let is_settled = |(&tablespace, folder): (&TablespaceOid, &SourceFolder)| {

@@ -11,7 +11,6 @@ use cowfs::reflink::{self, Refusal};
 use cowfs::{Context, Volume, pool};
 
 use super::method::{Reflink, WhyCopy};
-use super::pass::Pass;
 use super::source::Source;
 use super::{oid, room};
 use crate::folders::marker;
@@ -26,6 +25,7 @@ use crate::pool::spare::Spare;
 use crate::pool::{notes, recycling};
 use crate::session::progress::size;
 use crate::survey::changes::Follower;
+use crate::survey::pass::{Changed, Pass};
 use crate::survey::{self, MOST_TABLESPACES, SourceFacts, SourceFolder, Survey};
 
 /// More copied pages than this are synced in their files, and not logged.
@@ -157,7 +157,12 @@ impl<'a> StagedClone<'a> {
         for (&tablespace, folder) in self.folders.iter().filter(|_| self.wal_mode == WalMode::Own) {
             mirrors.extend((folder.shares && folder.mirror.takes_pages()?).then_some((tablespace, &folder.mirror)));
         }
-        Ok(Pass::plan(self.source, changes, &mirrors, !self.has_refreshed))
+        let earlier = Changed::Earlier { may_be_copied: self.source.options.reflink != Reflink::Always };
+        Ok(Pass::plan(changes, &mirrors, if self.has_refreshed { Changed::DuringTheCall } else { earlier }))
+    }
+
+    pub fn flush(&self, pass: &Pass) {
+        pass.flush(self.source.database.oid, || self.source.reporter.tick(|| "writing out its changes".into()));
     }
 
     /// Mirrors the latest survey. Returns false if a file would have had to be copied while writers are paused, or is not as the
@@ -169,7 +174,7 @@ impl<'a> StagedClone<'a> {
         // With direct I/O, a write can have changed its file's version and still be under way, and a copy would not
         // wait for it. Flushing the buffers does.
         if buffers::writes_data_directly() {
-            pass.flush(source);
+            self.flush(pass);
         }
         let describe = || {
             let Progress { files, files_due, bytes, bytes_due } = &progress;
@@ -185,7 +190,13 @@ impl<'a> StagedClone<'a> {
                 true if is_paused || source.options.reflink == Reflink::Always => Sharing::Always,
                 true => Sharing::WherePossible,
             };
-            if !pass.copy_pages((source.database.oid, tablespace), listing, &mut folder.mirror, is_paused, &mut tick)? {
+            if !pass.copy_pages(
+                (source.database.oid, tablespace),
+                listing,
+                &mut folder.mirror,
+                !is_paused,
+                &mut tick,
+            )? {
                 (self.follower.refreshed_at, is_whole) = (None, false);
             }
             let is_done = |name: &CStr| pass.copies(tablespace, name);

@@ -20,9 +20,8 @@ const CATALOG: u32 = 6102;
 /// Returns the pages that it has written, by their addresses in the source. Their images must be logged.
 pub fn remove(source: &Database, clone: DatabaseOid) -> Result<Vec<PageAddress>> {
     let (tablespace, mut written) = (source.tablespace, Vec::new());
-    let edits: [(Fork, fn(&mut [u8]) -> bool); 2] =
-        [(Fork::Main, page::prune_all), (Fork::Visibility, page::clear_map)];
-    for (fork, edit) in edits {
+    for fork in [Fork::Main, Fork::Visibility] {
+        let edit = if fork == Fork::Main { page::prune_all } else { page::clear_map };
         let path = tablespace.folder(clone).join(RelationFile { relfilenode: CATALOG, fork, segment: 0 }.to_string());
         let bytes = fs::read(&path).if_found("read file", || path.clone())?.unwrap_or_default();
         for (block, bytes) in (0..).zip(bytes.as_chunks().0) {

@@ -1,7 +1,7 @@
 //! Brings a spare folder up to date ahead of a clone, with the passes of step 3. Only the preparer does this.
 //!
-//! It holds no lock and no transaction while it works on files, so nothing waits for it. A mistake in the order of its
-//! steps would be a silently wrong clone: see [`Pass::begin`] and [`Pass::mirror`].
+//! It holds no lock while it works on files, so nothing waits for it. A mistake in the order of its steps would be a
+//! silently wrong clone: see [`Refresh::begin`] and [`Refresh::mirror`].
 
 use std::ffi::CStr;
 
@@ -22,7 +22,8 @@ use crate::pg::process::{backends, worker};
 use crate::pg::server::shared;
 use crate::pg::storage::buffers;
 use crate::pg::wal::{self, Lsn};
-use crate::survey::changes::{Changes, Follower};
+use crate::survey::changes::Follower;
+use crate::survey::pass::{Changed, Pass};
 use crate::survey::{self, SourceFolder, Survey};
 
 /// Refreshes a spare, and returns its new state. `None` if it has been taken, or could not be refreshed and is gone.
@@ -32,45 +33,48 @@ pub fn refresh(spare: &Spare) -> Result<Option<State>> {
     let is_orphan = spare.state == State::Used && !limits::can_have_spares(spare.origin.source);
     let source = state::last_branched(spare.origin).filter(|_| is_orphan).unwrap_or(spare.origin.source);
     if let Some(mirror) = held.open(source, options())?
-        && let Some(pass) = Pass::begin(source, held.spare.refreshed_at)?
+        && let Some(refresh) =
+            Refresh::begin(source, held.spare.refreshed_at, mirror.takes_pages()?.then_some(&mirror))?
     {
-        return pass.run(held, mirror);
+        return refresh.run(held, mirror);
     }
     held.remove().map(|()| None)
 }
 
 /// Makes one more spare. False if the source is being changed, or there is no room for one.
 pub fn add(source: DatabaseOid) -> Result<bool> {
-    let Some(pass) = Pass::begin(source, None)? else { return Ok(false) };
+    let Some(refresh) = Refresh::begin(source, None, None)? else { return Ok(false) };
     let origin = notes::origin_of(source, survey::probe_reflinks(source)?.is_some());
-    let (listing, volume) = (&pass.folder().listing, Volume::of(&TablespaceOid::DEFAULT.root())?);
+    let (listing, volume) = (&refresh.folder().listing, Volume::of(&TablespaceOid::DEFAULT.root())?);
     let bytes = if origin.is_copy { listing.bytes() } else { 0 };
-    let is_affordable = pass.is_requested || limits::is_affordable(bytes, volume);
+    let is_affordable = refresh.is_requested || limits::is_affordable(bytes, volume);
     let fits = volume.suits_reuse() && !limits::is_short_after(volume, bytes) && is_affordable;
     let Some(held) = Held::new(origin, |_| fits.then_some(State::Behind)) else { return Ok(false) };
     let mirror = Mirror::create(&held.spare.path(), listing, options())?;
-    Ok(pass.run(held, mirror)?.is_some())
+    Ok(refresh.run(held, mirror)?.is_some())
 }
 
 fn options() -> Options {
     Options { durable: wal::fsync_is_on(), reusable: true }
 }
 
-struct Pass {
+struct Refresh {
     survey: Survey,
-    changes: Option<Changes>,
+    pass: Pass,
     refreshed_at: Option<Lsn>,
     /// The source's count of sessions, if none of them was still connected.
     idle_after: Option<u64>,
     is_requested: bool,
 }
 
-impl Pass {
+impl Refresh {
     /// Writes the source out, and lists it. `None` if it is gone, or is being dropped or moved.
     ///
     /// The count of sessions is read first. Each session that it counts has then either ended, so that the flush writes
     /// its changes, or is seen to be connected. Any other session raises the count before it can change anything.
-    fn begin(source: DatabaseOid, refreshed_at: Option<Lsn>) -> Result<Option<Self>> {
+    ///
+    /// `mirror` is given if it can take pages.
+    fn begin(source: DatabaseOid, refreshed_at: Option<Lsn>, mirror: Option<&Mirror>) -> Result<Option<Self>> {
         let (sessions, is_requested) = (connections_to(source), state::with(|pool| pool.requested(source) > 0));
         let is_idle = backends::in_database(source).next().is_none();
         worker::in_transaction(|| {
@@ -85,8 +89,14 @@ impl Pass {
             // Writing out a source in use costs its users, so that is done only on request.
             let is_followed = is_idle || is_requested;
             let changes = is_followed.then(|| follower.changes_until(wal::end())).flatten();
+            let mirrors = Vec::from_iter(mirror.map(|mirror| (TablespaceOid::DEFAULT, mirror)));
+            let pass = changes.map_or_else(Pass::default, |changes| {
+                // Once the writers rest, the copied pages are shared again.
+                let may_be_copied = !changes.is_empty();
+                Pass::plan(changes, &mirrors, Changed::Earlier { may_be_copied })
+            });
             if is_followed {
-                buffers::flush(|page| page.database == source, check_for_interrupts);
+                pass.flush(source, check_for_interrupts);
             }
             // The lock keeps a drop or a move from removing files while they are listed.
             let survey = pending::unless_in_progress(source, || {
@@ -101,10 +111,10 @@ impl Pass {
             // With direct I/O, a write can have changed its file's version and still be under way, and a copy would not
             // wait for it. Flushing the buffers does.
             if buffers::writes_data_directly() {
-                buffers::flush(|page| page.database == source, check_for_interrupts);
+                pass.flush(source, check_for_interrupts);
             }
             let refreshed_at = follower.refreshed_at.filter(|_| is_followed);
-            Ok(Some(Self { survey, changes, refreshed_at, idle_after: is_idle.then_some(sessions), is_requested }))
+            Ok(Some(Self { survey, pass, refreshed_at, idle_after: is_idle.then_some(sessions), is_requested }))
         })
     }
 
@@ -135,8 +145,15 @@ impl Pass {
         }
         fault::point("ready_listed");
         let sharing = if spare.origin.is_copy { Sharing::Never } else { Sharing::Always };
-        let known = |name: &CStr| self.changes.as_ref()?.ranges(TablespaceOid::DEFAULT, unlogged, name);
-        if mirror.refresh(listing, sharing, &known, &Progress::default(), &mut check_for_interrupts)?.is_some() {
+        let (tablespace, tick) = (TablespaceOid::DEFAULT, &mut check_for_interrupts);
+        // Reading a buffer takes a transaction.
+        let is_as_logged = self.pass.flushes_all()
+            || worker::in_transaction(|| {
+                self.pass.copy_pages((spare.origin.source, tablespace), listing, mirror, false, tick)
+            })?;
+        let is_done = |name: &CStr| self.pass.copies(tablespace, name);
+        let known = |name: &CStr| self.pass.changes.as_ref()?.ranges(tablespace, unlogged, name);
+        if mirror.refresh_except(&is_done, listing, sharing, &known, &Progress::default(), tick)?.is_some() {
             return Ok(None);
         }
         shared::get().inspect(|shared| shared.note_removed_files());
@@ -151,6 +168,6 @@ impl Pass {
         let is_whole = is_exact && self.survey.len() == 1 && listing.others.is_empty();
         let whole = is_whole.then(|| survey::facts(&self.survey));
         let state = self.idle_after.filter(|_| is_exact).map_or(State::Behind, State::Refreshed);
-        Ok(Some(Spare { state, refreshed_at: self.refreshed_at, whole, ..spare }))
+        Ok(Some(Spare { state, refreshed_at: self.refreshed_at.filter(|_| is_as_logged), whole, ..spare }))
     }
 }

@@ -71,12 +71,16 @@ fn or_log<T>(outcome: Result<T>) -> Option<T> {
 struct Preparer {
     /// Until when each of these sources is left alone, or each of these spares, by its number.
     rests: HashMap<(DatabaseOid, Option<u64>), Instant>,
+    /// How long the last pass over a source in use took, by the spare's number.
+    last_passes: HashMap<u64, Duration>,
 }
 
 impl Preparer {
     /// Works on one folder of each source, so that none keeps the others waiting, and removes one. False if all is done.
     fn do_one_round(&mut self, sources: &BTreeSet<DatabaseOid>) -> bool {
         self.rests.retain(|_, until| Instant::now() < *until);
+        let all = state::spares();
+        self.last_passes.retain(|&number, _| all.iter().any(|spare| spare.number == number));
         let mut has_worked = false;
         for &source in sources {
             if self.rests.contains_key(&(source, None)) {
@@ -106,11 +110,14 @@ impl Preparer {
         let worst = own.iter().enumerate().rfind(is_due).map(|(_, spare)| spare);
         if let Some(spare) = worst.filter(|spare| spare.state == State::Used || own.len() >= requested) {
             if prepare::refresh(spare)? == Some(State::Behind) {
-                // The passes over a source in use take at most a quarter of the time.
+                // The passes over a source in use take about a quarter of the time. One long pass counts for nothing, since
+                // the folder has shared its blocks again, and is far behind after that.
+                let took =
+                    began.elapsed().min(self.last_passes.insert(spare.number, began.elapsed()).unwrap_or_default());
                 let rest = if is_idle && requested > 0 {
                     Duration::from_millis(20)
                 } else {
-                    AFTER_A_REFUSAL.max(began.elapsed() * 3 * requested.max(1) as u32)
+                    AFTER_A_REFUSAL.max(took * 3 * requested.max(1) as u32)
                 };
                 self.rests.insert((source, Some(spare.number)), Instant::now() + rest);
             }

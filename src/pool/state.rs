@@ -67,7 +67,7 @@ impl Pool {
             (spare.state, spare.holder) = (State::Discarded, None);
         }
         let mut all: Vec<_> = self.entries().map(|spare| *spare).collect();
-        all.sort_by_key(|spare| Reverse((spare.is_available(), spare.state, spare.number)));
+        all.sort_by_key(|spare| Reverse((spare.is_available(), spare.state, spare.refreshed_at, spare.number)));
         all
     }
 

@@ -19,7 +19,7 @@ const MOST_CHANGED_PAGES: usize = 500_000;
 const MOST_PRUNED_PAGES: usize = 2000;
 
 /// In bytes of WAL.
-const LONGEST_BACKLOG: u64 = 64 << 20;
+const LONGEST_BACKLOG: u64 = 256 << 20;
 
 /// Changed blocks at most this far apart are reflinked in one call.
 const GAP: u32 = 4;
@@ -86,6 +86,10 @@ impl Changes {
             self.resized.insert((tablespace, relfilenode));
         }
         self.pages
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.pages == 0
     }
 
     /// The file's changed blocks, if it is logged. `None` if the WAL cannot tell.

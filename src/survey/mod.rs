@@ -4,6 +4,7 @@
 pub mod changes;
 pub mod classes;
 mod dropped;
+pub mod pass;
 pub mod recent;
 pub mod tablespaces;
 pub mod unlogged;

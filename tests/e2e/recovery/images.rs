@@ -171,3 +171,47 @@ fn a_subscribers_clone_has_no_subscribed_tables_here_or_on_a_standby() {
         cluster.verify_checksums();
     }
 }
+
+#[test]
+fn a_ready_folder_follows_writers_by_copies_that_are_counted_and_durable() {
+    for (fs, reflink, pages) in [(Fs::Xfs, "auto", 301), (Fs::Btrfs, "auto", 301), (Fs::Xfs, "always", 0)] {
+        let holding = quiet_cluster(fs, true).set("pg_clone.fault", "ready_synced:hold,ready_given_back:hold");
+        let (cluster, source) = with_pages(holding);
+        let (admin, standby) = (cluster.admin(), cluster.standby());
+        let _unwritten = super::durability::unwritten_data();
+        let hold = cluster.hold("ready_given_back");
+        admin.exec("SELECT keep_ready('src', 1)");
+        hold.wait_until_reached();
+        source.exec(SCATTERED);
+        let next = cluster.hold("ready_synced");
+        hold.release();
+        next.wait_until_reached();
+        let hold = cluster.hold("ready_given_back");
+        next.release();
+        hold.wait_until_reached();
+        assert!(source.int("SELECT pending_bytes FROM database_usage('src', flush => false)") >= 300 * 8192);
+
+        source.exec("UPDATE pages SET n = 9 WHERE id IN (1, 5)");
+        let copied =
+            admin.int(format!("SELECT copied_bytes FROM clone_database('src', 'dst', reflink => '{reflink}')"));
+        assert_eq!(copied, pages * 8192, "{fs:?}, {reflink}");
+        let expected = source.fingerprint();
+        standby.catch_up(&cluster);
+        Crash::PowerCut.and_recover(&cluster);
+        drop(hold);
+        assert_eq!([&cluster, &standby].map(|server| server.fingerprint("dst") == expected), [true; 2], "{fs:?}");
+        cluster.verify_checksums();
+    }
+}
+
+#[test]
+fn a_ready_folder_shares_its_copied_pages_again_once_the_writers_rest() {
+    let (cluster, source) = with_pages(quiet_cluster(Fs::Xfs, true));
+    cluster.admin().exec("SELECT keep_ready('src', 1)");
+    cluster.wait_until_ready_folders("src", 1);
+    source.exec(SCATTERED);
+    source.wait_until("SELECT pending_bytes = 0 FROM database_usage('src', flush => false)");
+    cluster.wait_until_ready_folders("src", 1);
+    assert_eq!(cluster.admin().int("SELECT copied_bytes FROM clone_database('src', 'dst')"), 0);
+    cluster.assert_same("src", "dst");
+}

@@ -2,7 +2,7 @@
 //!
 //! A manifest is a cache. It counts only for the same `token`, so its format can change freely.
 
-use std::collections::{BTreeMap, btree_map};
+use std::collections::{BTreeMap, HashMap, btree_map};
 use std::ffi::CString;
 use std::path::Path;
 
@@ -10,19 +10,30 @@ use bytes::{Buf, BufMut};
 use rustix::fs::AtFlags;
 
 use super::listing::{FileVersion, Listing, join};
-use super::{Entry, Mirror, Options, SMALLEST_PATCHED};
+use super::{CopiedPages, Entry, Mirror, Options, SMALLEST_PATCHED};
 use crate::sys::epoch;
 use crate::{Context, Result};
 
 impl Mirror {
     pub fn manifest(&self, token: u64) -> Vec<u8> {
-        encode(token, self.epoch, &self.entries)
+        let mut out = encode(token, self.epoch, &self.entries);
+        out.put_u64_le(self.copied_pages.len() as u64);
+        for (name, copied) in &self.copied_pages {
+            out.put_slice(name.as_bytes_with_nul());
+            [copied.bytes_each, copied.all().count() as u64]
+                .into_iter()
+                .chain(copied.all())
+                .for_each(|it| out.put_u64_le(it));
+        }
+        out
     }
 
     /// Takes up a folder that nobody has touched since the manifest was made. `None` if the manifest does not count.
-    pub fn resume(path: &Path, manifest: &[u8], token: u64, options: Options) -> Result<Option<Self>> {
+    pub fn resume(path: &Path, mut manifest: &[u8], token: u64, options: Options) -> Result<Option<Self>> {
         let now = epoch();
-        decode(manifest, token, now).map(|entries| Self::open(path, options, now, entries)).transpose()
+        let Some(entries) = decode(&mut manifest, token, now) else { return Ok(None) };
+        let copied_pages = decode_pages(&mut manifest).unwrap_or_default();
+        Ok(Some(Self { copied_pages, ..Self::open(path, options, now, entries)? }))
     }
 
     /// The manifest of a folder of which nothing is known.
@@ -39,6 +50,7 @@ impl Mirror {
             return Ok(false);
         };
         let is_reflinked = !self.has_copies();
+        self.copied_pages.clear();
         self.entries.retain(|name, entry| present.find(name).is_some_and(|file| file.version == entry.target));
         for file in &present.files {
             let btree_map::Entry::Vacant(changed) = self.entries.entry(file.name.clone()) else { continue };
@@ -78,14 +90,29 @@ fn encode(token: u64, epoch: i64, entries: &BTreeMap<CString, Entry>) -> Vec<u8>
     out
 }
 
-pub(super) fn decode(mut bytes: &[u8], token: u64, epoch: i64) -> Option<BTreeMap<CString, Entry>> {
+fn decode_pages(bytes: &mut &[u8]) -> Option<HashMap<CString, CopiedPages>> {
+    let count = bytes.try_get_u64_le().ok()?;
+    let file = |_| {
+        let (name, bytes_each) = (decode_name(bytes)?, bytes.try_get_u64_le().ok()?);
+        let earlier = (0..bytes.try_get_u64_le().ok()?).map(|_| bytes.try_get_u64_le().ok()).collect::<Option<_>>()?;
+        Some((name, CopiedPages { bytes_each, earlier, ..CopiedPages::default() }))
+    };
+    (0..count).map(file).collect()
+}
+
+fn decode_name(bytes: &mut &[u8]) -> Option<CString> {
+    let name = std::ffi::CStr::from_bytes_until_nul(bytes).ok()?.to_owned();
+    bytes.advance(name.count_bytes() + 1);
+    Some(name)
+}
+
+pub(super) fn decode(bytes: &mut &[u8], token: u64, epoch: i64) -> Option<BTreeMap<CString, Entry>> {
     if bytes.try_get_u64_le().ok()? != token || bytes.try_get_i64_le().ok()? != epoch {
         return None;
     }
     let count = bytes.try_get_u64_le().ok()?;
     let entry = |_| {
-        let name = std::ffi::CStr::from_bytes_until_nul(bytes).ok()?.to_owned();
-        bytes.advance(name.count_bytes() + 1);
+        let name = decode_name(bytes)?;
         let mut flags = [0; 3];
         bytes.try_copy_to_slice(&mut flags).ok()?;
         let [is_settled, is_copy, is_synced] = flags.map(|flag| flag == 1);
@@ -131,10 +158,10 @@ mod tests {
         #[test]
         fn a_manifest_counts_only_whole_and_for_its_own_token_and_epoch(entries in entries(), cut: prop::sample::Index) {
             let bytes = encode(1, 2, &entries);
-            prop_assert_eq!(decode(&bytes, 1, 2), Some(entries));
-            prop_assert_eq!(decode(&bytes, 9, 2), None);
-            prop_assert_eq!(decode(&bytes, 1, 9), None);
-            prop_assert_eq!(decode(&bytes[..cut.index(bytes.len())], 1, 2), None);
+            prop_assert_eq!(decode(&mut &bytes[..], 1, 2), Some(entries));
+            prop_assert_eq!(decode(&mut &bytes[..], 9, 2), None);
+            prop_assert_eq!(decode(&mut &bytes[..], 1, 9), None);
+            prop_assert_eq!(decode(&mut &bytes[..cut.index(bytes.len())], 1, 2), None);
         }
     }
 }

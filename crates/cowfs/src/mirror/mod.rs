@@ -51,6 +51,8 @@ struct Entry {
 struct CopiedPages {
     bytes_each: u64,
     offsets: BTreeSet<u64>,
+    /// Those that were copied before the mirror was resumed.
+    earlier: BTreeSet<u64>,
     /// Whether the file is durable but for these pages, and for zeros between them at its end.
     is_rest_synced: bool,
 }
@@ -59,8 +61,14 @@ impl CopiedPages {
     fn note_reflinks(&mut self, ranges: &[Range<u64>]) {
         self.is_rest_synced &= ranges.is_empty();
         for range in ranges {
-            self.offsets.extract_if(range.clone(), |_| true).for_each(drop);
+            for offsets in [&mut self.offsets, &mut self.earlier] {
+                offsets.extract_if(range.clone(), |_| true).for_each(drop);
+            }
         }
+    }
+
+    fn all(&self) -> impl Iterator<Item = u64> {
+        self.offsets.union(&self.earlier).copied()
     }
 }
 
@@ -295,7 +303,7 @@ impl Mirror {
 
     /// Of copies, and of pages and dirty records in reflinks.
     pub fn copied_bytes(&self) -> u64 {
-        let in_pages = self.copied_pages.values().map(|copied| copied.offsets.len() as u64 * copied.bytes_each);
+        let in_pages = self.copied_pages.values().map(|copied| copied.all().count() as u64 * copied.bytes_each);
         self.copied_bytes + self.dirty_bytes.values().copied().chain(in_pages).sum::<u64>()
     }
 }

@@ -26,8 +26,8 @@ pub struct Originals<'a> {
 
 impl<'a> Originals<'a> {
     /// `manifest` is that of the mirror that the folder began as. One that does not count is left out.
-    pub fn of(path: &'a Path, manifest: &[u8], token: u64) -> Self {
-        Self { path, entries: manifest::decode(manifest, token, epoch()).unwrap_or_default() }
+    pub fn of(path: &'a Path, mut manifest: &[u8], token: u64) -> Self {
+        Self { path, entries: manifest::decode(&mut manifest, token, epoch()).unwrap_or_default() }
     }
 
     /// `None` if the folder is gone, or is on another device, where the same version can be another file's.
@@ -69,6 +69,7 @@ impl Mirror {
     /// and must be given no known changes. False if the mirror cannot serve that folder.
     pub fn change_source(&mut self, source: &Originals) -> Result<bool> {
         let Some(folder) = source.open_beside(self)? else { return Ok(false) };
+        self.copied_pages.clear();
         for (name, entry) in &mut self.entries {
             let equal = source.find(&folder, name)?.filter(|&(_, original)| Some(original) == entry.original);
             *entry = match equal {

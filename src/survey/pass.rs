@@ -8,18 +8,28 @@ use std::ffi::{CStr, CString};
 use clone_format::file_name::{Fork, RelationFile};
 use cowfs::mirror::{Listing, Mirror};
 
-use super::method::Reflink;
-use super::source::Source;
+use super::changes::Changes;
 use crate::pg::base::error::Result;
-use crate::pg::base::ids::{DatabaseOid, GEOMETRY, PageAddress, TablespaceOid};
+use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, GEOMETRY, PageAddress, TablespaceOid};
 use crate::pg::storage::buffers;
 use crate::pg::storage::pages::Page;
-use crate::survey::changes::Changes;
 
 /// Reflinking so many pages of a file takes a few milliseconds, and so does syncing them.
 const FEW_PAGES: usize = 64;
 /// Longer runs of changed pages are faster to reflink than to copy.
 const LONGEST_RUN: usize = 8;
+/// In bytes, of pages that have changed before the call. With more, the folder shares all of its blocks again.
+const MOST_COPIED_AHEAD: u64 = 256 << 20;
+
+/// When the changes that a pass transfers were made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Changed {
+    DuringTheCall,
+    /// Since a spare folder's last refresh.
+    Earlier {
+        may_be_copied: bool,
+    },
+}
 
 #[derive(Default)]
 pub struct Pass {
@@ -29,8 +39,8 @@ pub struct Pass {
 }
 
 impl Pass {
-    /// `mirrors` are those that can take pages. `is_first` says that the changes are older than the call.
-    pub fn plan(source: &Source, changes: Changes, mirrors: &[(TablespaceOid, &Mirror)], is_first: bool) -> Self {
+    /// `mirrors` are those that can take pages.
+    pub fn plan(changes: Changes, mirrors: &[(TablespaceOid, &Mirror)], when: Changed) -> Self {
         let mut copied = BTreeMap::new();
         for &(tablespace, mirror) in mirrors {
             for (name, has_copied_pages) in mirror.large_reflinks() {
@@ -42,10 +52,19 @@ impl Pass {
                     continue;
                 };
                 let runs = blocks.chunk_by(|one, next| one + 1 == *next).count();
-                let stays_shared = is_first && (runs <= FEW_PAGES || source.options.reflink == Reflink::Always);
+                let stays_shared = matches!(when, Changed::Earlier { may_be_copied }
+                    if !has_copied_pages && (runs <= FEW_PAGES || !may_be_copied));
                 if blocks.len() <= FEW_PAGES + LONGEST_RUN * runs && !stays_shared {
                     copied.insert((tablespace, file), blocks);
                 }
+            }
+        }
+        if let Changed::Earlier { may_be_copied } = when {
+            let held: u64 = mirrors.iter().map(|(_, mirror)| mirror.copied_bytes()).sum();
+            let due = copied.values().map(|blocks| blocks.len() as u64 * BLOCK_BYTES).sum::<u64>();
+            // Only the extent maps tell where the folder has copies.
+            if held + due > if may_be_copied { MOST_COPIED_AHEAD } else { 0 } {
+                return Self::default();
             }
         }
         Self { changes: Some(changes), copied }
@@ -57,7 +76,7 @@ impl Pass {
     }
 
     /// Writes out the dirty buffers of the files that are to be reflinked.
-    pub fn flush(&self, source: &Source) {
+    pub fn flush(&self, source: DatabaseOid, tick: impl FnMut()) {
         let is_copied = |page: &PageAddress| {
             let file = RelationFile {
                 relfilenode: page.relfilenode,
@@ -66,8 +85,7 @@ impl Pass {
             };
             page.fork == Fork::Main as i32 && self.copied.contains_key(&(page.tablespace, file))
         };
-        let tick = || source.reporter.tick(|| "writing out its changes".into());
-        buffers::flush(|page| page.database == source.database.oid && !is_copied(page), tick);
+        buffers::flush(|page| page.database == source && !is_copied(page), tick);
     }
 
     pub fn copies(&self, tablespace: TablespaceOid, name: &CStr) -> bool {
@@ -75,18 +93,20 @@ impl Pass {
     }
 
     /// False if a file is not as the WAL has described it. The next pass must then not rely on the WAL.
+    ///
+    /// With `may_log`, the mirror can leave the pages for the caller to make durable.
     pub fn copy_pages(
         &self,
         (database, tablespace): (DatabaseOid, TablespaceOid),
         listing: &Listing,
         mirror: &mut Mirror,
-        is_paused: bool,
+        may_log: bool,
         tick: &mut dyn FnMut(),
     ) -> Result<bool> {
         let (mut is_whole, mut image, mut written) = (true, Page([0; _]), Page([0; _]));
         for (&(_, file), blocks) in self.copied.iter().filter(|((of, _), _)| *of == tablespace) {
             let name = name_of(file);
-            if blocks.len() > FEW_PAGES && !is_paused {
+            if blocks.len() > FEW_PAGES && may_log {
                 mirror.sync_before_pages(&name)?;
             }
             let offsets: Vec<_> = blocks.iter().map(|&block| GEOMETRY.locate(block).1).collect();
