@@ -104,10 +104,11 @@ build_tests() {
     "$REPO/scripts/test" --pg "$1" --release "${per_major[@]}" "${under_valgrind[@]}" --list >/dev/null
 }
 
-# These two share one build, for the distribution's major.
+# These share one build, for the distribution's major.
 install_and_demonstrate() {
     tests/install/run
     scripts/demo --pg "$(debian_major)" --scale 2
+    scripts/demo --team --pg "$(debian_major)" --scale 2
 }
 
 # test_on MAJOR [ARGUMENT...]: scripts/test, with pg_upgrade from the oldest major to the newest.
