@@ -18,7 +18,8 @@ use crate::pg::storage::pages::Page;
 const FEW_PAGES: usize = 64;
 /// Longer runs of changed pages are faster to reflink than to copy.
 const LONGEST_RUN: usize = 8;
-/// In bytes, of pages that have changed before the call. With more, the folder shares all of its blocks again.
+/// In bytes, of pages that have changed before the call. With more, or half of its size, the folder shares all
+/// of its blocks again.
 const MOST_COPIED_AHEAD: u64 = 256 << 20;
 
 /// When the changes that a pass transfers were made.
@@ -62,8 +63,9 @@ impl Pass {
         if let Changed::Earlier { may_be_copied } = when {
             let held: u64 = mirrors.iter().map(|(_, mirror)| mirror.copied_bytes()).sum();
             let due = copied.values().map(|blocks| blocks.len() as u64 * BLOCK_BYTES).sum::<u64>();
+            let size: u64 = mirrors.iter().flat_map(|(_, mirror)| mirror.files()).map(|(_, size)| size).sum();
             // Only the extent maps tell where the folder has copies.
-            if held + due > if may_be_copied { MOST_COPIED_AHEAD } else { 0 } {
+            if held + due > if may_be_copied { MOST_COPIED_AHEAD.min(size / 2) } else { 0 } {
                 return Self::default();
             }
         }
