@@ -205,7 +205,9 @@ fn recovery_needs_no_space_for_the_shared_blocks_of_what_was_dropped() {
     let cluster = quiet_cluster(Fs::Xfs, true).start();
     let (src, admin) = (cluster.create_database("src"), cluster.admin());
     src.exec("CREATE TABLE pages (id int, filler char(900)) WITH (fillfactor = 10)");
-    src.exec("INSERT INTO pages SELECT id, '' FROM generate_series(1, 5000) id").exec("CHECKPOINT");
+    src.exec("INSERT INTO pages SELECT id, '' FROM generate_series(1, 5000) id");
+    // Reading a clone must set no hint bits, since replaying those does need space.
+    src.exec("VACUUM FREEZE").exec("CHECKPOINT");
     let change_the_last_page = "UPDATE pages SET id = 0 WHERE ctid = '(4999,1)'";
     for (clone, end) in [("dropped", "SELECT"), ("emptied", "TRUNCATE pages"), ("kept", "SELECT")] {
         admin.exec(clone_sql("src", clone));
