@@ -191,7 +191,8 @@ fn a_ready_folder_follows_writers_by_copies_that_are_counted_and_durable() {
         hold.wait_until_reached();
         assert!(source.int("SELECT pending_bytes FROM database_usage('src', flush => false)") >= 300 * 8192);
 
-        source.exec("UPDATE pages SET n = 9 WHERE id IN (1, 5)");
+        // A scan would prune the other pages, and the call would then copy them again.
+        source.exec("SET enable_seqscan = off").exec("UPDATE pages SET n = 9 WHERE ctid IN ('(0,1)', '(4,2)')");
         let copied =
             admin.int(format!("SELECT copied_bytes FROM clone_database('src', 'dst', reflink => '{reflink}')"));
         assert_eq!(copied, pages * 8192, "{fs:?}, {reflink}");
