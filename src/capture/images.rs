@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 
 use clone_format::file_name::{Fork, RelationFile};
 use clone_format::page;
@@ -23,9 +24,8 @@ pub fn log(pages: &BTreeSet<PageAddress>, clone: DatabaseOid) -> Result<u64> {
     let (pages, mut written): (Vec<_>, _) =
         (pages.iter().map(|&page| PageAddress { database: clone, ..page }).collect(), 0);
     for pages in pages.chunk_by(|&one, &next| is_same_file(one, next)) {
-        let path = pages[0].tablespace.folder(clone).join(file_of(pages[0]).to_string());
-        let opened = File::options().read(true).write(true).open(&path);
-        let Some(file) = opened.if_found("open file", || path.clone())? else { continue };
+        let path = path_of(pages[0]);
+        let Some(file) = File::open(&path).if_found("open file", || path.clone())? else { continue };
         let size = file.metadata().at("examine", &path)?.len();
         for &address in pages.iter().filter(|page| GEOMETRY.locate(page.block).1 + BLOCK_BYTES <= size) {
             clock::check_for_interrupts();
@@ -33,15 +33,30 @@ pub fn log(pages: &BTreeSet<PageAddress>, clone: DatabaseOid) -> Result<u64> {
             file.read_exact_at(&mut image.0, GEOMETRY.locate(address.block).1).at("read file", &path)?;
             let is_only_page = address.block == 0 && address.fork == Fork::Main as i32 && size == BLOCK_BYTES;
             if is_only_page && page::clear_log_count(&mut image.0) {
-                image.set_checksum(0);
-                file.write_all_at(&image.0, 0).at("write file", &path)?;
-                storage::request_sync(address);
+                write(address, &mut image)?;
                 written += BLOCK_BYTES;
             }
             wal::log_page(address, image);
         }
     }
     Ok(written)
+}
+
+/// Puts an edited page into a clone's file, for the next checkpoint to sync. Its image must be logged afterwards.
+pub fn write(address: PageAddress, page: &mut Page) -> Result<()> {
+    let (path, offset) = (path_of(address), GEOMETRY.locate(address.block).1);
+    page.set_checksum(address.block);
+    File::options()
+        .write(true)
+        .open(&path)
+        .and_then(|file| file.write_all_at(&page.0, offset))
+        .at("write file", &path)?;
+    storage::request_sync(address);
+    Ok(())
+}
+
+pub fn path_of(page: PageAddress) -> PathBuf {
+    page.tablespace.folder(page.database).join(file_of(page).to_string())
 }
 
 pub fn is_same_file(one: PageAddress, other: PageAddress) -> bool {

@@ -1,16 +1,15 @@
 //! Removes the rows of a clone's pg_subscription_rel. They name the source's subscriptions, which the clone does not get.
 
-use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
+use std::fs;
 
-use clone_format::file_name::{Fork, RelationFile};
+use clone_format::file_name::Fork;
 use clone_format::page;
 use cowfs::Context;
 
+use super::images;
 use crate::pg::base::error::Result;
-use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, PageAddress};
+use crate::pg::base::ids::{DatabaseOid, PageAddress};
 use crate::pg::catalog::database::Database;
-use crate::pg::storage;
 use crate::pg::storage::pages::Page;
 
 /// The catalog's OID, and its relfilenode until it is rewritten. No other relation can get this number. A later one is not
@@ -22,19 +21,14 @@ pub fn remove(source: &Database, clone: DatabaseOid) -> Result<Vec<PageAddress>>
     let (tablespace, mut written) = (source.tablespace, Vec::new());
     for fork in [Fork::Main, Fork::Visibility] {
         let edit = if fork == Fork::Main { page::prune_all } else { page::clear_map };
-        let path = tablespace.folder(clone).join(RelationFile { relfilenode: CATALOG, fork, segment: 0 }.to_string());
+        let first = PageAddress { database: clone, tablespace, relfilenode: CATALOG, fork: fork as i32, block: 0 };
+        let path = images::path_of(first);
         let bytes = fs::read(&path).if_found("read file", || path.clone())?.unwrap_or_default();
         for (block, bytes) in (0..).zip(bytes.as_chunks().0) {
             let mut image = Page(*bytes);
             if edit(&mut image.0) {
-                image.set_checksum(block);
-                let file = File::options().write(true).open(&path);
-                file.and_then(|file| file.write_all_at(&image.0, u64::from(block) * BLOCK_BYTES))
-                    .at("write file", &path)?;
-                let address =
-                    PageAddress { database: clone, tablespace, relfilenode: CATALOG, fork: fork as i32, block };
-                storage::request_sync(address);
-                written.push(PageAddress { database: source.oid, ..address });
+                images::write(PageAddress { block, ..first }, &mut image)?;
+                written.push(PageAddress { database: source.oid, block, ..first });
             }
         }
     }
