@@ -41,6 +41,7 @@ pub fn run() {
         clock::check_for_interrupts();
         worker::reload_settings();
         let (was_called, all) = state::with(|pool| (std::mem::take(&mut pool.is_called), pool.spares()));
+        preparer.last_passes.retain(|&number, _| all.iter().any(|spare| spare.number == number));
         let sources = sources(&all);
         if was_called || !all.is_empty() || !sources.is_empty() {
             needed_at = Instant::now();
@@ -79,8 +80,6 @@ impl Preparer {
     /// Works on one folder of each source, so that none keeps the others waiting, and removes one. False if all is done.
     fn do_one_round(&mut self, sources: &BTreeSet<DatabaseOid>) -> bool {
         self.rests.retain(|_, until| Instant::now() < *until);
-        let all = state::spares();
-        self.last_passes.retain(|&number, _| all.iter().any(|spare| spare.number == number));
         let mut has_worked = false;
         for &source in sources {
             if self.rests.contains_key(&(source, None)) {
