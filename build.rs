@@ -7,16 +7,18 @@ use pgrx_pg_config::Pgrx;
 
 /// Each header, and the names that we take from it. Any other type that those mention must be one that pgrx has.
 const BINDINGS: &[(&str, &str)] = &[
-    ("access/heapam_xlog.h", "XLOG_HEAP_OPMASK XLOG_HEAP_INPLACE XLOG_HEAP2_PRUNE(_ON_ACCESS)?"),
+    ("access/heapam_xlog.h", "XLOG_HEAP_OPMASK XLOG_HEAP_INPLACE XLOG_HEAP2_(VISIBLE|PRUNE(_ON_ACCESS)?)"),
     ("access/htup_details.h", "HeapTupleGetUpdateXid"),
+    ("access/timeline.h", "readTimeLineHistory TimeLineHistoryEntry"),
     ("access/twophase.h", "max_prepared_xacts"),
     ("access/xlog.h", "XLOGShmemSize"),
     ("access/xlog_internal.h", "XLog(Long)?PageHeaderData"),
     ("catalog/partition.h", "get_partition_ancestors"),
     ("catalog/pg_subscription.h", "CountDBSubscriptions"),
-    ("catalog/storage_xlog.h", "XLOG_SMGR_TRUNCATE xl_smgr_(create|truncate)"),
+    ("catalog/storage_xlog.h", "XLOG_SMGR_(CREATE|TRUNCATE) SMGR_TRUNCATE_ALL xl_smgr_(create|truncate)"),
     ("commands/cluster.h", "make_new_heap finish_heap_swap"),
     ("commands/dbcommands_xlog.h", "XLOG_DBASE_.* xl_dbase_(create_file_copy|drop)_rec"),
+    ("common/archive.h", "BuildRestoreCommand"),
     ("executor/executor.h", "standard_ExecutorStart"),
     ("lib/dshash.h", "dshash_seq_.* dshash_table(_item)?"),
     ("libpq/auth.h", "ClientAuthentication_hook(_type)? Port SockAddr CAC_state ProtocolVersion UserAuth HbaLine"),
@@ -24,7 +26,9 @@ const BINDINGS: &[(&str, &str)] = &[
     ("postmaster/bgwriter.h", "RequestCheckpoint"),
     ("postmaster/interrupt.h", "SignalHandlerForConfigReload"),
     ("postmaster/startup.h", "IsPromoteSignaled (Handle|Process)StartupProcInterrupts"),
-    ("storage/md.h", "ForgetDatabaseSyncRequests"),
+    ("storage/md.h", "ForgetDatabaseSyncRequests DropRelationFiles"),
+    ("storage/pg_shmem.h", "UsedShmemSegID"),
+    ("storage/reinit.h", "ResetUnloggedRelations UNLOGGED_RELATION_.*"),
     ("tcop/tcopprot.h", "die"),
     ("tcop/utility.h", "standard_ProcessUtility"),
     (
@@ -33,7 +37,7 @@ const BINDINGS: &[(&str, &str)] = &[
          PgStat_(EntryRef|HashKey|LocalState|ShmemControl|Snapshot)",
     ),
     ("utils/partcache.h", "RelationGetPartitionQual"),
-    ("utils/relmapper.h", "xl_relmap_update"),
+    ("utils/relmapper.h", "xl_relmap_update XLOG_RELMAP_UPDATE"),
     ("utils/timeout.h", "TimeoutId timeout_handler_proc RegisterTimeout (en|dis)able_timeout(_after|_every)?"),
 ];
 

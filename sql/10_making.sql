@@ -20,7 +20,9 @@ CREATE FUNCTION clone_database(
     reflink text DEFAULT 'auto',
     wait interval DEFAULT '5 seconds',
     expires_in interval DEFAULT NULL,
-    foreign_tables boolean DEFAULT false
+    foreign_tables boolean DEFAULT false,
+    as_of timestamptz DEFAULT NULL,
+    before_xid xid DEFAULT NULL
 ) RETURNS pg_clone_result
 LANGUAGE c AS 'MODULE_PATHNAME', 'clone_database_wrapper';
 COMMENT ON FUNCTION clone_database IS 'make a new database that shares its blocks with the source';
@@ -31,7 +33,9 @@ CREATE FUNCTION snapshot_database(
     replace boolean DEFAULT false,
     reflink text DEFAULT 'auto',
     wait interval DEFAULT '5 seconds',
-    expires_in interval DEFAULT NULL
+    expires_in interval DEFAULT NULL,
+    as_of timestamptz DEFAULT NULL,
+    before_xid xid DEFAULT NULL
 ) RETURNS pg_clone_result
 LANGUAGE c AS 'MODULE_PATHNAME', 'snapshot_database_wrapper';
 COMMENT ON FUNCTION snapshot_database IS 'make a clone that refuses connections, to restore from later';

@@ -27,7 +27,8 @@ CREATE FUNCTION schedule_snapshots(
     empty text[] DEFAULT NULL,
     starting timestamptz DEFAULT NULL,
     defragment boolean DEFAULT false,
-    rules jsonb DEFAULT NULL
+    rules jsonb DEFAULT NULL,
+    keep_wal boolean DEFAULT false
 ) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'schedule_snapshots_wrapper';
 COMMENT ON FUNCTION schedule_snapshots IS 'take a snapshot now and at regular times, masked or not, and keep the newest';
@@ -48,6 +49,18 @@ CREATE FUNCTION pg_clone_schedule_states() RETURNS TABLE (
 LANGUAGE c ROWS 5 AS 'MODULE_PATHNAME', 'pg_clone_schedule_states_wrapper';
 COMMENT ON FUNCTION pg_clone_schedule_states IS 'internal: use the view pg_clone_schedules';
 
+CREATE FUNCTION pg_clone_schedule_keeps_wal(name text) RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'pg_clone_schedule_keeps_wal_wrapper';
+COMMENT ON FUNCTION pg_clone_schedule_keeps_wal IS 'internal: use the view pg_clone_schedules';
+
+CREATE FUNCTION pg_clone_histories() RETURNS TABLE (database text, earliest timestamptz, latest timestamptz, wal_bytes bigint)
+LANGUAGE c ROWS 5 AS 'MODULE_PATHNAME', 'pg_clone_histories_wrapper';
+COMMENT ON FUNCTION pg_clone_histories IS 'internal: use the view pg_clone_history';
+
+CREATE VIEW pg_clone_history AS SELECT * FROM pg_clone_histories();
+COMMENT ON VIEW pg_clone_history IS 'the moments at which each of the caller''s databases can be cloned';
+GRANT SELECT ON pg_clone_history TO PUBLIC;
+
 CREATE FUNCTION pg_clone_schedule_rules(name text) RETURNS text
 LANGUAGE c AS 'MODULE_PATHNAME', 'pg_clone_schedule_rules_wrapper';
 COMMENT ON FUNCTION pg_clone_schedule_rules IS 'internal: use the view pg_clone_schedules';
@@ -55,7 +68,7 @@ COMMENT ON FUNCTION pg_clone_schedule_rules IS 'internal: use the view pg_clone_
 CREATE VIEW pg_clone_schedules AS
 SELECT name, source, pg_catalog.pg_get_userbyid(role)::text AS role, every, keep, script, empty, defragment,
        last_success, last_duration, failures, last_error_at, last_error, due_at, next_run,
-       pg_clone_schedule_rules(name)::jsonb AS rules
+       pg_clone_schedule_rules(name)::jsonb AS rules, pg_clone_schedule_keeps_wal(name) AS keep_wal
 FROM pg_clone_schedule_states();
 COMMENT ON VIEW pg_clone_schedules IS 'each schedule of snapshots, how its last run went, and when the next one is';
 

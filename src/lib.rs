@@ -11,6 +11,7 @@ mod draft;
 mod fault;
 mod folders;
 mod follow;
+mod history;
 mod inherit;
 mod inspect;
 mod job;
@@ -19,6 +20,7 @@ mod pg;
 mod policy;
 mod pool;
 mod recovery;
+mod redo;
 mod rehearse;
 mod schedule;
 mod session;
@@ -37,6 +39,9 @@ pgrx::pg_module_magic!();
 extern "C-unwind" fn _PG_init() {
     #[cfg(feature = "fault-points")]
     fault::define();
+    if redo::take_over() {
+        return;
+    }
     pg::server::followers::define_setting();
     pg::server::settings::define(store::lineage::stored_value);
     pg::server::callbacks::register(cleanup::finish::on_event);

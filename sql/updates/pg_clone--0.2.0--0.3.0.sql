@@ -9,9 +9,23 @@ CREATE FUNCTION pg_clone_new_clone_database(
     reflink text DEFAULT 'auto',
     wait interval DEFAULT '5 seconds',
     expires_in interval DEFAULT NULL,
-    foreign_tables boolean DEFAULT false
+    foreign_tables boolean DEFAULT false,
+    as_of timestamptz DEFAULT NULL,
+    before_xid xid DEFAULT NULL
 ) RETURNS pg_clone_result
 LANGUAGE c AS 'MODULE_PATHNAME', 'clone_database_wrapper';
+
+CREATE FUNCTION pg_clone_new_snapshot_database(
+    source text,
+    snapshot text,
+    replace boolean DEFAULT false,
+    reflink text DEFAULT 'auto',
+    wait interval DEFAULT '5 seconds',
+    expires_in interval DEFAULT NULL,
+    as_of timestamptz DEFAULT NULL,
+    before_xid xid DEFAULT NULL
+) RETURNS pg_clone_result
+LANGUAGE c AS 'MODULE_PATHNAME', 'snapshot_database_wrapper';
 
 CREATE FUNCTION pg_clone_new_drop_clone(
     target text,
@@ -80,7 +94,8 @@ CREATE FUNCTION pg_clone_new_schedule_snapshots(
     empty text[] DEFAULT NULL,
     starting timestamptz DEFAULT NULL,
     defragment boolean DEFAULT false,
-    rules jsonb DEFAULT NULL
+    rules jsonb DEFAULT NULL,
+    keep_wal boolean DEFAULT false
 ) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'schedule_snapshots_wrapper';
 
@@ -98,6 +113,7 @@ WHERE later.proname::text = pg_catalog.concat('pg_clone_new_', earlier.proname)
   AND (later.pronamespace, later.probin, later.prosrc) = (earlier.pronamespace, earlier.probin, earlier.prosrc);
 DROP FUNCTION
     pg_clone_new_clone_database,
+    pg_clone_new_snapshot_database,
     pg_clone_new_drop_clone,
     pg_clone_new_grant_branch,
     pg_clone_new_branch_database,
@@ -125,6 +141,18 @@ COMMENT ON FUNCTION pg_clone_last_used IS 'internal: use the view pg_clone_datab
 CREATE FUNCTION suggest_masking(source text) RETURNS TABLE (name text, rule jsonb, reason text)
 LANGUAGE c AS 'MODULE_PATHNAME', 'suggest_masking_wrapper';
 COMMENT ON FUNCTION suggest_masking IS 'propose a masking rule for each column, from its name, its type and a sample';
+
+CREATE FUNCTION pg_clone_schedule_keeps_wal(name text) RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'pg_clone_schedule_keeps_wal_wrapper';
+COMMENT ON FUNCTION pg_clone_schedule_keeps_wal IS 'internal: use the view pg_clone_schedules';
+
+CREATE FUNCTION pg_clone_histories() RETURNS TABLE (database text, earliest timestamptz, latest timestamptz, wal_bytes bigint)
+LANGUAGE c ROWS 5 AS 'MODULE_PATHNAME', 'pg_clone_histories_wrapper';
+COMMENT ON FUNCTION pg_clone_histories IS 'internal: use the view pg_clone_history';
+
+CREATE VIEW pg_clone_history AS SELECT * FROM pg_clone_histories();
+COMMENT ON VIEW pg_clone_history IS 'the moments at which each of the caller''s databases can be cloned';
+GRANT SELECT ON pg_clone_history TO PUBLIC;
 
 CREATE FUNCTION pg_clone_schedule_rules(name text) RETURNS text
 LANGUAGE c AS 'MODULE_PATHNAME', 'pg_clone_schedule_rules_wrapper';
@@ -183,7 +211,7 @@ WHERE by_cost <= 1000 OR by_age <= 20 OR by_freeze <= 20;
 CREATE OR REPLACE VIEW pg_clone_schedules AS
 SELECT name, source, pg_catalog.pg_get_userbyid(role)::text AS role, every, keep, script, empty, defragment,
        last_success, last_duration, failures, last_error_at, last_error, due_at, next_run,
-       pg_clone_schedule_rules(name)::jsonb AS rules
+       pg_clone_schedule_rules(name)::jsonb AS rules, pg_clone_schedule_keeps_wal(name) AS keep_wal
 FROM pg_clone_schedule_states();
 
 -- Followers of databases on other servers. Anyone may call these; they check privileges themselves.

@@ -7,7 +7,7 @@ use super::obstacle::{Obstacle, Pausing};
 use super::point::{self, CapturePoint};
 use super::source::Source;
 use super::staged::StagedClone;
-use super::{stock_record, writers};
+use super::{beside_writers, stock_record, writers};
 use crate::fault;
 use crate::pg::base::clock;
 use crate::pg::base::error::Result;
@@ -26,6 +26,10 @@ const MOST_PASSES: usize = 16;
 const SHORT_PASS: Duration = Duration::from_millis(5);
 /// A copy takes long, so a source in use has to look idle for this long first.
 const CALM: Duration = Duration::from_millis(50);
+/// After so many attempts at a point with no writer, the source is captured beside its writers, which takes a checkpoint.
+const MOST_QUIET_FAILURES: u32 = 3;
+/// That is tried so often, however short `wait` is.
+const FEWEST_TRIES: u32 = 3;
 
 /// Returns the capture point, and the longest time for which writers were paused.
 pub fn capture(source: &Source, staged: &mut StagedClone) -> Result<(CapturePoint, Duration)> {
@@ -40,15 +44,32 @@ pub fn capture(source: &Source, staged: &mut StagedClone) -> Result<(CapturePoin
         last_pause: Duration::ZERO,
         longest_pause: Duration::ZERO,
         needed_pause: Duration::ZERO,
+        hindrance: beside_writers::hindrance().map(Into::into),
+        has_long_writer: false,
+        tries_beside_writers: 0,
     };
     loop {
         let obstacle = match attempts.next()? {
-            Ok(point) => return Ok((point, attempts.longest_pause)),
+            Ok(point) => {
+                let paused = point.replayed.as_ref().map(|replayed| replayed.paused);
+                return Ok((point, attempts.longest_pause.max(paused.unwrap_or_default())));
+            }
             Err(obstacle) => obstacle,
         };
         obstacle.trace(source);
-        if Instant::now() >= attempts.deadline {
-            return Err(obstacle.explain(source, &attempts.last_writers, attempts.pausing()));
+        let is_late = Instant::now() >= attempts.deadline;
+        match &obstacle {
+            Obstacle::Hindered(reason) => attempts.hindrance = Some(reason.clone()),
+            Obstacle::Writers | Obstacle::Changed | Obstacle::Unsettled => {
+                attempts.has_long_writer |= is_late || attempts.failures >= MOST_QUIET_FAILURES;
+            }
+            _ => {}
+        }
+        let may_succeed =
+            matches!(obstacle, Obstacle::Writers | Obstacle::Changed | Obstacle::Unsettled | Obstacle::Unlogged);
+        if is_late && !(may_succeed && attempts.goes_beside_writers() && attempts.tries_beside_writers < FEWEST_TRIES) {
+            let hindrance = attempts.hindrance.as_deref();
+            return Err(obstacle.explain(source, &attempts.last_writers, attempts.pausing(), hindrance));
         }
         attempts.back_off();
     }
@@ -65,6 +86,10 @@ struct Attempts<'a, 'b> {
     last_pause: Duration,
     longest_pause: Duration,
     needed_pause: Duration,
+    /// Why open transactions cannot be left out.
+    hindrance: Option<String>,
+    has_long_writer: bool,
+    tries_beside_writers: u32,
 }
 
 impl Attempts<'_, '_> {
@@ -84,6 +109,11 @@ impl Attempts<'_, '_> {
         if !survey::has_reliable_times(&source.database)? {
             return self.with_idle_source();
         }
+        if self.goes_beside_writers() {
+            self.tries_beside_writers += 1;
+            let checkpoint = beside_writers::checkpoint(source);
+            return self.with_frozen_ids(|this| beside_writers::take(source, this.staged, checkpoint));
+        }
         let is_in_use = self.failures > 0 || backends::in_database(oid).next().is_some();
         let mut drain = SHORTEST_DRAIN;
         if is_in_use {
@@ -93,7 +123,11 @@ impl Attempts<'_, '_> {
             }
         }
 
-        self.with_frozen_ids(is_in_use, drain)
+        self.with_frozen_ids(|this| this.try_capture(is_in_use, drain))
+    }
+
+    fn goes_beside_writers(&self) -> bool {
+        self.has_long_writer && self.hindrance.is_none()
     }
 
     /// Without reliable file times, nothing would show a write during the copy. So this does as `CREATE DATABASE` does:
@@ -105,8 +139,11 @@ impl Attempts<'_, '_> {
             return Ok(Err(Obstacle::Sessions));
         }
         self.is_locked_idle = is_idle();
-        let outcome =
-            if self.is_locked_idle { self.with_frozen_ids(false, SHORTEST_DRAIN)? } else { Err(Obstacle::Sessions) };
+        let outcome = if self.is_locked_idle {
+            self.with_frozen_ids(|this| this.try_capture(false, SHORTEST_DRAIN))?
+        } else {
+            Err(Obstacle::Sessions)
+        };
         self.is_locked_idle = false;
         logins.release();
         Ok(outcome)
@@ -114,12 +151,15 @@ impl Attempts<'_, '_> {
 
     /// Keeps VACUUM from advancing the source's oldest transaction ID until we commit. Other backends cannot see the
     /// clone before that, and would truncate commit status that it needs.
-    fn with_frozen_ids(&mut self, is_in_use: bool, drain: Duration) -> Result<Result<CapturePoint, Obstacle>> {
+    fn with_frozen_ids(
+        &mut self,
+        attempt: impl FnOnce(&mut Self) -> Result<Result<CapturePoint, Obstacle>>,
+    ) -> Result<Result<CapturePoint, Obstacle>> {
         let frozen_ids = Lock::frozen_ids(self.source.database.oid);
         if !frozen_ids.try_acquire() {
             return Ok(Err(Obstacle::Vacuum));
         }
-        let outcome = self.try_capture(is_in_use, drain)?;
+        let outcome = attempt(self)?;
         if outcome.is_err() {
             frozen_ids.release();
         }
@@ -135,12 +175,15 @@ impl Attempts<'_, '_> {
         let began = Instant::now();
         let open = writers::now(self.source.database.oid);
         self.remember(&open);
-        let left = writers::outlast(self.source, open, self.deadline);
+        let longest = settings::max_pause() * 3 / 4;
+        let deadline = if self.hindrance.is_some() { self.deadline } else { self.deadline.min(began + longest) };
+        let left = writers::outlast(self.source, open, deadline);
         let writers_take = began.elapsed();
         self.remember(&left);
         // Pause only for transactions that are likely to finish within the pause.
-        let too_long = self.pauses() && writers_take > settings::max_pause() * 3 / 4;
+        let too_long = self.pauses() && writers_take > longest;
         if !left.is_empty() || too_long {
+            self.has_long_writer = true;
             self.needed_pause =
                 if left.is_empty() || self.failures > 0 { self.needed_pause.max(writers_take) } else { Duration::ZERO };
             return Ok(Err(Obstacle::Writers));

@@ -5,13 +5,13 @@ use std::ffi::CStr;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
+use super::images;
 use super::point::CapturePoint;
 use super::source::Source;
 use super::staged::StagedClone;
-use super::{images, subscribed_tables};
 use crate::fault;
 use crate::pg::base::error::Result;
-use crate::pg::base::ids::{BLOCK_BYTES, PageAddress};
+use crate::pg::base::ids::PageAddress;
 use crate::pg::server::shared;
 use crate::pg::storage::lost_writes;
 use crate::pg::{storage, wal};
@@ -22,7 +22,6 @@ const LONGEST_WATCH: Duration = Duration::from_secs(30);
 
 pub fn run(source: &Source, staged: &mut StagedClone, point: &CapturePoint) -> Result<()> {
     rule_out_lost_writes(source, staged, point)?;
-    let edited = subscribed_tables::remove(&point.row, staged.oid)?;
     // Replay would copy a newer source, so crash recovery must never meet the stock record of a committed clone.
     let needs_whole_checkpoint = staged.wal_mode.replays_by_copying();
     let recent = if needs_whole_checkpoint { None } else { recent_pages(source, point) };
@@ -36,9 +35,8 @@ pub fn run(source: &Source, staged: &mut StagedClone, point: &CapturePoint) -> R
         storage::request_sync(PageAddress { database: staged.oid, ..pages[0] });
     }
     // Replay takes a page that a reader has pruned meanwhile in its later state, and the clone may have the earlier one.
-    let pages: BTreeSet<_> =
-        unsynced.iter().chain(&point.pruned).chain(&edited).chain(recent.iter().flatten()).copied().collect();
-    staged.rewritten_bytes = images::log(&pages, staged.oid)? + edited.len() as u64 * BLOCK_BYTES;
+    let pages: BTreeSet<_> = unsynced.iter().chain(&point.pruned).chain(recent.iter().flatten()).copied().collect();
+    staged.rewritten_bytes = images::log(&pages, staged.oid)?;
     staged.sync()?;
     fault::point("synced");
 
@@ -68,7 +66,8 @@ pub fn run(source: &Source, staged: &mut StagedClone, point: &CapturePoint) -> R
 fn recent_pages(source: &Source, point: &CapturePoint) -> Option<Vec<PageAddress>> {
     let is_known =
         shared::get().zip(point.facts.fingerprint).is_some_and(|(shared, it)| shared.checkpointed.contains(it));
-    if point.is_untouched && is_known || wal::checkpoint_begun() >= point.record.end {
+    // The edits have the image of each page that has changed since the attempt's checkpoint.
+    if point.is_to_be_replayed || point.is_untouched && is_known || wal::checkpoint_begun() >= point.record.end {
         return Some(Vec::new());
     }
     // A promoted standby goes by its last restartpoint, which can be older than the checkpoint that a replayed clone relied on.

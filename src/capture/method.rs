@@ -5,7 +5,7 @@ use std::fmt;
 use cowfs::reflink::Refusal;
 
 /// As in `cp --reflink`.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Reflink {
     Auto,
     Always,

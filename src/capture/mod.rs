@@ -10,13 +10,20 @@
 //! | 6. Make the files durable, and log images of recent pages or begin a checkpoint. | `durability`, `images` |
 //! | 7. Insert the catalog rows. | [`UnpublishedClone::publish`] |
 //!
+//! `beside_writers` takes the place of steps 4 and 5 if the writers do not finish, and `forward` brings the clone of a snapshot to
+//! a later moment. Both apply the WAL to the files (`edits`), and take the open transactions out (`uncommitted`).
+//!
 //! `pool::prepare` does steps 3 and 6 ahead of time, for a spare folder.
 //!
 //! The caller's commit makes the clone visible, and an abort removes it: see `cleanup::finish`.
 
 mod attempts;
+mod beside_writers;
 mod durability;
+mod edits;
+pub mod forward;
 mod images;
+pub mod kept_wal;
 pub mod method;
 mod obstacle;
 mod oid;
@@ -29,13 +36,18 @@ pub mod source;
 mod staged;
 pub mod stock_record;
 mod subscribed_tables;
+mod uncommitted;
+pub mod unedited;
 pub mod unlogged_copy;
 mod writers;
 pub mod writes;
 
-use clone_format::lineage::{Kind, Lineage, Origin};
+use std::time::{Duration, Instant};
 
-use self::point::CapturePoint;
+use clone_format::lineage::{History, Kind, Lineage, Origin};
+use roaring::RoaringBitmap;
+
+use self::point::{CapturePoint, Replayed};
 use self::source::{Report, Source};
 use self::staged::StagedClone;
 use crate::fault;
@@ -47,6 +59,8 @@ use crate::pg::catalog::attributes::Attributes;
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::lifecycle::{self, Dependencies};
 use crate::pg::catalog::statistics;
+use crate::pg::server::shared;
+use crate::pg::wal;
 use crate::policy::contents::Contents;
 use crate::store::lineage;
 use crate::survey::{SourceFacts, classes};
@@ -55,15 +69,23 @@ use crate::survey::{SourceFacts, classes};
 pub fn clone_files(source: &Source) -> Result<UnpublishedClone> {
     room::require(source)?;
     let mut staged = StagedClone::new(source)?;
-    let (point, paused) = attempts::capture(source, &mut staged)?;
-    durability::run(source, &mut staged, &point)?;
+    let (mut point, paused) = attempts::capture(source, &mut staged)?;
+    kept_wal::release();
+    if point.replayed.is_none() {
+        durability::run(source, &mut staged, &point)?;
+    }
     pending::add(Work::ClonedFrom(source.database.oid));
 
     let lineage = lineage::of(source.database.oid);
-    let is_emptied = point.facts.unlogged_bytes == Some(0) && unlogged_copy::is_emptied(&lineage)?;
+    let is_emptied = source.options.needs_unlogged_rows
+        && point.facts.unlogged_bytes == Some(0)
+        && unlogged_copy::is_emptied(&lineage)?;
     let put_back = if is_emptied { unlogged_copy::put_back(&source.database, staged.oid)? } else { Vec::new() };
-    let report = report::of(&staged, &put_back, paused);
+    let mut report = report::of(&staged, &put_back, paused);
     report::warn(source, &staged, &report)?;
+    let has_history = source.options.is_for_snapshot && shared::get().is_some() && wal::holds_every_change();
+    let (has_left_out, is_edited) = edit(source, staged.oid, &mut point, has_history, &mut report)?;
+    let history = has_history.then(|| history(source, staged.oid, &point, is_edited)).transpose()?;
     let CapturePoint {
         row, dependencies, facts: SourceFacts { unlogged_bytes, unlogged_versions, .. }, record, ..
     } = point;
@@ -74,9 +96,44 @@ pub fn clone_files(source: &Source) -> Result<UnpublishedClone> {
         created: clock::now(),
         lsn: record.end,
         unlogged_versions,
+        has_left_out,
     };
     let (contents, has_unlogged) = (Contents::of(&lineage), unlogged_bytes.is_some());
-    Ok(UnpublishedClone { oid: staged.oid, source: row, dependencies, origin, contents, has_unlogged, report })
+    Ok(UnpublishedClone { oid: staged.oid, source: row, dependencies, origin, history, contents, has_unlogged, report })
+}
+
+/// Takes out of the files what the clone must not have. Returns whether that includes a transaction, and whether the files are
+/// also kept as they were.
+fn edit(
+    source: &Source,
+    clone: DatabaseOid,
+    point: &mut CapturePoint,
+    has_history: bool,
+    report: &mut Report,
+) -> Result<(bool, bool)> {
+    let (tablespace, mut has_left_out, mut is_kept) = (point.row.tablespace, false, false);
+    let mut keep = |open: &RoaringBitmap| match has_history && !std::mem::replace(&mut is_kept, has_history) {
+        true => unedited::keep(clone, tablespace, open),
+        false => Ok(()),
+    };
+    if let Some(Replayed { mut edits, uncommitted, .. }) = point.replayed.take() {
+        has_left_out = !uncommitted.is_empty();
+        has_left_out.then(|| keep(&uncommitted.ids)).transpose()?;
+        uncommitted.cancel(source, &mut edits)?;
+        edits.log(source, report)?;
+    }
+    report.copied_bytes += subscribed_tables::remove(clone, tablespace, || keep(&RoaringBitmap::new()))?;
+    Ok((has_left_out, is_kept))
+}
+
+/// For a snapshot whose files are whole.
+fn history(source: &Source, snapshot: DatabaseOid, point: &CapturePoint, is_edited: bool) -> Result<History> {
+    // A version counts once the clock has ticked.
+    let deadline = Instant::now() + Duration::from_millis(20);
+    let versions =
+        source.reporter.wait_for("the clock", deadline, || unedited::versions(snapshot).transpose()).transpose()?;
+    let (checkpoint, next_xid, is_pruned) = (point.checkpoint, point.next_id, !point.pruned.is_empty());
+    Ok(History { checkpoint, finished: wal::end(), next_xid, versions, is_pruned, is_edited })
 }
 
 /// A clone that lacks only its catalog rows.
@@ -86,6 +143,7 @@ pub struct UnpublishedClone {
     pub source: Database,
     dependencies: Dependencies,
     pub origin: Origin,
+    history: Option<History>,
     pub contents: Contents,
     pub has_unlogged: bool,
     pub report: Report,
@@ -94,7 +152,13 @@ pub struct UnpublishedClone {
 impl UnpublishedClone {
     pub fn lineage(&self, kind: Kind, expires: Option<i64>) -> Lineage {
         let origin = Some(self.origin.clone());
-        self.contents.given_to(Lineage { kind, origin, expires, ..Lineage::of_plain_database(self.oid.0) })
+        self.contents.given_to(Lineage {
+            kind,
+            origin,
+            expires,
+            history: self.history,
+            ..Lineage::of_plain_database(self.oid.0)
+        })
     }
 
     /// Step 7.

@@ -12,7 +12,6 @@ use crate::pg::server::{backups, settings};
 use crate::session::names::held_up;
 use crate::session::sessions;
 
-#[derive(Clone, Copy)]
 pub enum Obstacle {
     Writers,
     /// The source changed before its files were mirrored.
@@ -24,6 +23,10 @@ pub enum Obstacle {
     Tablespace,
     /// The source has sessions, on a file system whose file times cannot be relied on.
     Sessions,
+    /// Its unlogged relations changed, beside a writer that does not finish.
+    Unlogged,
+    /// Open transactions cannot be left out, for this reason.
+    Hindered(String),
 }
 
 pub enum Pausing {
@@ -35,7 +38,7 @@ pub enum Pausing {
 
 impl Obstacle {
     /// Tells a client that has asked for debug messages why an attempt failed.
-    pub fn trace(self, source: &Source) {
+    pub fn trace(&self, source: &Source) {
         let cause = match self {
             Self::Writers => "a writer did not finish",
             Self::Unsettled => "it did not keep still",
@@ -44,12 +47,21 @@ impl Obstacle {
             Self::Backup => "a base backup is running",
             Self::Tablespace => "a tablespace is being changed",
             Self::Sessions => "it has sessions",
+            Self::Unlogged => "its unlogged tables changed",
+            Self::Hindered(reason) => reason,
         };
         let message = format!("an attempt to clone database \"{}\" failed: {cause}", source.database.name);
         Error::in_use(message).report(PgLogLevel::DEBUG1);
     }
 
-    pub fn explain(self, source: &Source, last_writers: &[Backend], pausing: Pausing) -> Error {
+    /// `hindrance` says why open transactions could not be left out.
+    pub fn explain(
+        self,
+        source: &Source,
+        last_writers: &[Backend],
+        pausing: Pausing,
+        hindrance: Option<&str>,
+    ) -> Error {
         let (name, oid) = (&source.database.name, source.database.oid);
         let detail = match self {
             Self::Backup => {
@@ -73,6 +85,11 @@ impl Obstacle {
                     ))
                     .hint("End those sessions. On Linux's XFS, btrfs, ZFS and ext4 a source can be cloned while it is in use.");
             }
+            Self::Unlogged => {
+                return Error::in_use(format!("source database \"{name}\" is being written to"))
+                    .detail("Its unlogged tables changed during every attempt, and no WAL tells how.")
+                    .hint("Stop their writers, or pass a longer wait.");
+            }
             Self::Vacuum => "A VACUUM is advancing its oldest transaction ID.".into(),
             _ if !last_writers.is_empty() => format!("Writers: {}.", sessions::describe(last_writers)),
             _ => match backends::in_database(oid).collect::<Vec<_>>() {
@@ -80,7 +97,10 @@ impl Obstacle {
                 connected => format!("It changed during every attempt. Connected: {}.", sessions::describe(&connected)),
             },
         };
-        Error::in_use(format!("source database \"{name}\" is being written to")).detail(detail).hint(pausing.hint())
+        let why = hindrance.map(|reason| format!(" Open transactions cannot be left out, because {reason}."));
+        Error::in_use(format!("source database \"{name}\" is being written to"))
+            .detail(detail + &why.unwrap_or_default())
+            .hint(pausing.hint())
     }
 }
 

@@ -9,9 +9,11 @@ use std::time::Duration;
 
 use cowfs::mirror::Listed;
 
+use super::edits::Edits;
 use super::obstacle::Obstacle;
 use super::source::Source;
 use super::staged::StagedClone;
+use super::uncommitted::Uncommitted;
 use super::{outside, record, stock_record, writers};
 use crate::fault;
 use crate::pg::base::clock;
@@ -19,6 +21,7 @@ use crate::pg::base::error::Result;
 use crate::pg::base::ids::{PageAddress, TablespaceOid};
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::lifecycle::Dependencies;
+use crate::pg::process::transaction;
 use crate::pg::server::backups;
 use crate::pg::server::gate::Gate;
 use crate::pg::storage::buffers;
@@ -48,6 +51,21 @@ pub struct CapturePoint {
     pub facts: SourceFacts,
     pub row: Database,
     pub dependencies: Dependencies,
+    /// Where the last checkpoint before the attempt began.
+    pub checkpoint: Lsn,
+    /// A transaction with an earlier ID had begun by the record.
+    pub next_id: u32,
+    /// Whether the files were mirrored while the source changed.
+    pub is_to_be_replayed: bool,
+    /// Set once that is done, which comes after step 6.
+    pub replayed: Option<Replayed>,
+}
+
+/// What is left to do to files that the WAL has brought to the record.
+pub struct Replayed {
+    pub edits: Edits,
+    pub uncommitted: Uncommitted,
+    pub paused: Duration,
 }
 
 pub fn take(
@@ -56,6 +74,7 @@ pub fn take(
     context: AttemptContext,
 ) -> Result<Result<CapturePoint, Obstacle>> {
     let mut watch = Watch::from(context.start, source.database.oid);
+    let checkpoint = wal::checkpoint_begun().min(context.start);
     let logged = mirror_and_log(source, staged, &context, &mut watch)?;
     // Let writers go on. The checks below read only the WAL before our record, which they cannot change.
     *context.pause = context.gate.map_or(Duration::ZERO, |gate| gate.closed_for());
@@ -67,7 +86,7 @@ pub fn take(
         record::withdraw(staged)?;
         return Ok(Err(if is_backing_up { Obstacle::Backup } else { Obstacle::Changed }));
     }
-    (point.is_untouched, point.pruned) = (!watch.saw_anything, watch.pruned);
+    (point.is_untouched, point.pruned, point.checkpoint) = (!watch.saw_anything, watch.pruned, checkpoint);
     fault::point("validated");
     Ok(Ok(point))
 }
@@ -97,7 +116,20 @@ fn mirror_and_log(
             Err(obstacle) => return Ok(Err(obstacle)),
         },
     };
+    // Check the WAL once before logging too. A record that has to be withdrawn makes every standby clone and drop for
+    // nothing.
+    log(source, staged, facts, left_out, || !context.is_in_use || watch.is_quiet_until(wal::end()))
+}
 
+/// Reads the source's catalog rows, and then, if `is_worth_it`, names the folders and logs the clone's record. `left_out` has
+/// what lies in the source's folders and is no file.
+pub fn log(
+    source: &Source,
+    staged: &mut StagedClone,
+    facts: SourceFacts,
+    left_out: Vec<String>,
+    is_worth_it: impl FnOnce() -> bool,
+) -> Result<Result<CapturePoint, Obstacle>> {
     // Read the source's catalog rows now, while it cannot change. Later rows could lack a role that owns a cloned
     // table, and that role could then be dropped.
     let row = Database::by_oid(source.database.oid).expect("the source is locked");
@@ -107,9 +139,7 @@ fn mirror_and_log(
     let Some(dependencies) = Dependencies::read_and_lock(row.oid) else { return Ok(Err(Obstacle::Tablespace)) };
     let default = staged.mirrors().find(|&(tablespace, _)| tablespace == row.tablespace);
     tablespaces::require_reachable(&row, default.expect("the survey has found the default folder").1)?;
-    // Check the WAL once before logging too. A record that has to be withdrawn makes every standby clone and drop for
-    // nothing.
-    if context.is_in_use && !watch.is_quiet_until(wal::end()) {
+    if !is_worth_it() {
         return Ok(Err(Obstacle::Changed));
     }
     // A standby can have connected meanwhile. A backup's stream looks like one, and the backup is dealt with below.
@@ -119,13 +149,26 @@ fn mirror_and_log(
     staged.place()?;
     fault::point("placed");
     let was_backing_up = backups::any_running();
+    let checkpoint = wal::checkpoint_begun();
     let record = record::log(&source.database, staged)?;
     if was_backing_up {
         record::withdraw(staged)?;
         return Ok(Err(Obstacle::Backup));
     }
 
-    Ok(Ok(CapturePoint { record, is_untouched: false, pruned: BTreeSet::new(), facts, row, dependencies }))
+    let (pruned, next_id) = (BTreeSet::new(), transaction::next_id());
+    Ok(Ok(CapturePoint {
+        record,
+        is_untouched: false,
+        pruned,
+        facts,
+        row,
+        dependencies,
+        checkpoint,
+        next_id,
+        is_to_be_replayed: false,
+        replayed: None,
+    }))
 }
 
 /// The last pass. Afterwards, only the WAL is left to show a change.

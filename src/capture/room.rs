@@ -7,6 +7,7 @@ use super::source::Source;
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::server::settings;
+use crate::pg::wal;
 use crate::pool::cleanup;
 use crate::session::progress::size;
 
@@ -63,4 +64,27 @@ fn require_after(source: &Source, volume: Volume, copied_bytes: u64) {
     .detail(format!("{} are free{copy}, and the setting is {}.", size(volume.free_bytes), size(least)))
     .hint("Free some disk space. reclaimable_bytes() tells what dropping clones and snapshots would give back.")
     .raise()
+}
+
+/// For work that writes pages to a clone's files, and then their images to the WAL. `logged` is what it is about to log.
+pub(super) fn require_for_pages(source: &Source, clone: DatabaseOid, logged: u64) -> Result<()> {
+    // A server whose WAL has no room stops.
+    let least = settings::min_free_space().max(2 * wal::pages().segment_bytes);
+    let folders = TablespaceOid::on_disk()?.into_iter().map(|tablespace| (tablespace.folder(clone), 0));
+    for (folder, needed) in folders.chain([("pg_wal".into(), logged)]).filter(|(folder, _)| folder.exists()) {
+        let free = Volume::of(&folder)?.free_bytes;
+        if free < least + needed {
+            let message =
+                format!("the changed pages of a clone of \"{}\" do not fit on the disk", source.database.name);
+            return Err(Error::new(Code::ERRCODE_DISK_FULL, message)
+                .detail(format!(
+                    "{} are free for {}, and {} are needed.",
+                    size(free),
+                    folder.display(),
+                    size(least + needed)
+                ))
+                .hint("Free some disk space."));
+        }
+    }
+    Ok(())
 }

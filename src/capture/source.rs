@@ -28,6 +28,10 @@ pub struct CloneOptions {
     pub is_for_branch: bool,
     /// Whether the clone restores a database, which a short disk must not prevent.
     pub is_restore: bool,
+    /// Whether the clone becomes a snapshot that has its source's data, and so can be rolled forward.
+    pub is_for_snapshot: bool,
+    /// False if the clone's unlogged relations are going to be emptied.
+    pub needs_unlogged_rows: bool,
 }
 
 impl CloneOptions {
@@ -37,6 +41,8 @@ impl CloneOptions {
         warns_of_copy: true,
         is_for_branch: false,
         is_restore: false,
+        is_for_snapshot: false,
+        needs_unlogged_rows: true,
     };
 
     /// Whether the caller may copy the database as this row describes it.

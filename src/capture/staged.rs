@@ -258,6 +258,11 @@ impl<'a> StagedClone<'a> {
         Ok(())
     }
 
+    /// For placed files that have been edited, and so are of no use to another attempt. Withdrawing the record removes them.
+    pub fn forget_files(&mut self) {
+        self.folders.clear();
+    }
+
     pub fn mirrors(&self) -> impl Iterator<Item = (TablespaceOid, &Mirror)> {
         self.folders.iter().map(|(&tablespace, folder)| (tablespace, &folder.mirror))
     }

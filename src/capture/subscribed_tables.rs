@@ -8,17 +8,16 @@ use cowfs::Context;
 
 use super::images;
 use crate::pg::base::error::Result;
-use crate::pg::base::ids::{DatabaseOid, PageAddress};
-use crate::pg::catalog::database::Database;
+use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, PageAddress, TablespaceOid};
 use crate::pg::storage::pages::Page;
 
 /// The catalog's OID, and its relfilenode until it is rewritten. No other relation can get this number. A later one is not
 /// looked for, since a dead row of pg_class could name the file of a user's table.
 const CATALOG: u32 = 6102;
 
-/// Returns the pages that it has written, by their addresses in the source. Their images must be logged.
-pub fn remove(source: &Database, clone: DatabaseOid) -> Result<Vec<PageAddress>> {
-    let (tablespace, mut written) = (source.tablespace, Vec::new());
+/// Returns how many bytes it has written. `before` runs before the first.
+pub fn remove(clone: DatabaseOid, tablespace: TablespaceOid, before: impl FnOnce() -> Result<()>) -> Result<u64> {
+    let mut edited = Vec::new();
     for fork in [Fork::Main, Fork::Visibility] {
         let edit = if fork == Fork::Main { page::prune_all } else { page::clear_map };
         let first = PageAddress { database: clone, tablespace, relfilenode: CATALOG, fork: fork as i32, block: 0 };
@@ -27,10 +26,14 @@ pub fn remove(source: &Database, clone: DatabaseOid) -> Result<Vec<PageAddress>>
         for (block, bytes) in (0..).zip(bytes.as_chunks().0) {
             let mut image = Page(*bytes);
             if edit(&mut image.0) {
-                images::write(PageAddress { block, ..first }, &mut image)?;
-                written.push(PageAddress { database: source.oid, block, ..first });
+                edited.push((PageAddress { block, ..first }, image));
             }
         }
     }
-    Ok(written)
+    if !edited.is_empty() {
+        before()?;
+    }
+    edited.iter_mut().try_for_each(|(address, image)| images::write(*address, image))?;
+    images::log(&edited.iter().map(|&(address, _)| address).collect(), clone)?;
+    Ok(edited.len() as u64 * BLOCK_BYTES)
 }

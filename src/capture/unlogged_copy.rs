@@ -136,7 +136,7 @@ fn lost(snapshot: &Database) -> Error {
 }
 
 /// `None` if there is no folder to copy from.
-fn copy(from: &Path, is_wanted: impl Fn(RelationFile) -> bool, to: &Path) -> Result<Option<Mirror>> {
+pub(super) fn copy(from: &Path, is_wanted: impl Fn(RelationFile) -> bool, to: &Path) -> Result<Option<Mirror>> {
     let (tick, durable) = (&mut check_for_interrupts, wal::fsync_is_on());
     let Some(files) = Listing::of(from, |name| RelationFile::parse(name).is_some_and(&is_wanted), tick)? else {
         return Ok(None);

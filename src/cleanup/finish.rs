@@ -11,7 +11,7 @@ use crate::folders::removal;
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::server::callbacks::Event;
 use crate::pg::server::shared;
-use crate::pg::wal::replication;
+use crate::pg::wal::{replication, slots};
 use crate::pool::recycling;
 
 pub fn on_event(event: Event) -> Result<()> {
@@ -76,6 +76,7 @@ fn after_commit(work: Work) -> Result<()> {
                 .inspect(|shared| shared.next_expiry.store(0, SeqCst))
                 .inspect(|shared| shared.launcher.wake());
         }
+        Work::Slot => slots::remove(&slots::own_name()),
         Work::Log(line) => Error::news(line).report(PgLogLevel::LOG),
         _ => {}
     }
@@ -85,6 +86,10 @@ fn after_commit(work: Work) -> Result<()> {
 fn undo(work: Work) -> Result<()> {
     match work {
         Work::Folder(path) => Ok(cowfs::remove_folder(&path)?),
+        Work::Slot => {
+            slots::remove(&slots::own_name());
+            Ok(())
+        }
         Work::Building(database) => removal::remove_folders(database),
         Work::Logged(database, wal_mode) => removal::withdraw(database, wal_mode, || Ok(())),
         _ => Ok(()),

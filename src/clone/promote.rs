@@ -65,6 +65,9 @@ pub fn promote_over(name: &Name, replaced: &Name, force: bool, discards: bool, k
     let [clone, old] = look_up()?;
     let copied = sources::path_to(&lineage::of(clone.oid), old.oid).and_then(|mut path| path.pop()?.origin);
     let found = match &copied {
+        Some(copied) if copied.has_left_out => {
+            Writes::Unknown("The clone was made beside an open transaction, or for an earlier moment.")
+        }
         Some(copied) => writes::in_wal(&old, copied.lsn)?,
         None => Writes::Unknown("The clone is no copy of it as it is now, or was made from a copy that has gone."),
     };

@@ -112,6 +112,7 @@ impl Replacement<'_> {
             unlogged_bytes,
             inherited,
             is_branch: false,
+            history: None,
             limits,
             ..before
         });

@@ -41,7 +41,7 @@ pub fn snapshot(
         }
     }
     let reserved = [(name, Mode::AccessExclusive), (source, Mode::AccessShare)];
-    let options = CloneOptions { is_for_branch: is_granted, ..options };
+    let options = CloneOptions { is_for_branch: is_granted, is_for_snapshot: true, ..options };
     let source = Source::open(caller, source, options, if replace { &reserved } else { &reserved[..1] })?;
     let is_masked = lineage::of(source.database.oid).masked_from.is_some();
     let check = |old: &Database| check_replaced(old, &source.database, is_masked);

@@ -10,56 +10,17 @@ use pgrx::iter::{SetOfIterator, TableIterator};
 use pgrx::pg_sys::Oid;
 use pgrx::{name, pg_extern};
 
-use super::{cascade, drop, expiry, make, promote, restore, snapshot};
-use crate::capture::method::{Method, Reflink};
-use crate::capture::source::{CloneOptions, Report};
+use super::{cascade, drop, expiry, promote, restore};
+use crate::capture::method::Method;
+use crate::capture::source::Report;
 use crate::pg::base::clock;
 use crate::pg::base::error::{Error, Result, or_raise};
 use crate::pg::base::text::{Name, Text};
 use crate::pg::function::call::{Call, ResultRow};
+use crate::pg::wal;
 use crate::session::arguments::{self, name, optional_name, required};
 use crate::session::caller::{self, Caller};
 use crate::store::lineage;
-
-#[checked]
-#[pg_extern(sql = false)]
-fn clone_database(
-    source: Option<Text>,
-    target: Option<Text>,
-    owner: Option<Text>,
-    reflink: Option<Text>,
-    wait: Option<Interval>,
-    expires_in: Option<Interval>,
-    foreign_tables: Option<bool>,
-    call: Call<'_>,
-) -> ResultRow {
-    run(&call, c"clone_database()", |caller| {
-        let (source, target, owner) =
-            (name("source", source)?, name("target", target)?, optional_name("owner", owner)?);
-        let (options, expires) = (options(reflink, wait)?, arguments::expiry(expires_in)?);
-        let foreign_tables = required("foreign_tables", foreign_tables)?;
-        Ok((make::clone(caller, &source, &target, owner.as_ref(), options, expires, foreign_tables)?, target))
-    })
-}
-
-#[checked]
-#[pg_extern(sql = false)]
-fn snapshot_database(
-    source: Option<Text>,
-    snapshot: Option<Text>,
-    replace: Option<bool>,
-    reflink: Option<Text>,
-    wait: Option<Interval>,
-    expires_in: Option<Interval>,
-    call: Call<'_>,
-) -> ResultRow {
-    run(&call, c"snapshot_database()", |caller| {
-        let (source, snapshot, replace) =
-            (name("source", source)?, name("snapshot", snapshot)?, required("replace", replace)?);
-        let (options, expires) = (options(reflink, wait)?, arguments::expiry(expires_in)?);
-        Ok((snapshot::snapshot(caller, &source, &snapshot, replace, options, expires)?, snapshot))
-    })
-}
 
 #[checked]
 #[pg_extern(sql = false)]
@@ -78,7 +39,7 @@ fn restore_database(
 }
 
 /// Runs the operation, and shapes a `pg_clone_result`.
-fn run(call: &Call, function: &CStr, operation: impl FnOnce(&Caller) -> Result<(Report, Name)>) -> ResultRow {
+pub fn run(call: &Call, function: &CStr, operation: impl FnOnce(&Caller) -> Result<(Report, Name)>) -> ResultRow {
     let began = Instant::now();
     let (report, database) = or_raise(|| caller::run(function, operation));
     result_row(call, &database, Some(report), began)
@@ -191,23 +152,9 @@ fn pg_clone_lineages() -> TableIterator<
             source,
             source_oid,
             origin.and_then(|origin| clock::to_sql(origin.created)),
-            origin.map(|origin| Text::new(format!("{:X}/{:X}", origin.lsn >> 32, origin.lsn as u32))),
+            origin.map(|origin| Text::new(wal::describe(origin.lsn))),
             lineage.expires.and_then(clock::to_sql),
         )
     });
     TableIterator::new(rows.collect::<Vec<_>>())
-}
-
-fn options(reflink: Option<Text>, wait: Option<Interval>) -> Result<CloneOptions> {
-    let text = required("reflink", reflink)?;
-    let reflink = match &text.as_bytes().to_ascii_lowercase()[..] {
-        b"auto" => Reflink::Auto,
-        b"always" => Reflink::Always,
-        b"never" => Reflink::Never,
-        _ => {
-            return Err(Error::invalid_argument(format!("invalid value for reflink: \"{text}\""))
-                .hint("Use 'auto', 'always' or 'never'."));
-        }
-    };
-    Ok(CloneOptions { reflink, wait: arguments::duration("wait", required("wait", wait)?)?, ..CloneOptions::DEFAULT })
 }

@@ -10,7 +10,7 @@ use std::ffi::CStr;
 use clone_format::lineage::{Kind, Lineage};
 
 use crate::capture::source::{Report, Source};
-use crate::capture::{self, NewDatabase};
+use crate::capture::{self, NewDatabase, UnpublishedClone};
 use crate::clone::{drop, limits};
 use crate::fault;
 use crate::inherit::{self, migrated};
@@ -107,18 +107,27 @@ impl Draft {
         names: &[(&Name, Mode)],
         describe: impl FnOnce(&Database, &mut Lineage) -> Result<Attributes>,
     ) -> Result<Self> {
-        let clone = capture::clone_files(&source)?;
+        Self::from(capture::clone_files(&source)?, source.database, names, describe)
+    }
+
+    /// The same for files that have been cloned from `source` already.
+    pub fn from(
+        clone: UnpublishedClone,
+        source: Database,
+        names: &[(&Name, Mode)],
+        describe: impl FnOnce(&Database, &mut Lineage) -> Result<Attributes>,
+    ) -> Result<Self> {
         let (oid, mut lineage) = (clone.oid, clone.lineage(Kind::Clone, None));
         let attributes = describe(&clone.source, &mut lineage)?;
         lineage.inherited = migrated::baseline(&clone.source, &attributes);
-        limits::note_use(&lineage::of(source.database.oid));
+        limits::note_use(&lineage::of(source.oid));
         limits::start_from(clone.report, &mut lineage);
         MADE.set(Some(oid));
         Lock::database(oid, Mode::AccessShare).keep_for_session();
         names.iter().for_each(|&(name, mode)| Lock::name(name, mode).keep_for_session());
         let report = clone
             .publish(closed(oid, attributes), &Lineage { kind: Kind::Unfinished, expires: Some(0), ..lineage.clone() });
-        Ok(Self { oid, lineage, source: source.database, report })
+        Ok(Self { oid, lineage, source, report })
     }
 
     /// Gives it other attributes. It stays closed and unfinished.

@@ -26,6 +26,8 @@ pub enum Work {
     ClonedFrom(DatabaseOid),
     /// This folder is being made, and is removed if the transaction fails.
     Folder(std::path::PathBuf),
+    /// This backend has a temporary replication slot.
+    Slot,
     /// A lineage has been stored.
     Lineage { expires: Option<i64> },
     /// A request of `keep_ready` or a schedule has changed, so the worker must read them again.
@@ -39,7 +41,12 @@ impl Work {
         match *self {
             Self::Building(database) | Self::Retired(database) | Self::Logged(database, _) => Some(database),
             Self::Dropped(database, _) => Some(database.oid()),
-            Self::ClonedFrom(_) | Self::Folder(_) | Self::Lineage { .. } | Self::Requests | Self::Log(_) => None,
+            Self::ClonedFrom(_)
+            | Self::Folder(_)
+            | Self::Slot
+            | Self::Lineage { .. }
+            | Self::Requests
+            | Self::Log(_) => None,
         }
     }
 }

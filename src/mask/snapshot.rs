@@ -84,8 +84,8 @@ impl Snapshot {
     }
 
     fn begin(&self, caller: &Caller) -> Result<Draft> {
-        let source =
-            Source::open(caller, &self.source, CloneOptions { wait: self.wait, ..CloneOptions::DEFAULT }, &[])?;
+        let options = CloneOptions { wait: self.wait, is_for_snapshot: self.mask.is_none(), ..CloneOptions::DEFAULT };
+        let source = Source::open(caller, &self.source, options, &[])?;
         let of_source = lineage::of(source.database.oid);
         let masked_from = self.mask.as_ref().map(|_| of_source.identity).or(of_source.masked_from);
         snapshot::find_replaced(&self.name, self.replaces)?

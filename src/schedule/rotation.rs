@@ -11,6 +11,7 @@ use crate::clone::{drop, expiry};
 use crate::fault;
 use crate::folders::pending;
 use crate::follow;
+use crate::history::keep_wal;
 use crate::inspect::{fragmentation, reshare};
 use crate::mask::job::Mask;
 use crate::mask::new_columns;
@@ -40,9 +41,18 @@ pub fn name_of(schedule: &Schedule) -> Name {
 /// Runs outside a transaction, as the schedule's role, and raises its error. In the transaction that gives the snapshot
 /// its name, `confirm` returns the schedule that the success is stored in.
 pub fn run(source: &Name, schedule: &Schedule, confirm: impl FnOnce() -> Result<(Locked, Schedule)>) {
+    let outcome = worker::try_transactions(|| rotate(source, schedule, confirm));
+    worker::try_in_transaction(keep_wal::after_run).unwrap_or_else(|error| error.log());
+    outcome.unwrap_or_else(|error| error.raise());
+}
+
+fn rotate(source: &Name, schedule: &Schedule, confirm: impl FnOnce() -> Result<(Locked, Schedule)>) {
     follow::refresh::if_follower(source);
     if schedule.defragments {
         worker::try_in_transaction(|| or_raise(|| defragment(source))).unwrap_or_else(|error| error.log());
+    }
+    if schedule.keeps_wal {
+        worker::in_transaction(|| or_raise(keep_wal::before_snapshot));
     }
     let (name, began) = (name_of(schedule), clock::now());
     let mask = worker::in_transaction(|| or_raise(|| mask_for(source, schedule)));

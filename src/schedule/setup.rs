@@ -54,11 +54,13 @@ pub fn set(source: &Name, mut schedule: Schedule) -> Result<()> {
         report_accepted(rules.known.insert(new_columns::columns_of(&database)?), earlier.as_ref());
     }
     let status = earlier.as_ref().map(|earlier| earlier.status).unwrap_or_default();
+    let kept_wal = earlier.as_ref().is_some_and(|earlier| earlier.keeps_wal);
     let holder = Database::find(&name).map(|holder| lineage::of(holder.oid));
     // A success under other rules, or a snapshot that somebody else has put under the name, does not count.
     let success = status.success.filter(|_| earlier.is_some_and(|earlier| earlier.masking == schedule.masking));
     let is_own = holder.as_ref().is_some_and(|holder| holder.schedule.as_ref() == Some(&schedule.name));
-    let is_as_before = success.is_some() && is_own;
+    // The WAL is kept from the next snapshot on.
+    let is_as_before = success.is_some() && is_own && (kept_wal || !schedule.keeps_wal);
     if !is_as_before && transaction::is_alone() {
         let job = FirstRun { source: source.clone(), schedule: schedule.to_string() };
         return draft::call(FUNCTION, &job).map(drop);
@@ -153,6 +155,7 @@ pub fn remove(name: &Name) -> Result<()> {
     policy::require_owner(&locked.0)?;
     locked.remove(bytes);
     schedules::note_error(&schedule, None);
+    pending::add(Work::Requests);
     Ok(())
 }
 

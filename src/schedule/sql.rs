@@ -34,6 +34,7 @@ fn schedule_snapshots(
     starting: Option<Time>,
     defragment: Option<bool>,
     rules: Option<Json>,
+    keep_wal: Option<bool>,
 ) {
     or_raise(|| {
         let (source, snapshot) = (name("source", source)?, name("name", snapshot)?);
@@ -60,9 +61,15 @@ fn schedule_snapshots(
             every: every.as_micros() as i64,
             keep,
             defragments: required("defragment", defragment)?,
+            keeps_wal: required("keep_wal", keep_wal)?,
             masking: masking(script, empty, rules, None)?.map(Masking::Open),
             status: Status::default(),
         };
+        if schedule.keeps_wal && schedule.masking.is_some() {
+            return Err(Error::invalid_argument("keep_wal cannot be combined with masking")
+                .detail("A masked snapshot is never rolled forward, since the WAL has the real data.")
+                .hint("Keep the WAL with a second schedule that does not mask."));
+        }
         setup::set(&source, schedule)
     });
 }
@@ -88,6 +95,12 @@ fn pg_clone_schedule_rules(name: Option<Text>) -> Option<Text> {
     // What cannot be converted would make the whole view fail.
     let (encoding, (json, _)) = (Encoding(rules.encoding), rules.columns?);
     (encoding == Encoding::of_database() || json.is_ascii()).then(|| Text::new(json))
+}
+
+#[checked]
+#[pg_extern(sql = false)]
+fn pg_clone_schedule_keeps_wal(name: Option<Text>) -> Option<bool> {
+    Some(schedules::find(name?.as_bytes())?.1.keeps_wal)
 }
 
 #[checked]

@@ -51,9 +51,16 @@ pub fn may_use(folder: &Path, tablespace: TablespaceOid) -> Result<bool> {
 
 /// What `pick` makes of each row.
 pub fn collect<T: Ord>(folder: &Path, pick: impl Fn(&[u8]) -> Option<T>) -> Result<BTreeSet<T>> {
+    collect_with_headers(folder, |row| pick(page::data_of(row)?))
+}
+
+pub fn collect_with_headers<T: Ord>(folder: &Path, pick: impl Fn(&[u8]) -> Option<T>) -> Result<BTreeSet<T>> {
     let mut picked = BTreeSet::new();
     for path in segments(folder)?.into_iter().flatten() {
-        picked.extend(rows(&fs::read(&path).at("read file", &path)?).filter_map(&pick));
+        let file = fs::read(&path).at("read file", &path)?;
+        picked.extend(
+            file.chunks(BLOCK_BYTES as usize).flat_map(page::rows_with_headers).filter_map(|(_, row)| pick(row)),
+        );
     }
     Ok(picked)
 }

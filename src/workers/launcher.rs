@@ -14,6 +14,7 @@ use crate::clone::overdue::SOON;
 use crate::clone::watch;
 use crate::fault;
 use crate::follow::watcher::{self, WATCHER};
+use crate::history::keep_wal;
 use crate::pg::base::clock;
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::catalog::database::Database;
@@ -52,6 +53,9 @@ pub fn run() -> ! {
             storage::close_files_everywhere();
         }
         let now = clock::now();
+        if !recovery::in_progress() && keep_wal::is_over_limit() {
+            shared.next_expiry.store(0, SeqCst);
+        }
         if shared.next_expiry.load(SeqCst) <= now && !shared.expiry_worker.is_running() && !recovery::in_progress() {
             shared.next_expiry.store(now + AT_THE_LATEST, SeqCst);
             if !worker::in_transaction(|| start(&WORKER)) {

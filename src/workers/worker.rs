@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use crate::clone::overdue;
+use crate::history::keep_wal;
 use crate::pg::process::worker::{self, Worker};
 use crate::pg::server::shared;
 use crate::pool::keep_ready;
@@ -19,6 +20,7 @@ pub fn run() {
     }
     worker::in_transaction(keep_ready::publish);
     worker::in_transaction(|| scheduler::announce(shared));
+    worker::in_transaction(keep_wal::tend);
     overdue::drop_all(shared);
     // This worker runs once at every start, which follows every upgrade.
     worker::in_transaction(lineage::adopt);

@@ -10,6 +10,7 @@ mod diff;
 mod follow;
 mod guest;
 mod harness;
+mod history;
 mod inspect;
 mod manual;
 mod mask;

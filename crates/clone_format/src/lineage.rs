@@ -59,6 +59,25 @@ pub struct Lineage {
     /// The settings that it was given, and with the checksum 0 those of its source that it was not given. What `keep_as` has
     /// kept has its successor's.
     pub inherited: Checksums,
+    /// Only a snapshot has this, and only if its source's WAL can be applied to it.
+    pub history: Option<History>,
+}
+
+/// What it takes to roll a snapshot forward from its origin's `lsn`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct History {
+    /// Where the last checkpoint before the capture point began. The WAL is needed from here.
+    pub checkpoint: u64,
+    /// Where the WAL ended when the snapshot was whole.
+    pub finished: u64,
+    /// A transaction with an earlier ID had begun by the capture point.
+    pub next_xid: u32,
+    /// A hash of the versions of the snapshot's files, if an equal hash proves equal contents.
+    pub versions: Option<u64>,
+    /// Whether readers have pruned pages during the capture, which the snapshot can have in either state.
+    pub is_pruned: bool,
+    /// Whether its files were edited after the capture, and are also kept as they were.
+    pub is_edited: bool,
 }
 
 /// The checksum of each setting's value, by its role, which is 0 for every role, and its name in lower case.
@@ -111,6 +130,8 @@ pub struct Origin {
     pub lsn: u64,
     /// A hash of the versions of the source's unlogged files, if an equal hash proves equal contents.
     pub unlogged_versions: Option<u64>,
+    /// Whether the source can have had changes at `lsn` that the copy lacks, such as those of an open transaction.
+    pub has_left_out: bool,
 }
 
 impl Lineage {
@@ -133,6 +154,7 @@ impl Lineage {
             schedule: None,
             series: None,
             inherited: Checksums::new(),
+            history: None,
         }
     }
 
@@ -165,6 +187,7 @@ impl Lineage {
                 created: pairs.number("created")?,
                 lsn: half(high)? << 32 | half(low)?,
                 unlogged_versions: pairs.optional("unlogged_versions")?,
+                has_left_out: value("left_out").is_some(),
             })
         };
         let limits = |role: &str| {
@@ -178,6 +201,16 @@ impl Lineage {
                 None => None,
             };
             Some(Limits { role: role.parse().ok()?, grants: pairs.number("grants")?, until, max_idle, size })
+        };
+        let history = |checkpoint: &str| {
+            Some(History {
+                checkpoint: checkpoint.parse().ok()?,
+                finished: pairs.number("finished")?,
+                next_xid: pairs.number("next_xid")?,
+                versions: pairs.optional("versions")?,
+                is_pruned: value("pruned").is_some(),
+                is_edited: value("edited").is_some(),
+            })
         };
         let setting = |text: &str| {
             let [role, name, checksum] = text.split(':').collect::<Vec<_>>()[..] else { return None };
@@ -203,6 +236,10 @@ impl Lineage {
             is_cut_off: value("cut_off").is_some(),
             expires_as: value("expires_as").map(unescape),
             inherited: pairs.all("setting").map(setting).collect::<Option<_>>()?,
+            history: match value("checkpoint") {
+                Some(checkpoint) => Some(history(checkpoint)?),
+                None => None,
+            },
             limits: match value("grantee") {
                 Some(role) => Some(limits(role)?),
                 None => None,
@@ -214,12 +251,20 @@ impl Lineage {
 impl fmt::Display for Lineage {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "v1 oid={} id={} kind={}", self.oid, self.identity, self.kind.name())?;
-        if let Some(Origin { source_name, source_oid, source_identity, created, lsn, unlogged_versions }) = &self.origin
-        {
+        if let Some(origin) = &self.origin {
+            let Origin { source_name, source_oid, source_identity, created, lsn, unlogged_versions, has_left_out } =
+                origin;
             let name = escape(source_name);
             write!(out, " source={name} source_oid={source_oid} source_id={source_identity}")?;
             write!(out, " created={created} lsn={:X}/{:X}", lsn >> 32, *lsn as u32)?;
             unlogged_versions.iter().try_for_each(|hash| write!(out, " unlogged_versions={hash}"))?;
+            out.write_str(if *has_left_out { " left_out=1" } else { "" })?;
+        }
+        if let Some(History { checkpoint, finished, next_xid, versions, is_pruned, is_edited }) = self.history {
+            write!(out, " checkpoint={checkpoint} finished={finished} next_xid={next_xid}")?;
+            versions.iter().try_for_each(|hash| write!(out, " versions={hash}"))?;
+            out.write_str(if is_pruned { " pruned=1" } else { "" })?;
+            out.write_str(if is_edited { " edited=1" } else { "" })?;
         }
         self.expires.map_or(Ok(()), |expires| write!(out, " expires={expires}"))?;
         self.expires_as.iter().try_for_each(|name| write!(out, " expires_as={}", escape(name)))?;
@@ -268,6 +313,7 @@ mod tests {
             created: 5,
             lsn: 0x4_0000_003a,
             unlogged_versions: None,
+            has_left_out: false,
         };
         let lineage = Lineage {
             oid: 9,
@@ -294,15 +340,18 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn any_name_survives(numbers: (u32, u32, Option<i64>, Option<u64>), kind in 0..5usize, is_branch: bool, masked_from: Option<u32>, schedule: Option<Vec<u8>>, limits: Option<(u32, u32, Option<i64>, Option<i64>, Option<(u64, u64, bool)>)>, others: ([Option<u32>; 3], Vec<u32>), origin: Option<(Vec<u8>, u32, u32, i64, u64, Option<u64>)>, later: (Option<Vec<u8>>, bool, Checksums)) {
-            let origin = origin.map(|(source_name, source_oid, source_identity, created, lsn, unlogged_versions)| {
-                Origin { source_name, source_oid, source_identity, created, lsn, unlogged_versions }
+        fn any_name_survives(numbers: (u32, u32, Option<i64>, Option<u64>), kind in 0..5usize, is_branch: bool, masked_from: Option<u32>, schedule: Option<Vec<u8>>, limits: Option<(u32, u32, Option<i64>, Option<i64>, Option<(u64, u64, bool)>)>, others: ([Option<u32>; 3], Vec<u32>), origin: Option<(Vec<u8>, u32, u32, i64, u64, Option<u64>, bool)>, later: (Option<Vec<u8>>, bool, Checksums, Option<(u64, u64, u32, Option<u64>, bool, bool)>)) {
+            let origin = origin.map(|(source_name, source_oid, source_identity, created, lsn, unlogged_versions, has_left_out)| {
+                Origin { source_name, source_oid, source_identity, created, lsn, unlogged_versions, has_left_out }
             });
-            let ((oid, identity, expires, unlogged_bytes), (expires_as, is_cut_off, inherited)) = (numbers, later);
+            let ((oid, identity, expires, unlogged_bytes), (expires_as, is_cut_off, inherited, history)) = (numbers, later);
+            let history = history.map(|(checkpoint, finished, next_xid, versions, is_pruned, is_edited)| {
+                History { checkpoint, finished, next_xid, versions, is_pruned, is_edited }
+            });
             let size = |(max_bytes, start_bytes, is_copy)| SizeLimit { max_bytes, start_bytes, is_copy };
             let limits = limits.map(|(role, grants, until, max_idle, bytes)| Limits { role, grants, until, max_idle, size: bytes.map(size) });
             let ([handed_to, shared_with, series], ancestors) = others;
-            let lineage = Lineage { oid, identity, kind: Kind::ALL[kind], origin, expires, unlogged_bytes, is_branch, limits, masked_from, schedule, expires_as, is_cut_off, inherited, handed_to, shared_with, series, ancestors };
+            let lineage = Lineage { oid, identity, kind: Kind::ALL[kind], origin, expires, unlogged_bytes, is_branch, limits, masked_from, schedule, expires_as, is_cut_off, inherited, handed_to, shared_with, series, ancestors, history };
             prop_assert!(lineage.to_string().is_ascii());
             prop_assert_eq!(Lineage::parse(lineage.to_string().as_bytes()), Some(lineage));
         }

@@ -13,9 +13,34 @@ pub fn lsn(page: &[u8]) -> Option<u64> {
     Some(u64::from(number_at(page, 0)?) << 32 | u64::from(number_at(page, 4)?))
 }
 
+pub fn set_lsn(page: &mut [u8], lsn: u64) {
+    page[..8].copy_from_slice([(lsn >> 32) as u32, lsn as u32].map(u32::to_ne_bytes).as_flattened());
+}
+
 /// The data of every row on a heap page, dead or alive.
 pub fn heap_rows(page: &[u8]) -> impl Iterator<Item = &[u8]> {
-    rows_with_headers(page).filter_map(|(_, row)| row.get(usize::from(*row.get(22)?)..))
+    rows_with_headers(page).filter_map(|(_, row)| data_of(row))
+}
+
+/// A row without its header.
+pub fn data_of(row: &[u8]) -> Option<&[u8]> {
+    row.get(usize::from(*row.get(22)?)..)
+}
+
+/// The offset number of the line pointer at this place.
+pub fn offset_number(place: usize) -> u16 {
+    ((place - PAGE_HEADER) / 4 + 1) as u16
+}
+
+/// The blocks whose bit in a visibility map is not set, from those below `blocks`. A block has two bits, and `bit` is 1 for
+/// all-visible, or 2 for all-frozen.
+pub fn unset_in_map(map: &[u8], page_bytes: usize, blocks: u32, bit: u8) -> impl Iterator<Item = u32> {
+    let per_page = page_bytes - PAGE_HEADER;
+    (0..blocks).filter(move |&block| {
+        let byte = block as usize / 4;
+        let bits = map.get(byte / per_page * page_bytes + PAGE_HEADER + byte % per_page).unwrap_or(&0);
+        bits >> (block % 4 * 2) & bit == 0
+    })
 }
 
 /// Every row on a page, dead or alive, after the place of its line pointer.
@@ -119,6 +144,14 @@ mod tests {
     #[test]
     fn the_high_half_of_an_lsn_comes_first() {
         assert_eq!(lsn([1, 2u32].map(u32::to_ne_bytes).as_flattened()), Some(0x1_0000_0002));
+    }
+
+    #[test]
+    fn a_visibility_map_has_two_bits_for_each_block_after_each_header() {
+        let mut map = [[0; PAGE_HEADER].as_slice(), &[0xff; 2]].concat().repeat(2);
+        map[2 * PAGE_HEADER + 2] = 0b1101_0011;
+        let unset = |bit| unset_in_map(&map, PAGE_HEADER + 2, 18, bit).collect::<Vec<_>>();
+        assert_eq!([unset(1), unset(2)], [vec![9, 16, 17], vec![9, 10, 16, 17]]);
     }
 
     #[test]

@@ -21,6 +21,7 @@ pub struct Schedule {
     pub every: i64,
     pub keep: u32,
     pub defragments: bool,
+    pub keeps_wal: bool,
     pub masking: Option<Masking>,
     pub status: Status,
 }
@@ -157,6 +158,7 @@ impl Schedule {
             every: pairs.number("every").filter(|&every| every > 0)?,
             keep: pairs.number("keep").filter(|&keep| keep > 0)?,
             defragments: pairs.get("defragment").is_some(),
+            keeps_wal: pairs.get("keep_wal").is_some(),
             masking,
             status,
         })
@@ -165,10 +167,13 @@ impl Schedule {
 
 impl fmt::Display for Schedule {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, role, starting, every, keep, defragments, masking, status } = self;
+        let Self { name, role, starting, every, keep, defragments, keeps_wal, masking, status } = self;
         write!(out, "v1 name={} role={role} starting={starting} every={every} keep={keep}", escape(name))?;
         if *defragments {
             out.write_str(" defragment=1")?;
+        }
+        if *keeps_wal {
+            out.write_str(" keep_wal=1")?;
         }
         match masking {
             Some(Masking::Open(rules)) => write!(out, " {rules}")?,
@@ -253,7 +258,7 @@ mod tests {
 
         #[test]
         fn any_text_survives(
-            name: Vec<u8>, defragments: bool, rules: Option<(i32, Option<Vec<u8>>, Vec<Vec<u8>>, bool)>,
+            name: Vec<u8>, defragments: bool, keeps_wal: bool, rules: Option<(i32, Option<Vec<u8>>, Vec<Vec<u8>>, bool)>,
             sealed: Option<Vec<u8>>, columns: Option<(Vec<u8>, Vec<u8>)>,
             success: Option<(i64, i64)>, failures: Option<(u32, i64)>, begun: Option<i64>,
         ) {
@@ -263,7 +268,7 @@ mod tests {
             prop_assert_eq!(&rules.as_ref().and_then(|rules| Rules::parse(rules.to_text().as_bytes())), &rules);
             let masking = rules.map(Masking::Open).or(sealed.map(Masking::Sealed));
             let status = Status { due: 1, next_run: 2, success, failures, begun };
-            let schedule = Schedule { name, defragments, masking, status, ..daily() };
+            let schedule = Schedule { name, defragments, keeps_wal, masking, status, ..daily() };
             prop_assert!(schedule.to_string().is_ascii());
             prop_assert_eq!(Schedule::parse(schedule.to_string().as_bytes()), Some(schedule));
         }

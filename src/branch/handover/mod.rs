@@ -5,7 +5,7 @@
 
 mod code;
 mod hazards;
-mod owners;
+pub mod owners;
 mod privileges;
 mod shares;
 mod sharing;

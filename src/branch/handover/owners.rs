@@ -18,14 +18,14 @@ pub const LARGE_OBJECTS: Catalog = Catalog::new(2995, 2996);
 pub const DEFAULT_PRIVILEGES: Catalog = Catalog::new(826, 828);
 
 /// A catalog whose objects have owners, and the names of its columns.
-struct Owned {
-    catalog: Catalog,
+pub struct Owned {
+    pub catalog: Catalog,
     owner: &'static CStr,
     schema: Option<&'static CStr>,
-    privileges: Option<&'static CStr>,
+    pub privileges: Option<&'static CStr>,
 }
 
-const fn owned(
+pub const fn owned(
     catalog: Catalog,
     owner: &'static CStr,
     schema: Option<&'static CStr>,
@@ -35,7 +35,7 @@ const fn owned(
 }
 
 /// Languages, foreign-data wrappers and event triggers have owners too, but are for superusers only.
-const OWNED: [Owned; 16] = [
+pub const OWNED: [Owned; 16] = [
     owned(SCHEMAS, c"nspowner", Some(c"oid"), Some(c"nspacl")),
     owned(RELATIONS, c"relowner", Some(c"relnamespace"), Some(c"relacl")),
     owned(TYPES, c"typowner", Some(c"typnamespace"), Some(c"typacl")),
@@ -73,7 +73,7 @@ impl Owned {
         }
     }
 
-    fn object(&self, row: &Row) -> Object {
+    pub fn object(&self, row: &Row) -> Object {
         let (table, letter) = (self.catalog.table, |column| row.get::<i8>(column) as u8);
         let catalog = if table == LARGE_OBJECTS.table { LARGE_OBJECT } else { table };
         let is_dependent = if table == RELATIONS.table {

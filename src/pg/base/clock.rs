@@ -29,7 +29,11 @@ pub fn to_sql(time: i64) -> Option<pgrx::datum::TimestampWithTimeZone> {
 }
 
 pub fn from_sql(time: pgrx::datum::TimestampWithTimeZone) -> i64 {
-    i64::from(time).saturating_add(EPOCH)
+    from_timestamp(time.into())
+}
+
+pub fn from_timestamp(time: pg_sys::TimestampTz) -> i64 {
+    time.saturating_add(EPOCH)
 }
 
 /// The year, month, day, hour, minute and second.

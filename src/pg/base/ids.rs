@@ -3,6 +3,7 @@
 use std::fmt;
 
 use clone_format::blocks::Geometry;
+use clone_format::file_name::Fork;
 use pgrx::pg_sys::{self, Oid};
 
 pub const BLOCK_BYTES: u64 = pg_sys::BLCKSZ as u64;
@@ -44,6 +45,19 @@ impl TablespaceOid {
     pub const GLOBAL: Self = Self(1664);
 }
 
+/// The files of one relation, in some database.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub struct Storage {
+    pub tablespace: TablespaceOid,
+    pub relfilenode: u32,
+}
+
+impl Storage {
+    pub fn page(self, database: DatabaseOid, fork: Fork, block: u32) -> PageAddress {
+        PageAddress { database, tablespace: self.tablespace, relfilenode: self.relfilenode, fork: fork as i32, block }
+    }
+}
+
 /// Where a page belongs. A database's pages sort together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct PageAddress {
@@ -52,4 +66,10 @@ pub struct PageAddress {
     pub relfilenode: u32,
     pub fork: i32,
     pub block: u32,
+}
+
+impl PageAddress {
+    pub fn storage(self) -> Storage {
+        Storage { tablespace: self.tablespace, relfilenode: self.relfilenode }
+    }
 }

@@ -20,6 +20,13 @@ pub fn file_locator(page: PageAddress) -> FileLocator {
     return FileLocator { spcOid: tablespace, dbOid: database, relNumber: number };
 }
 
+pub fn set_file(relation: &mut pg_sys::RelationData, file: FileLocator) {
+    #[cfg(feature = "pg15")]
+    let () = relation.rd_node = file;
+    #[cfg(any(feature = "pg16", feature = "pg17", feature = "pg18"))]
+    let () = relation.rd_locator = file;
+}
+
 /// Checks no constraint, so that an invalid index does not fail.
 pub fn reindex(index: Oid, persistence: std::ffi::c_char) {
     let mut options = pg_sys::ReindexParams::default();
@@ -235,6 +242,12 @@ pub unsafe fn expand_virtual_columns(expression: *mut pg_sys::Node, _table: pg_s
 pub const MULTIRANGES_ARE_DEPENDENT: bool = false;
 #[cfg(any(feature = "pg17", feature = "pg18"))]
 pub const MULTIRANGES_ARE_DEPENDENT: bool = true;
+
+/// Whether pg_shdepend names the roles in pg_init_privs.
+#[cfg(any(feature = "pg15", feature = "pg16"))]
+pub const INITIAL_PRIVILEGES_DEPEND: bool = false;
+#[cfg(any(feature = "pg17", feature = "pg18"))]
+pub const INITIAL_PRIVILEGES_DEPEND: bool = true;
 
 pub fn writes_data_directly() -> bool {
     #[cfg(feature = "pg15")]

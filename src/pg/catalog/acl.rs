@@ -67,6 +67,11 @@ impl Privileges {
         self.items().iter().filter(holds).map(|item| item.ai_grantee)
     }
 
+    /// Its grantees and grantors.
+    pub fn roles(&self) -> impl Iterator<Item = Oid> {
+        self.items().iter().flat_map(|item| [item.ai_grantee, item.ai_grantor]).filter(|&role| role != PUBLIC)
+    }
+
     /// Revokes what any grantee but the owner has beyond `most`. `None` if there is nothing to revoke.
     pub fn within(&self, owner: Oid, most: impl Fn(Oid) -> AclMode) -> Option<Self> {
         let excess = |item: &AclItem| AclItem { ai_privs: item.ai_privs & !most(item.ai_grantee), ..*item };

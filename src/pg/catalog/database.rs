@@ -2,7 +2,7 @@
 
 use pgrx::pg_sys::Oid;
 
-use super::{Catalog, Key, Row, SETTINGS};
+use super::{Catalog, Key, Row, SETTINGS, Value};
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::base::text::Name;
@@ -111,6 +111,12 @@ impl Database {
             lock.release();
         }
         current
+    }
+
+    /// Its row, with what `other`'s says of its files.
+    pub fn with_files_of(&self, other: &Self) -> Self {
+        let columns = [c"dattablespace", c"datfrozenxid", c"datminmxid", c"datcollversion"];
+        Self::from_row(self.row.with(&columns.map(|column| Value { column, datum: other.row.datum(column) })))
     }
 
     fn from_row(row: Row) -> Self {

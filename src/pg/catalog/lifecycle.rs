@@ -1,6 +1,6 @@
 //! Adds, changes and removes a database's rows in the shared catalogs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use pgrx::pg_sys::{self, Oid};
 
@@ -13,7 +13,7 @@ use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Name;
 use crate::pg::process::lock::Lock;
 
-const SHARED_DEPENDENCIES: Catalog = Catalog::new(1214, 1232);
+pub const SHARED_DEPENDENCIES: Catalog = Catalog::new(1214, 1232);
 
 /// The rows of pg_shdepend that tie the objects in a database to their roles and tablespaces.
 pub struct Dependencies(Vec<Row>);
@@ -34,6 +34,16 @@ impl Dependencies {
             Lock::role(role.into()).acquire();
         }
         Some(Self(rows))
+    }
+
+    /// Whether these are the rows that have not been deleted, of those that [`Self::versions`] has found.
+    pub fn are(&self, versions: &BTreeMap<(u32, u16), bool>) -> bool {
+        let alive = versions.iter().filter(|&(_, &is_deleted)| !is_deleted).map(|(&address, _)| address);
+        alive.eq(self.0.iter().map(Row::address).collect::<BTreeSet<_>>())
+    }
+
+    pub fn versions(database: DatabaseOid) -> BTreeMap<(u32, u16), bool> {
+        SHARED_DEPENDENCIES.committed_versions(&[Key::Oid(c"dbid", database.oid())])
     }
 }
 
@@ -67,6 +77,11 @@ pub fn rename_and_close(database: &Database, name: Name, is_invalid: bool) {
 
 pub fn set_access(database: &Database, allows_connections: bool, connection_limit: i32) {
     update(database, &[Value::new(c"datallowconn", allows_connections), Value::new(c"datconnlimit", connection_limit)]);
+}
+
+/// Has logins look for event triggers, which they do only if the database's row says so.
+pub fn note_login_triggers(database: &Database) {
+    update(database, &[Value::new(c"dathasloginevt", true)]);
 }
 
 /// Gives a database other attributes. Its row must be locked.

@@ -21,6 +21,7 @@ pub mod tablespace;
 pub mod visibility;
 pub mod visit;
 
+use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::ptr::null_mut;
 use std::rc::Rc;
@@ -30,6 +31,7 @@ use pgrx::{FromDatum, IntoDatum, PgMemoryContexts};
 
 use crate::pg::base::clock;
 use crate::pg::base::text::Name;
+use crate::pg::storage::rows;
 
 /// pg_db_role_setting, by database and role.
 const SETTINGS: Catalog = Catalog::new(2964, 2965);
@@ -92,6 +94,31 @@ impl Catalog {
             pg_sys::systable_endscan(scan);
             is_changed
         }
+    }
+
+    /// The address of each matching row whose insertion has a commit record, and whether its deletion has one. Unlike any
+    /// snapshot, this counts a transaction that still waits for a standby.
+    pub fn committed_versions(self, keys: &[Key]) -> BTreeMap<(u32, u16), bool> {
+        let table = Table::open(self.table, pg_sys::AccessShareLock);
+        let layout = table.layout();
+        let (mut keys, mut found): (Vec<_>, _) =
+            (keys.iter().map(|key| key.prepare(&layout)).collect(), BTreeMap::new());
+        // SAFETY: the table is open, and the keys outlive the scan. A tuple's buffer stays pinned until the next is fetched,
+        // and its header is copied under the buffer's lock.
+        unsafe {
+            let any = &raw mut pg_sys::SnapshotAnyData;
+            let scan = pg_sys::systable_beginscan(table.0, self.index, true, any, keys.len() as i32, keys.as_mut_ptr());
+            while let Some(tuple) = pg_sys::systable_getnext(scan).as_ref() {
+                let buffer = (*(*scan).slot.cast::<pg_sys::BufferHeapTupleTableSlot>()).buffer;
+                pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as i32);
+                let header = rows::Header::of(std::slice::from_raw_parts(tuple.t_data.cast(), tuple.t_len as usize));
+                pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_UNLOCK as i32);
+                let address = pgrx::itemptr::item_pointer_get_both(tuple.t_self);
+                found.extend(header.and_then(|header| Some((address, header.is_deleted()?))));
+            }
+            pg_sys::systable_endscan(scan);
+        }
+        found
     }
 
     /// Inserts rows that were read from this catalog or made by [`Self::new_row`], and makes them visible to the caller.

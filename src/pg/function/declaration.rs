@@ -156,7 +156,7 @@ macro_rules! plain_types {
     )*};
 }
 
-plain_types!((), bool, i32, i64, Oid, Interval, TimestampWithTimeZone, String, Text);
+plain_types!((), bool, i32, i64, Oid, pg_sys::TransactionId, Interval, TimestampWithTimeZone, String, Text);
 
 impl<T: Argument> Argument for Option<T> {
     fn sql_type() -> Option<Oid> {

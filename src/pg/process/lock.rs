@@ -35,6 +35,7 @@ enum Purpose {
     Watching,
     NextTicket,
     Ticket,
+    KeptWal,
 }
 
 #[derive(Clone, Copy)]
@@ -135,6 +136,16 @@ impl Lock {
     /// The worker that looks at this follower's slot holds this.
     pub fn watching(follower: DatabaseOid) -> Self {
         Self::private(Purpose::Watching, &follower, Mode::AccessExclusive)
+    }
+
+    /// The right to make, move or drop the slot of `keep_wal`.
+    pub fn kept_wal() -> Self {
+        Self::private(Purpose::KeptWal, &0, Mode::AccessExclusive)
+    }
+
+    /// Each run of a schedule with `keep_wal` shares this.
+    pub fn running_with_kept_wal(mode: Mode) -> Self {
+        Self::private(Purpose::KeptWal, &1, mode)
     }
 
     /// An advisory lock in no database, which SQL's own advisory locks cannot collide with.
@@ -296,6 +307,7 @@ fn for_the_transaction<T>(action: impl FnOnce() -> T) -> T {
 /// A lock that a backend holds on a relation.
 pub struct RelationLock {
     pub pid: i32,
+    pub relation: u32,
     /// Stronger than reading takes.
     pub writes: bool,
     /// As strong as VACUUM, building an index and rewriting a table take.
@@ -307,6 +319,7 @@ pub fn relation_locks(database: DatabaseOid) -> Vec<RelationLock> {
         let is_relation = u32::from(lock.locktag.locktag_type) == LockTagType::LOCKTAG_RELATION;
         (is_relation && lock.locktag.locktag_field1 == database.0).then_some(RelationLock {
             pid: lock.pid,
+            relation: lock.locktag.locktag_field2,
             writes: lock.holdMask >= 1 << pg_sys::RowShareLock,
             maintains: lock.holdMask >= 1 << pg_sys::ShareUpdateExclusiveLock,
         })

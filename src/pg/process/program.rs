@@ -1,4 +1,4 @@
-//! Runs one of the server's own client programs, in a private folder. Neither outlives the backend.
+//! Runs a program, in a private folder. Neither outlives the backend.
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, OsStr};
@@ -8,10 +8,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Command, ExitStatus};
+use std::time::{Duration, Instant};
 
 use pgrx::pg_sys;
 
 use super::{backends, exit};
+use crate::pg::base::clock;
 
 thread_local! {
     // A FATAL error ends the process without unwinding, so these are not only on the stack.
@@ -23,7 +25,11 @@ thread_local! {
 pub fn command(name: &str) -> Command {
     // SAFETY: the path is a C string, set at start-up.
     let server = unsafe { CStr::from_ptr((&raw const pg_sys::my_exec_path).cast()) };
-    let mut command = Command::new(Path::new(OsStr::from_bytes(server.to_bytes())).with_file_name(name));
+    ending_with_backend(&Path::new(OsStr::from_bytes(server.to_bytes())).with_file_name(name))
+}
+
+pub fn ending_with_backend(program: &Path) -> Command {
+    let mut command = Command::new(program);
     // SAFETY: the closure makes one system call. It covers a backend that is killed.
     unsafe {
         command.pre_exec(|| {
@@ -47,6 +53,18 @@ impl Child {
 
     pub fn status(&mut self) -> io::Result<Option<ExitStatus>> {
         Ok(self.0.try_wait()?.inspect(|_| CHILD.set(None)))
+    }
+
+    /// The wait can be cancelled, and `tick` can end it by raising an error.
+    pub fn wait(mut self, mut tick: impl FnMut()) -> io::Result<ExitStatus> {
+        let began = Instant::now();
+        loop {
+            if let Some(status) = self.status()? {
+                return Ok(status);
+            }
+            tick();
+            clock::nap((began.elapsed() / 16).clamp(Duration::from_millis(1), Duration::from_millis(10)));
+        }
     }
 }
 

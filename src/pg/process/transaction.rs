@@ -69,3 +69,31 @@ pub fn commit_synchronously() {
     // SAFETY: sets a flag.
     unsafe { pg_sys::ForceSyncCommit() }
 }
+
+/// The ID that the next transaction gets.
+pub fn next_id() -> u32 {
+    // SAFETY: reads shared memory under its lock.
+    unsafe { pg_sys::ReadNextFullTransactionId() }.value as u32
+}
+
+/// IDs go round, and those that are in use lie within half of the circle.
+pub fn precedes(one: u32, other: u32) -> bool {
+    (one.wrapping_sub(other) as i32) < 0
+}
+
+/// For an ID that is, or has just been, in progress.
+pub fn has_committed(id: u32) -> bool {
+    // SAFETY: raises an error if the status is gone.
+    unsafe { pg_sys::TransactionIdDidCommit(id.into()) }
+}
+
+pub fn is_in_progress(id: u32) -> bool {
+    // SAFETY: any ID before the next one is allowed.
+    unsafe { pg_sys::TransactionIdIsInProgress(id.into()) }
+}
+
+/// The transaction that a subtransaction is part of, or else `id`. It must not be older than the caller's snapshot.
+pub fn top_of(id: u32) -> u32 {
+    // SAFETY: the caller's snapshot keeps pg_subtrans from being truncated.
+    unsafe { pg_sys::SubTransGetTopmostTransaction(id.into()) }.into_inner()
+}

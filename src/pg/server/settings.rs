@@ -14,6 +14,7 @@ static MAX_PAUSE: GucSetting<i32> = GucSetting::<i32>::new(500);
 static MAX_SPARE_FOLDERS: GucSetting<i32> = GucSetting::<i32>::new(8);
 static MAX_READY_FOLDERS: GucSetting<i32> = GucSetting::<i32>::new(64);
 static MIN_FREE_SPACE: GucSetting<i32> = GucSetting::<i32>::new(0);
+static MAX_KEEP_WAL_SIZE: GucSetting<i32> = GucSetting::<i32>::new(8192);
 static EXPIRY_GRACE: GucSetting<i32> = GucSetting::<i32>::new(3600);
 static CARRIED: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(None);
 static INTERCEPT: GucSetting<bool> = GucSetting::<bool>::new(false);
@@ -67,6 +68,16 @@ pub fn define(stored_origin: fn(DatabaseOid) -> Option<Text>) {
         0,
         i32::MAX,
         GucContext::Suset,
+        GucFlags::UNIT_MB,
+    );
+    GucRegistry::define_int_guc(
+        c"pg_clone.max_keep_wal_size",
+        c"Sets how much WAL is kept for the schedules that have keep_wal.",
+        c"They also keep no more than the free space that this leaves.",
+        &MAX_KEEP_WAL_SIZE,
+        0,
+        i32::MAX,
+        GucContext::Sighup,
         GucFlags::UNIT_MB,
     );
     GucRegistry::define_int_guc(
@@ -162,6 +173,11 @@ pub fn max_ready_folders() -> usize {
 /// In bytes.
 pub fn min_free_space() -> u64 {
     (MIN_FREE_SPACE.get() as u64) << 20
+}
+
+/// In bytes.
+pub fn max_keep_wal_size() -> u64 {
+    (MAX_KEEP_WAL_SIZE.get() as u64) << 20
 }
 
 /// In microseconds.

@@ -5,7 +5,7 @@ use std::sync::atomic::{Ordering, fence};
 use pgrx::pg_sys;
 
 use super::pages::Page;
-use crate::pg::base::ids::PageAddress;
+use crate::pg::base::ids::{DatabaseOid, PageAddress};
 use crate::pg::base::version;
 pub use crate::pg::base::version::writes_data_directly;
 
@@ -61,6 +61,10 @@ pub fn flush(mut wanted: impl FnMut(&PageAddress) -> bool, mut tick: impl FnMut(
         tick();
         page.write();
     }
+}
+
+pub fn flush_unlogged(database: DatabaseOid) {
+    dirty_pages().filter(|page| page.address.database == database && !page.is_logged).for_each(DirtyPage::write);
 }
 
 /// Copies a page, as it would be written to its file. False if it is in no buffer, so that its file has it.

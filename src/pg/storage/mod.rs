@@ -47,6 +47,14 @@ pub fn cancel_syncs(database: DatabaseOid) {
     unsafe { ForgetDatabaseSyncRequests(database.oid()) }
 }
 
+/// Has the commit remove the page's relation, here and in replay.
+pub fn drop_at_commit(page: PageAddress) {
+    let mut relation = pg_sys::RelationData { rd_backend: -1, ..Default::default() };
+    version::set_file(&mut relation, version::file_locator(page));
+    // SAFETY: the function looks only at those two fields, and at the open files, of which there are none.
+    unsafe { pg_sys::RelationDropStorage(&raw mut relation) }
+}
+
 pub struct Barrier(u64);
 
 /// Asks every process to close its relation files, so that the space of removed ones comes back.

@@ -2,8 +2,12 @@
 
 mod holes;
 pub mod reader;
+pub mod records;
 pub mod recovery;
+pub mod redo;
 pub mod replication;
+pub mod segments;
+pub mod slots;
 
 use std::ffi::c_int;
 use std::ops::Range;
@@ -30,6 +34,7 @@ const STOCK_MANAGER: u8 = pg_sys::RmgrIds::RM_DBASE_ID as u8;
 const STOCK_FILE_COPY: u8 = (sys::XLOG_DBASE_CREATE_FILE_COPY | pg_sys::XLR_SPECIAL_REL_UPDATE) as u8;
 const STOCK_DROP: u8 = (sys::XLOG_DBASE_DROP | pg_sys::XLR_SPECIAL_REL_UPDATE) as u8;
 const STORAGE_MANAGER: u8 = pg_sys::RmgrIds::RM_SMGR_ID as u8;
+const STOCK_CREATE: u8 = (sys::XLOG_SMGR_CREATE | pg_sys::XLR_SPECIAL_REL_UPDATE) as u8;
 const STOCK_TRUNCATE: u8 = (sys::XLOG_SMGR_TRUNCATE | pg_sys::XLR_SPECIAL_REL_UPDATE) as u8;
 
 /// Every record that has been inserted ends at or before this.
@@ -70,6 +75,17 @@ pub fn holds_every_change() -> bool {
     unsafe { pg_sys::wal_level >= pg_sys::WalLevel::WAL_LEVEL_REPLICA as c_int }
 }
 
+/// Whether a page's first change after a checkpoint logs its image.
+pub fn writes_full_pages() -> bool {
+    // SAFETY: reads a setting.
+    unsafe { pg_sys::fullPageWrites }
+}
+
+/// As PostgreSQL prints a position.
+pub fn describe(position: Lsn) -> String {
+    format!("{:X}/{:X}", position >> 32, position as u32)
+}
+
 pub fn fsync_is_on() -> bool {
     // SAFETY: reads a setting.
     unsafe { pg_sys::enableFsync }
@@ -98,13 +114,7 @@ pub fn log_stock_copy(source: DatabaseOid, target: DatabaseOid, tablespace: Tabl
 pub fn log_stock_drop(database: DatabaseOid, tablespaces: &[TablespaceOid]) -> Range<Lsn> {
     if let Some(&tablespace) = tablespaces.first() {
         let relfilenode = pg_sys::RelationRelationId.to_u32();
-        let file = version::file_locator(PageAddress { tablespace, database, relfilenode, fork: 0, block: 0 });
-        // SAFETY: all its fields are 32-bit numbers.
-        unsafe {
-            let mut record: sys::xl_smgr_truncate = std::mem::zeroed();
-            version::file_of!(record) = file;
-            insert(STORAGE_MANAGER, STOCK_TRUNCATE, bytes_of(&record));
-        }
+        insert_truncation(PageAddress { tablespace, database, relfilenode, fork: 0, block: 0 }, 0);
     }
     let (db_id, ntablespaces) = (database.oid(), tablespaces.len() as c_int);
     // SAFETY: all its fields are 32-bit numbers, and the last is an array that follows it.
@@ -113,6 +123,40 @@ pub fn log_stock_drop(database: DatabaseOid, tablespaces: &[TablespaceOid]) -> R
     };
     data.extend(tablespaces.iter().flat_map(|tablespace| tablespace.0.to_ne_bytes()));
     insert(STOCK_MANAGER, STOCK_DROP, &data)
+}
+
+/// Makes replay cut the relation off before this page.
+pub fn log_truncation(first_lost: PageAddress) {
+    insert_truncation(first_lost, sys::SMGR_TRUNCATE_ALL);
+}
+
+fn insert_truncation(first_lost: PageAddress, forks: u32) {
+    // SAFETY: all its fields are 32-bit numbers.
+    unsafe {
+        let mut record: sys::xl_smgr_truncate = std::mem::zeroed();
+        (record.blkno, record.flags) = (first_lost.block, forks as c_int);
+        version::file_of!(record) = version::file_locator(first_lost);
+        insert(STORAGE_MANAGER, STOCK_TRUNCATE, bytes_of(&record));
+    }
+}
+
+/// Makes replay create the page's fork, unless it exists.
+pub fn log_creation(page: PageAddress) {
+    // SAFETY: all its fields are 32-bit numbers.
+    unsafe {
+        let mut record = sys::xl_smgr_create { forkNum: page.fork, ..std::mem::zeroed() };
+        version::file_of!(record) = version::file_locator(page);
+        insert(STORAGE_MANAGER, STOCK_CREATE, bytes_of(&record));
+    }
+}
+
+/// Makes replay write these bytes to the database's `pg_filenode.map`.
+pub fn log_relation_map(database: DatabaseOid, tablespace: TablespaceOid, map: &[u8]) {
+    let (dbid, tsid, nbytes) = (database.oid(), tablespace.0.into(), map.len() as i32);
+    let head = sys::xl_relmap_update { dbid, tsid, nbytes, data: Default::default() };
+    // SAFETY: all its fields are 32-bit numbers, and the last is an array that follows it.
+    let data = [unsafe { bytes_of(&head) }, map].concat();
+    insert(pg_sys::RmgrIds::RM_RELMAP_ID as u8, sys::XLOG_RELMAP_UPDATE as u8, &data);
 }
 
 /// # Safety

@@ -27,7 +27,7 @@ pub fn backup_senders() -> impl Iterator<Item = i32> {
 }
 
 /// The database of each slot, 0 for a physical one, and the pid that has it, or 0. They too can be a moment old.
-fn slot_users() -> impl Iterator<Item = (DatabaseOid, i32)> {
+pub(super) fn slot_users() -> impl Iterator<Item = (DatabaseOid, i32)> {
     // SAFETY: the array in shared memory has `max_replication_slots` entries.
     let user = |index| unsafe {
         let slot = (&raw const (*pg_sys::ReplicationSlotCtl).replication_slots)

@@ -15,6 +15,14 @@ impl Archive {
             .set("archive_command", format!("cp --sparse=always %p {}/%f", self.0.display()))
     }
 
+    pub fn read_by(&self, cluster: ClusterBuilder) -> ClusterBuilder {
+        cluster.set("restore_command", format!("cp {}/%f %p", self.0.display()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
     /// Waits until the archive has all that `cluster` has logged.
     pub fn complete(&self, cluster: &Cluster) {
         let admin = cluster.admin();
@@ -25,10 +33,8 @@ impl Archive {
 
     /// A copy of `backup` that will replay this archive when it is started.
     pub fn restore(&self, cluster: ClusterBuilder, backup: &Path) -> Cluster {
-        let cluster = cluster
-            .set("restore_command", format!("cp {}/%f %p", self.0.display()))
-            .set("recovery_target_action", "promote")
-            .restore(|data| copy_folder(backup, data));
+        let cluster =
+            self.read_by(cluster).set("recovery_target_action", "promote").restore(|data| copy_folder(backup, data));
         cluster.write_file("recovery.signal", "");
         cluster
     }

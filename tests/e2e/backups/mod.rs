@@ -1,6 +1,6 @@
 //! Clones in backups, dumps and replication tools.
 
-mod archive;
+pub mod archive;
 mod decoding;
 mod dump;
 mod history;
@@ -90,12 +90,12 @@ pub fn restart_with(cluster: &Cluster, libraries: &str) {
 
 /// Starts a restored backup, and waits until it is a primary.
 #[track_caller]
-fn recover(cluster: &Cluster) {
+pub fn recover(cluster: &Cluster) {
     cluster.start();
     cluster.admin().wait_until("SELECT NOT pg_is_in_recovery()");
 }
 
-fn base_backup(cluster: &Cluster, to: &Path) -> Command {
+pub fn base_backup(cluster: &Cluster, to: &Path) -> Command {
     let mut backup = cluster.program("pg_basebackup");
     backup.args(["--checkpoint=fast", "--no-sync", "--pgdata"]).arg(to);
     backup

@@ -133,6 +133,8 @@ const CALLS: &[&str] = &[
     "schedule_snapshots('src', 'nightly', '1 day', 1, 'DELETE FROM public.t')",
     "unschedule_snapshots('nightly')",
     "snapshot_at('dst', 'infinity')",
+    "pg_clone_histories()",
+    "pg_clone_schedule_keeps_wal('none')",
     "reclaimable_bytes('{masked, nightly}')",
     "prepare_clone_upgrade()",
     "finish_clone_upgrade()",

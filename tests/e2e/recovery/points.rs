@@ -142,7 +142,7 @@ fn lists_of_steps_name_every_fault_point_and_no_other() {
     let steps = steps.chain(crate::mask::STEPS);
     let steps = steps.chain([crate::diff::STARTED, "reclaimable_named", "launcher_round"]);
     let steps = steps.chain(crate::follow::STEPS);
-    let steps = steps.chain(crate::branch::STEPS);
+    let steps = steps.chain(crate::branch::STEPS).chain(crate::history::failures::STEPS);
     let (listed, in_source) = (steps.map(str::to_owned).collect::<BTreeSet<_>>(), fault_points());
     assert_eq!(Vec::from_iter(in_source.difference(&listed)), [""; 0], "no test crashes at these points");
     assert_eq!(Vec::from_iter(listed.difference(&in_source)), [""; 0], "these steps are no fault points");

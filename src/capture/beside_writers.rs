@@ -1,0 +1,175 @@
+//! Captures a source whose writers do not finish, as a base backup would: it is mirrored after a checkpoint while it changes, and
+//! the WAL then brings the files to the position of the clone's record. The transactions that are open there are left out.
+
+use std::time::Instant;
+
+use roaring::RoaringBitmap;
+
+use super::edits::Edits;
+use super::obstacle::Obstacle;
+use super::point::{self, CapturePoint, Replayed};
+use super::source::Source;
+use super::staged::StagedClone;
+use super::uncommitted::{self, OtherTable, Scope, Uncommitted};
+use super::{durability, kept_wal, record, writers};
+use crate::fault;
+use crate::pg::base::error::Result;
+use crate::pg::catalog::lifecycle::Dependencies;
+use crate::pg::process::{backends, lock, transaction};
+use crate::pg::server::gate::Gate;
+use crate::pg::server::{backups, settings, shared};
+use crate::pg::storage::buffers;
+use crate::pg::wal::segments::WalFiles;
+use crate::pg::wal::{self, Lsn};
+use crate::policy;
+use crate::redo::{Plan, Refusal};
+use crate::survey::pass::Pass;
+use crate::survey::{self, SourceFacts, unlogged};
+
+/// Why this server cannot do that, as the end of a sentence.
+pub fn hindrance() -> Option<&'static str> {
+    let hindrances = [
+        (shared::get().is_none(), "pg_clone is not in shared_preload_libraries"),
+        (!wal::holds_every_change(), "wal_level is minimal"),
+        (!wal::writes_full_pages(), "full_page_writes is off"),
+    ];
+    hindrances.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
+}
+
+/// Comes before each attempt. Returns where the checkpoint began.
+pub fn checkpoint(source: &Source) -> Lsn {
+    kept_wal::release();
+    kept_wal::keep_from(wal::checkpoint_begun());
+    source.reporter.tick(|| "waiting for a checkpoint".into());
+    wal::checkpoint();
+    wal::checkpoint_completed()
+}
+
+pub fn take(source: &Source, staged: &mut StagedClone, checkpoint: Lsn) -> Result<Result<CapturePoint, Obstacle>> {
+    let oid = source.database.oid;
+    let mut survey = staged.survey()?;
+    staged.refresh(&survey, &Pass::default(), false)?;
+    fault::point("mirrored_in_use");
+    // No WAL brings unlogged relations up to date, so they have to keep still from one more pass to the record.
+    let has_unlogged = survey::facts(&survey).unlogged_bytes.is_some();
+    let may_pause = has_unlogged && staged.why_copy.is_none() && policy::may_pause_writers(&source.database);
+    let gate = may_pause.then(|| Gate::close(oid, settings::max_pause())).flatten();
+    let has_dirty_unlogged = || buffers::dirty_pages().any(|page| page.address.database == oid && !page.is_logged);
+    if has_unlogged {
+        let is_still = || {
+            buffers::flush_unlogged(oid);
+            unlogged_versions(source).is_ok_and(|versions| versions.is_some_and(|hash| hash.is_some()))
+                && !has_dirty_unlogged()
+        };
+        source.reporter.wait_until("its unlogged tables", Instant::now() + settings::max_pause() / 2, is_still);
+        survey = staged.survey()?;
+        staged.refresh(&survey, &Pass::default(), false)?;
+    }
+    let facts = SourceFacts { fingerprint: None, ..survey::facts(&survey) };
+
+    let dependencies = Dependencies::versions(oid);
+    let running = writers::now(oid).into_iter().filter_map(|writer| writer.transaction);
+    let running: RoaringBitmap = running.filter(|&id| !transaction::has_committed(id)).collect();
+    let next_id = transaction::next_id();
+    let point = match point::log(source, staged, facts, survey::left_out(&survey), || true)? {
+        Ok(point) => CapturePoint { is_to_be_replayed: true, ..point },
+        obstacle => return Ok(obstacle),
+    };
+    // In this order: a change is in a buffer, or else in its file.
+    let is_still = !has_dirty_unlogged()
+        && unlogged_versions(source)? == has_unlogged.then_some(facts.unlogged_versions)
+        && (!has_unlogged || facts.unlogged_versions.is_some());
+    let paused = gate.map(|gate| gate.closed_for()).unwrap_or_default().min(settings::max_pause());
+    outlast_commits(source);
+    let obstacle = if backups::any_running() {
+        Obstacle::Backup
+    } else if !is_still {
+        Obstacle::Unlogged
+    } else if !point.dependencies.are(&dependencies) || Dependencies::versions(oid) != dependencies {
+        Obstacle::Changed
+    } else {
+        let (wal, end) = (WalFiles::of_history(), point.record.start);
+        let open = running.clone();
+        let plan = Plan {
+            source: oid,
+            wal,
+            checkpoint,
+            taken: end,
+            is_exact: false,
+            end,
+            time: None,
+            open,
+            empties_unlogged: false,
+        };
+        wal::flush(end);
+        durability::run(source, staged, &point)?;
+        match replay(source, Edits::begin(staged.oid, point.row.tablespace)?, &plan, (&running, next_id))? {
+            Ok((edits, uncommitted)) => {
+                return Ok(Ok(CapturePoint { replayed: Some(Replayed { edits, uncommitted, paused }), ..point }));
+            }
+            Err(obstacle) => {
+                staged.forget_files();
+                obstacle
+            }
+        }
+    };
+    record::withdraw(staged)?;
+    Ok(Err(obstacle))
+}
+
+/// `None` without unlogged relations, and `Some(None)` while their versions prove nothing.
+fn unlogged_versions(source: &Source) -> Result<Option<Option<u64>>> {
+    let folders = unlogged::folders(source.database.oid)?;
+    let listings = || folders.iter().map(|(_, listing)| listing);
+    Ok(unlogged::bytes_in(listings()).map(|_| unlogged::versions_in(listings())))
+}
+
+/// Afterwards, each transaction whose commit record was written by now has its status.
+fn outlast_commits(source: &Source) {
+    let mid_change = || backends::all().filter(|backend| backend.is_mid_change).map(|it| (it.number, it.transaction));
+    let mut left: Vec<_> = mid_change().collect();
+    let have_ended = || {
+        let now: Vec<_> = mid_change().collect();
+        left.retain(|old| now.contains(old));
+        left.is_empty()
+    };
+    source.reporter.wait_until("commits", Instant::now() + std::time::Duration::from_secs(u32::MAX.into()), have_ended);
+}
+
+/// `running` has the transactions that were open just before the record, and `next_id` follows those of their subtransactions
+/// that the WAL may not name.
+fn replay(
+    source: &Source,
+    mut edits: Edits,
+    plan: &Plan,
+    (running, next_id): (&RoaringBitmap, u32),
+) -> Result<Result<(Edits, Uncommitted), Obstacle>> {
+    let answer = edits.replay(source, plan)?;
+    kept_wal::release();
+    let open = match answer {
+        Ok((_, open)) if open.is_empty() => return Ok(Ok((edits, Uncommitted::default()))),
+        Ok((_, open)) => open,
+        Err(Refusal::Gap(_)) => return Ok(Err(Obstacle::Changed)),
+        Err(Refusal::Record(at, deed)) => {
+            return Ok(Err(Obstacle::Hindered(format!("the WAL record at {} {deed}", wal::describe(at)))));
+        }
+    };
+    let oldest = (running & &open).iter().max_by_key(|id| next_id.wrapping_sub(*id));
+    let is_open = |id| {
+        let may_be_part = |oldest| transaction::precedes(oldest, id) && transaction::precedes(id, next_id);
+        id >= pgrx::pg_sys::FirstNormalTransactionId.into_inner()
+            && (open.contains(id) || oldest.is_some_and(may_be_part) && open.contains(transaction::top_of(id)))
+    };
+    let locks = lock::relation_locks(plan.source).into_iter().filter(|lock| lock.writes);
+    Ok(
+        match uncommitted::find(
+            source,
+            &edits,
+            &Scope::Unvacuumed { locked: locks.map(|lock| lock.relation).collect() },
+            is_open,
+        )? {
+            Ok(uncommitted) => Ok((edits, uncommitted)),
+            Err(OtherTable) => Err(Obstacle::Hindered("it has a table whose access method is not heap".into())),
+        },
+    )
+}

@@ -1,0 +1,172 @@
+//! Notes what is done to a clone's files after its record, and logs it, so that replay gets the same files.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+
+use clone_format::file_name::{Fork, RELATION_CACHE, RELATION_MAP, RelationFile};
+use cowfs::Context;
+use roaring::RoaringBitmap;
+
+use super::method::Method;
+use super::source::{Report, Source};
+use super::{images, room};
+use crate::fault;
+use crate::folders::marker;
+use crate::pg::base::error::{Result, or_raise};
+use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, GEOMETRY, PageAddress, Storage, TablespaceOid};
+use crate::pg::wal::Lsn;
+use crate::pg::{storage, wal};
+use crate::redo::{self, Changes, Outcome, Plan, Refusal};
+use crate::survey::unlogged;
+
+/// So many pages' addresses are in memory at a time.
+const BATCH: usize = 4096;
+
+/// The size of each of a relation's files.
+#[derive(Default)]
+pub struct Files(pub BTreeMap<RelationFile, u64>);
+
+impl Files {
+    pub fn of(database: DatabaseOid) -> Result<BTreeMap<Storage, Self>> {
+        let mut relations = BTreeMap::<_, Self>::new();
+        for (tablespace, listing) in unlogged::folders(database)? {
+            for (file, listed) in unlogged::relation_files(&listing) {
+                let relation = Storage { tablespace, relfilenode: file.relfilenode };
+                relations.entry(relation).or_default().0.insert(file, listed.size());
+            }
+        }
+        Ok(relations)
+    }
+
+    pub fn blocks(&self, fork: Fork) -> u32 {
+        let ends = self.0.iter().filter(|&(file, &size)| file.fork == fork && size > 0);
+        ends.map(|(file, &size)| GEOMETRY.block_at(file.segment, size)).max().unwrap_or(0)
+    }
+
+    pub fn is_unlogged(&self) -> bool {
+        self.0.keys().any(|file| file.fork == Fork::Init)
+    }
+}
+
+pub struct Edits {
+    pub clone: DatabaseOid,
+    /// The clone's default.
+    pub tablespace: TablespaceOid,
+    /// The relations that replay may have made, each with the blocks of its main fork.
+    replayed: BTreeMap<Storage, u32>,
+    pub relations: BTreeMap<Storage, Changes>,
+    has_new_map: bool,
+}
+
+impl Edits {
+    /// The clone's record must have been logged, and nothing be done to its files yet.
+    pub fn begin(clone: DatabaseOid, tablespace: TablespaceOid) -> Result<Self> {
+        let cache = tablespace.folder(clone).join(RELATION_CACHE.escape_ascii().to_string());
+        fs::remove_file(&cache).if_found("remove file", || cache.clone())?;
+        let replayed = Files::of(clone)?.into_iter().map(|(relation, files)| (relation, files.blocks(Fork::Main)));
+        Ok(Self { clone, tablespace, replayed: replayed.collect(), relations: BTreeMap::new(), has_new_map: false })
+    }
+
+    /// Returns where replay has stopped, and the transactions that were open there.
+    pub fn replay(&mut self, source: &Source, plan: &Plan) -> Result<Result<(Lsn, RoaringBitmap), Refusal>> {
+        let tick = || {
+            source.reporter.tick(|| "applying the WAL".into());
+            or_raise(|| room::require_for_pages(source, self.clone, 0));
+        };
+        let answer = redo::process::run(plan, self.clone, tick)?;
+        Ok(answer.map(|Outcome { end, open, relations, has_new_map }| {
+            self.has_new_map = has_new_map;
+            for (relation, Changes { blocks, shortest }) in relations {
+                let changes = self.relations.entry(relation).or_default();
+                changes.shortest = shortest;
+                changes.blocks.iter_mut().zip(blocks).for_each(|(known, more)| *known |= more);
+            }
+            (end, open)
+        }))
+    }
+
+    pub fn blocks(&mut self, relation: Storage, fork: Fork) -> &mut RoaringBitmap {
+        &mut self.relations.entry(relation).or_default().blocks[fork as usize]
+    }
+
+    pub fn remove(&mut self, relation: Storage, files: &Files) -> Result<()> {
+        self.replayed.entry(relation).or_default();
+        for path in files.0.keys().map(|file| relation.tablespace.folder(self.clone).join(file.to_string())) {
+            fs::remove_file(&path).at("remove file", &path)?;
+        }
+        Ok(())
+    }
+
+    /// Makes the edits durable through the WAL, and has `report` describe the files as they are now.
+    pub fn log(self, source: &Source, report: &mut Report) -> Result<()> {
+        let (clone, files) = (self.clone, Files::of(self.clone)?);
+        let edited = || {
+            self.relations.iter().filter_map(|(&relation, changes)| Some((relation, changes, files.get(&relation)?)))
+        };
+        let bytes = edited().flat_map(|(_, changes, _)| &changes.blocks).map(|blocks| blocks.len() * BLOCK_BYTES).sum();
+        room::require_for_pages(source, clone, bytes)?;
+
+        // A checkpoint that begins after the records must sync the files, so the requests come first.
+        for (relation, files) in
+            files.iter().filter(|(it, files)| self.relations.contains_key(it) || files.is_unlogged())
+        {
+            let first_page = |file: &RelationFile| relation.page(clone, file.fork, GEOMETRY.block_at(file.segment, 0));
+            files.0.keys().map(first_page).for_each(storage::request_sync);
+        }
+        for (relation, changes, files) in edited() {
+            let logged: &[_] = if files.is_unlogged() { &[Fork::Init] } else { &[Fork::Main, Fork::Visibility] };
+            wal::log_creation(relation.page(clone, logged[0], 0));
+            let is_shorter = |&blocks: &u32| self.replayed.get(&relation).is_some_and(|&before| blocks < before);
+            if let Some(blocks) = changes.shortest.filter(is_shorter).filter(|_| !files.is_unlogged()) {
+                wal::log_truncation(relation.page(clone, Fork::Main, blocks));
+            }
+            for &fork in logged {
+                let all =
+                    RoaringBitmap::from_iter((fork != Fork::Main).then(|| 0..files.blocks(fork)).into_iter().flatten());
+                let mut blocks =
+                    if fork == Fork::Main { &changes.blocks[fork as usize] } else { &all }.iter().peekable();
+                while blocks.peek().is_some() {
+                    source.reporter.tick(|| "logging the changed pages".into());
+                    let pages = blocks.by_ref().take(BATCH).map(|block| relation.page(clone, fork, block));
+                    images::log(&pages.collect::<BTreeSet<PageAddress>>(), clone)?;
+                }
+            }
+        }
+        self.drop_the_removed(&files)?;
+        if self.has_new_map {
+            let path = self.tablespace.folder(clone).join(RELATION_MAP);
+            let map =
+                fs::read(&path).and_then(|map| File::open(&path)?.sync_all().map(|()| map)).at("read file", &path)?;
+            wal::log_relation_map(clone, self.tablespace, &map);
+        }
+        for tablespace in files.keys().map(|relation| relation.tablespace).collect::<BTreeSet<_>>() {
+            [tablespace.folder(clone), tablespace.root()].iter().try_for_each(|folder| marker::sync_folder(folder))?;
+        }
+        fault::point("edits_logged");
+
+        let others = cowfs::names(&self.tablespace.folder(clone))?
+            .into_iter()
+            .map(|name| self.tablespace.folder(clone).join(name));
+        let others = others
+            .filter(|path| path.file_name().is_some_and(|name| RelationFile::parse(name.as_encoded_bytes()).is_none()));
+        let others = others.filter_map(|path| Some(path.metadata().ok().filter(|it| it.is_file())?.len()));
+        let sizes: Vec<_> = files.values().flat_map(|files| files.0.values().copied()).chain(others).collect();
+        (report.files, report.logical_bytes) = (sizes.len() as u64, sizes.iter().sum());
+        report.copied_bytes = (report.copied_bytes + bytes).min(report.logical_bytes);
+        if report.method == Method::Reflink && report.copied_bytes > report.logical_bytes / 2 {
+            report.method = Method::Mixed;
+        }
+        Ok(())
+    }
+
+    /// The commit record tells replay. As after `DROP TABLE`, an empty file keeps the number until the next checkpoint.
+    fn drop_the_removed(&self, files: &BTreeMap<Storage, Files>) -> Result<()> {
+        for relation in self.replayed.keys().filter(|relation| !files.contains_key(relation)) {
+            let page = relation.page(self.clone, Fork::Main, 0);
+            let (folder, path) = (relation.tablespace.folder(self.clone), images::path_of(page));
+            fs::create_dir_all(folder).and_then(|()| File::create(&path)).at("create file", &path)?;
+            storage::drop_at_commit(page);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,102 @@
+//! Keeps the WAL for the snapshots of schedules with `keep_wal`, in one physical replication slot.
+
+use std::ffi::CStr;
+
+use cowfs::Volume;
+use pgrx::PgLogLevel;
+
+use super::snapshots;
+use crate::pg::base::error::{Code, Error, Result};
+use crate::pg::catalog::roles;
+use crate::pg::process::lock::{Lock, Mode};
+use crate::pg::server::settings;
+use crate::pg::wal::{self, Lsn, slots};
+use crate::store::{lineage, schedules};
+
+const SLOT: &CStr = c"pg_clone_keep_wal";
+
+/// For a run of such a schedule, before its snapshot. The slot then stays until the process ends.
+pub fn before_snapshot() -> Result<()> {
+    if !wal::holds_every_change() {
+        return Err(Error::wrong_state("keep_wal needs a wal_level of replica or logical")
+            .hint("Change it, and restart the server."));
+    }
+    let running = Lock::running_with_kept_wal(Mode::AccessShare);
+    running.acquire();
+    running.keep_for_session();
+    Lock::kept_wal().acquire();
+    create()
+}
+
+/// For a run of any schedule. It may have failed, have dropped snapshots, or have been the first without `keep_wal`.
+pub fn after_run() {
+    if slots::position(SLOT).is_some() {
+        tend();
+    }
+}
+
+fn create() -> Result<()> {
+    // PostgreSQL has given it up at max_slot_wal_keep_size.
+    if slots::position(SLOT) == Some(0) {
+        slots::remove(SLOT);
+    }
+    if slots::position(SLOT).is_none() {
+        if slots::free() == 0 {
+            return Err(Error::new(
+                Code::ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
+                "keep_wal needs a replication slot, and none is free",
+            )
+            .hint("Raise max_replication_slots, and restart the server."));
+        }
+        roles::while_being(roles::BOOTSTRAP, || slots::create(SLOT, false));
+    }
+    Ok(())
+}
+
+/// The earliest position that the slot may keep, if it keeps the WAL from `now`.
+fn limit(now: Lsn) -> Lsn {
+    let (end, free) = (wal::end(), Volume::of("pg_wal".as_ref()).map_or(0, |volume| volume.free_bytes));
+    let room = (end.saturating_sub(now) + free.saturating_sub(settings::min_free_space())) / 2;
+    // Recovery needs the WAL from the last checkpoint anyway.
+    end.saturating_sub(room.min(settings::max_keep_wal_size())).min(wal::checkpoint_completed())
+}
+
+/// For the launcher of a primary, which cannot read the catalogs.
+pub fn is_over_limit() -> bool {
+    slots::position(SLOT).is_some_and(|now| now != 0 && now < limit(now))
+}
+
+/// Moves the slot to the oldest snapshot whose WAL is within the limit, or drops it if no schedule wants it.
+pub fn tend() {
+    Lock::kept_wal().acquire();
+    let is_running = !Lock::running_with_kept_wal(Mode::AccessExclusive).try_acquire();
+    let mut wanting = schedules::all();
+    wanting.retain(|(_, schedule)| schedule.keeps_wal && wal::holds_every_change());
+    if wanting.is_empty() && !is_running {
+        return slots::remove(SLOT);
+    }
+    if let Err(error) = create() {
+        return error.report(PgLogLevel::LOG);
+    }
+    let Some(now) = slots::position(SLOT) else { return };
+    let mut starts = snapshots::all(lineage::of_all());
+    starts.retain(|start| {
+        wanting
+            .iter()
+            .any(|(source, schedule)| (*source, Some(&schedule.name)) == (start.source, start.schedule.as_ref()))
+    });
+    // The slot's position is that of a record, and a checkpoint's can be that of the page header before it.
+    let needs = starts.iter().map(|start| wal::pages().after_header(start.history.checkpoint));
+    let (limit, needs): (_, Vec<_>) = (limit(now), needs.filter(|&position| position >= now).collect());
+    // A snapshot that is being taken is not among those yet.
+    let least = if is_running { limit } else { wal::checkpoint_completed() };
+    let wanted = needs.iter().copied().filter(|&position| position >= limit).fold(least, Lsn::min);
+    if wanted > now {
+        roles::while_being(roles::BOOTSTRAP, || slots::advance(SLOT, wanted));
+    }
+    if needs.iter().any(|&position| position < wanted) {
+        Error::news("pg_clone no longer keeps the WAL of its oldest scheduled snapshots")
+            .hint("To keep more, raise pg_clone.max_keep_wal_size, or free some disk space.")
+            .report(PgLogLevel::LOG);
+    }
+}

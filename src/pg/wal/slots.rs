@@ -1,0 +1,65 @@
+//! Physical replication slots of pg_clone's own, which keep the WAL that it is going to read.
+
+use std::ffi::{CStr, CString};
+
+use pgrx::pg_sys::{self, Datum};
+
+use super::{Lsn, replication};
+use crate::pg::process::backends;
+
+/// Where the slot keeps the WAL from, or 0 if it has lost that. `None` without such a slot.
+pub fn position(name: &CStr) -> Option<Lsn> {
+    // SAFETY: the result is null, or lies in shared memory. The field is one word.
+    unsafe {
+        let slot = pg_sys::SearchNamedReplicationSlot(name.as_ptr(), true);
+        (!slot.is_null()).then(|| (&raw const (*slot).data.restart_lsn).read_volatile())
+    }
+}
+
+/// It keeps the WAL from the start of the last checkpoint. The caller must be a superuser.
+pub fn create(name: &CStr, is_temporary: bool) {
+    let create = pg_sys::F_PG_CREATE_PHYSICAL_REPLICATION_SLOT.into();
+    let name = padded(name);
+    // SAFETY: the function takes a name and two booleans.
+    unsafe { pg_sys::OidFunctionCall3Coll(create, 0.into(), name.as_ptr().into(), true.into(), is_temporary.into()) };
+}
+
+/// The caller must be a superuser.
+pub fn advance(name: &CStr, position: Lsn) {
+    let (advance, name) = (pg_sys::F_PG_REPLICATION_SLOT_ADVANCE.into(), padded(name));
+    // SAFETY: the function takes a name and a position.
+    unsafe { pg_sys::OidFunctionCall2Coll(advance, 0.into(), name.as_ptr().into(), Datum::from(position)) };
+}
+
+/// Does nothing without such a slot.
+pub fn remove(name: &CStr) {
+    if position(name).is_some() {
+        // SAFETY: raises an error if another process has the slot.
+        unsafe { pg_sys::ReplicationSlotDrop(name.as_ptr(), true) }
+    }
+}
+
+/// That of this backend's temporary slot.
+pub fn own_name() -> CString {
+    CString::new(format!("pg_clone_{}", backends::own_pid())).expect("it has only digits and letters")
+}
+
+/// Has this backend's temporary slot keep the WAL from `position`, as far as that is still there.
+pub fn set_own_back(position: Lsn) {
+    // SAFETY: the slot is this process's own, and is never saved. The field is one word.
+    unsafe {
+        let slot = pg_sys::SearchNamedReplicationSlot(own_name().as_ptr(), true);
+        let field = &raw mut (*slot).data.restart_lsn;
+        field.write_volatile(field.read_volatile().min(position));
+        pg_sys::ReplicationSlotsComputeRequiredLSN();
+    }
+}
+
+pub fn free() -> usize {
+    // SAFETY: set at start-up.
+    unsafe { pg_sys::max_replication_slots as usize }.saturating_sub(replication::slot_users().count())
+}
+
+fn padded(name: &CStr) -> [u8; pg_sys::NAMEDATALEN as usize] {
+    std::array::from_fn(|at| name.to_bytes().get(at).copied().unwrap_or(0))
+}

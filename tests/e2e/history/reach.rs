@@ -1,0 +1,122 @@
+//! How far back a database can be cloned, and the WAL that this takes.
+
+use super::*;
+
+const HISTORY: &str = "SELECT database FROM pg_clone_history WHERE earliest <= latest AND wal_bytes > 0";
+const SLOTS: &str = "SELECT slot_name FROM pg_replication_slots";
+
+#[test]
+fn the_wal_comes_from_pg_wal_or_else_from_the_archive() {
+    let archive = Archive::new();
+    let (cluster, admin, moment) = with_past(archive.written_by(quiet_cluster(Fs::Xfs, true)));
+    assert_eq!(admin.rows(HISTORY), ["app"]);
+    archive.complete(&cluster);
+    outdate_wal(&admin);
+    assert_eq!(admin.rows(HISTORY), [""; 0]);
+    admin.fails(clone_at("then", &moment)).has_code(INVALID_PARAMETER_VALUE).mentions("keep_wal");
+
+    // The command runs in the data directory.
+    std::os::unix::fs::symlink(archive.path(), cluster.data_dir().join("archived")).unwrap();
+    cluster.alter_system("restore_command", "'cp archived/%f %p'");
+    assert_eq!(cluster.admin().rows(HISTORY), ["app"]);
+    assert_eq!(numbers_at(&cluster, &moment), "1,2");
+    let id = run_in(&cluster, "app", "SELECT xmin FROM t WHERE n = 2").concat();
+    cluster.admin().exec(format!("SELECT clone_database('app', 'before', before_xid => '{id}')"));
+    assert_eq!(numbers(&cluster, "before"), "1");
+    assert_eq!(admin.rows(SLOTS), [""; 0]);
+}
+
+#[test]
+fn a_schedule_keeps_the_wal_through_a_crash_and_within_the_limit() {
+    let cluster = quiet_cluster(Fs::Xfs, true).start();
+    create_small(&cluster, "app");
+    cluster.admin().exec("SELECT schedule_snapshots('app', 'daily', '1 day', 3, keep_wal => true)");
+    insert(&cluster, "app", 2);
+    let moment = now(&cluster.admin());
+    outdate_wal(&cluster.admin());
+    cluster.kill();
+    cluster.start();
+    let admin = cluster.admin();
+    outdate_wal(&admin);
+    assert_eq!(admin.value("SELECT keep_wal FROM pg_clone_schedules"), "t");
+    assert_eq!(numbers_at(&cluster, &moment), "1,2");
+
+    cluster.alter_system("pg_clone.max_keep_wal_size", "'20MB'");
+    cluster.log().wait_for(0, "no longer keeps the WAL");
+    outdate_wal(&admin);
+    assert_eq!(admin.rows(HISTORY), [""; 0]);
+    admin.exec("SELECT unschedule_snapshots('daily')");
+    admin.wait_until("SELECT count(*) = 0 FROM pg_replication_slots");
+}
+
+#[test]
+fn the_wal_of_snapshots_that_a_schedule_drops_is_let_go() {
+    let cluster = quiet_cluster(Fs::Xfs, true).start();
+    create_small(&cluster, "app");
+    let admin = cluster.admin();
+    admin.exec("SELECT schedule_snapshots('app', 'often', '1 second', 1, keep_wal => true)");
+    let first = admin.value("SELECT restart_lsn FROM pg_replication_slots");
+    outdate_wal(&admin);
+    admin.wait_until(format!("SELECT restart_lsn > '{first}' FROM pg_replication_slots"));
+    admin.exec("SELECT schedule_snapshots('app', 'often', '1 day', 1)");
+    admin.wait_until("SELECT count(*) = 0 FROM pg_replication_slots");
+}
+
+#[test]
+fn keep_wal_is_refused_where_it_cannot_work() {
+    let cluster = quiet_cluster(Fs::Xfs, true).set("max_replication_slots", 1).start();
+    create_small(&cluster, "app");
+    let (admin, call) = (cluster.admin(), "SELECT schedule_snapshots('app', 'daily', '1 day', 3, keep_wal => true");
+    admin.fails(format!("{call}, script => 'DELETE FROM t')")).has_code(INVALID_PARAMETER_VALUE).mentions("masking");
+    admin.exec("SET pg_clone.fault = 'placed:error'").fails(format!("{call})"));
+    assert_eq!(admin.exec("RESET ALL").rows(SLOTS), [""; 0]);
+    admin.exec("SELECT pg_create_physical_replication_slot('other')").fails(format!("{call})")).has_code("53400");
+}
+
+#[test]
+fn history_ends_where_the_wal_cannot_be_followed() {
+    let (cluster, admin, moment) = with_past(server().set("allow_in_place_tablespaces", "on"));
+    admin.exec("CREATE TABLESPACE other LOCATION ''");
+    run_in(&cluster, "app", "ALTER TABLE t SET TABLESPACE other");
+    let in_other = now(&admin);
+    run_in(&cluster, "app", "ALTER TABLE t SET TABLESPACE pg_default");
+    admin.exec("DROP TABLESPACE other");
+    admin.fails(clone_at("then", &in_other)).has_code("42704").mentions("which is gone");
+    assert_eq!(numbers_at(&cluster, &now(&admin)), "1,2,3");
+
+    admin.exec("CREATE TABLESPACE other LOCATION ''").exec("ALTER DATABASE app SET TABLESPACE other");
+    admin.fails(clone_at("then", &now(&admin))).has_code("0A000").mentions("another tablespace");
+    assert_eq!(numbers_at(&cluster, &moment), "1,2");
+
+    admin.exec(RESTORE);
+    admin.fails(clone_at("then", &now(&admin))).mentions("No moment can be reached");
+    assert_tidy(&cluster);
+}
+
+#[test]
+fn history_ends_at_wal_level_minimal() {
+    let (cluster, _, moment) = with_past(server());
+    for (level, senders) in [("minimal", "0"), ("replica", "10")] {
+        cluster.configure([("wal_level", level), ("max_wal_senders", senders)]);
+        cluster.restart();
+    }
+    let admin = cluster.admin();
+    admin.fails(clone_at("then", &now(&admin))).has_code("0A000").mentions("wal_level");
+    assert_eq!(numbers_at(&cluster, &moment), "1,2");
+}
+
+#[test]
+fn a_record_of_an_unknown_resource_manager_is_named() {
+    let folder = Scratch::new("manager");
+    let library = folder.join("manager.so");
+    let source = repo().join("tests/e2e/history/manager.c");
+    crate::boundary::compiler().args(["-shared", "-fPIC", "-o"]).arg(&library).arg(source).run();
+    let (cluster, admin, moment) =
+        with_past(server().set("shared_preload_libraries", format!("pg_clone,{}", library.display())));
+    admin.exec(format!(
+        "CREATE FUNCTION log_own() RETURNS void LANGUAGE c AS '{}'; SELECT log_own()",
+        library.display()
+    ));
+    admin.fails(clone_at("then", &now(&admin))).has_code("0A000").mentions("resource manager 128");
+    assert_eq!(numbers_at(&cluster, &moment), "1,2");
+}
