@@ -133,6 +133,8 @@ test_scheduled_rounds() { PG_CLONE_SCHEDULED_ROUNDS=100 test_on "$1" schedule::e
 
 test_diffs_at_length() { PG_CLONE_DIFF_ROUNDS=30 test_on "$1" --release diff::model:: diff::schema::; }
 
+test_moments_at_length() { PG_CLONE_HISTORY_ROUNDS=13 test_on "$1" --release history::oracle::; }
+
 test_in_guest() { PG_CLONE_LIVE_CLONES=6 scripts/test --pg "$1" --guest; }
 
 test_under_valgrind() { PG_CLONE_VALGRIND=1 RUST_TEST_THREADS=$(nproc) test_listed .ci/valgrind.txt "$1"; }

@@ -64,7 +64,7 @@ fn with_many_extents(bench: &Bench, fs: Fs, table: &Table) {
     cluster.admin().exec("DROP DATABASE fragmented").exec("DROP DATABASE saved");
 }
 
-/// The most that a new session and its jobs have together during the query, apart from shared memory and files.
+/// The most that a new session and its jobs and their programs have together during the query, apart from shared memory and files.
 pub fn private_peak(cluster: &Cluster, query: &str) -> Samples {
     let (caller, watcher, mut most) = (cluster.admin(), cluster.admin(), 0f64);
     let pids =
@@ -76,7 +76,11 @@ pub fn private_peak(cluster: &Cluster, query: &str) -> Samples {
     };
     let running = caller.spawn(query);
     while !running.is_finished() {
-        most = most.max(watcher.exec("SELECT pg_sleep(0.01)").rows(&pids).iter().filter_map(private_bytes).sum());
+        let mut pids = watcher.exec("SELECT pg_sleep(0.01)").rows(&pids);
+        let children =
+            pids.iter().filter_map(|pid| fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).ok());
+        pids.extend(children.collect::<String>().split_whitespace().map(String::from));
+        most = most.max(pids.iter().filter_map(private_bytes).sum());
     }
     running.join();
     Samples::one(most)

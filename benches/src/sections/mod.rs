@@ -18,6 +18,7 @@ mod mask;
 mod mask_all;
 mod memory;
 mod neighbour;
+mod past;
 mod pause;
 mod queue;
 mod ready;
@@ -59,6 +60,8 @@ pub const SECTIONS: &[Section] = &[
     ("hooks", "The cost of preloading", hooks::run),
     ("busy", "A source that is being written to", busy::run),
     ("pause", "Cloning a database that is in use", pause::run),
+    ("past", "An earlier moment", past::run),
+    ("past_large", "An earlier moment, at ten times the size", past::run_large),
     ("scale", "Ten times the data", scale::run),
     ("look", "Extent maps, usage and the diff", inspect::run),
     ("diffs", "What changed, in rows and schema", diffs::run),
