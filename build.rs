@@ -15,7 +15,7 @@ const BINDINGS: &[(&str, &str)] = &[
     ("access/xlog_internal.h", "XLog(Long)?PageHeaderData"),
     ("catalog/partition.h", "get_partition_ancestors"),
     ("catalog/pg_subscription.h", "CountDBSubscriptions"),
-    ("catalog/storage_xlog.h", "XLOG_SMGR_(CREATE|TRUNCATE) SMGR_TRUNCATE_ALL xl_smgr_(create|truncate)"),
+    ("catalog/storage_xlog.h", "XLOG_SMGR_(CREATE|TRUNCATE) SMGR_TRUNCATE_(ALL|HEAP|VM) xl_smgr_(create|truncate)"),
     ("commands/cluster.h", "make_new_heap finish_heap_swap"),
     ("commands/dbcommands_xlog.h", "XLOG_DBASE_.* xl_dbase_(create_file_copy|drop)_rec"),
     ("common/archive.h", "BuildRestoreCommand"),

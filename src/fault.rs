@@ -7,8 +7,8 @@
 //! | operation | points, in order |
 //! |---|---|
 //! | clone | `marked`, `caught_up` (source in use), `quiet`, `written_out`, `flushed`, `mirrored`, `placed`, `logged`, `validated`, `synced`, `checkpointed`, `published` |
-//! | clone beside open writers | `marked`, `mirrored_in_use`, `placed`, `synced`, `checkpointed`, `replayed` (in the redo process), `edits_logged`, `published` |
-//! | clone of an earlier moment | those of a clone, with `replayed` and `edits_logged` before `published`, its commit, `finished` |
+//! | clone beside open writers | `marked`, `mirrored_in_use`, `placed`, `synced`, `checkpointed`, `replayed` (in the redo process), `redone`, `edits_logged`, `published` |
+//! | clone of an earlier moment | those of a clone, with `replayed`, `redone` and `edits_logged` before `published`, its commit, `finished` |
 //! | restore | those of a clone, with `evicted` before `published` |
 //! | masking | those of a clone, `mask_emptied`, `mask_script_run`, `mask_rewritten`, `finished`; a schedule adds `rotated` |
 //! | branch | those of a clone and its commit, `handed_over`, `finished`, and those of a second commit |

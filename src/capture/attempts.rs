@@ -15,7 +15,7 @@ use crate::pg::process::backends::{self, Backend};
 use crate::pg::process::lock::{Lock, Mode};
 use crate::pg::server::gate::Gate;
 use crate::pg::server::{backups, settings, shared};
-use crate::pg::wal;
+use crate::pg::wal::{self, Lsn};
 use crate::policy;
 use crate::survey::pass::Pass;
 use crate::survey::{self, changes};
@@ -47,6 +47,7 @@ pub fn capture(source: &Source, staged: &mut StagedClone) -> Result<(CapturePoin
         hindrance: beside_writers::hindrance().map(Into::into),
         has_long_writer: false,
         tries_beside_writers: 0,
+        checkpoint: None,
     };
     loop {
         let obstacle = match attempts.next()? {
@@ -59,14 +60,17 @@ pub fn capture(source: &Source, staged: &mut StagedClone) -> Result<(CapturePoin
         obstacle.trace(source);
         let is_late = Instant::now() >= attempts.deadline;
         match &obstacle {
+            Obstacle::WalGone => attempts.checkpoint = None,
             Obstacle::Hindered(reason) => attempts.hindrance = Some(reason.clone()),
             Obstacle::Writers | Obstacle::Changed | Obstacle::Unsettled => {
                 attempts.has_long_writer |= is_late || attempts.failures >= MOST_QUIET_FAILURES;
             }
             _ => {}
         }
-        let may_succeed =
-            matches!(obstacle, Obstacle::Writers | Obstacle::Changed | Obstacle::Unsettled | Obstacle::Unlogged);
+        let may_succeed = matches!(
+            obstacle,
+            Obstacle::Writers | Obstacle::Changed | Obstacle::Unsettled | Obstacle::Unlogged | Obstacle::WalGone
+        );
         if is_late && !(may_succeed && attempts.goes_beside_writers() && attempts.tries_beside_writers < FEWEST_TRIES) {
             let hindrance = attempts.hindrance.as_deref();
             return Err(obstacle.explain(source, &attempts.last_writers, attempts.pausing(), hindrance));
@@ -90,6 +94,8 @@ struct Attempts<'a, 'b> {
     hindrance: Option<String>,
     has_long_writer: bool,
     tries_beside_writers: u32,
+    /// Where the checkpoint for those began.
+    checkpoint: Option<Lsn>,
 }
 
 impl Attempts<'_, '_> {
@@ -111,7 +117,7 @@ impl Attempts<'_, '_> {
         }
         if self.goes_beside_writers() {
             self.tries_beside_writers += 1;
-            let checkpoint = beside_writers::checkpoint(source);
+            let checkpoint = *self.checkpoint.get_or_insert_with(|| beside_writers::checkpoint(source));
             return self.with_frozen_ids(|this| beside_writers::take(source, this.staged, checkpoint));
         }
         let is_in_use = self.failures > 0 || backends::in_database(oid).next().is_some();

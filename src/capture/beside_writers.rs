@@ -15,7 +15,7 @@ use super::{durability, kept_wal, record, writers};
 use crate::fault;
 use crate::pg::base::error::Result;
 use crate::pg::catalog::lifecycle::Dependencies;
-use crate::pg::process::{backends, lock, transaction};
+use crate::pg::process::{lock, transaction};
 use crate::pg::server::gate::Gate;
 use crate::pg::server::{backups, settings, shared};
 use crate::pg::storage::buffers;
@@ -36,13 +36,13 @@ pub fn hindrance() -> Option<&'static str> {
     hindrances.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
 }
 
-/// Comes before each attempt. Returns where the checkpoint began.
+/// Returns where it began. Each of a call's attempts can replay from there, for as long as the WAL stays.
 pub fn checkpoint(source: &Source) -> Lsn {
-    kept_wal::release();
-    kept_wal::keep_from(wal::checkpoint_begun());
     source.reporter.tick(|| "waiting for a checkpoint".into());
     wal::checkpoint();
-    wal::checkpoint_completed()
+    let start = wal::checkpoint_completed();
+    kept_wal::keep_from(start);
+    start
 }
 
 pub fn take(source: &Source, staged: &mut StagedClone, checkpoint: Lsn) -> Result<Result<CapturePoint, Obstacle>> {
@@ -71,17 +71,21 @@ pub fn take(source: &Source, staged: &mut StagedClone, checkpoint: Lsn) -> Resul
     let running = writers::now(oid).into_iter().filter_map(|writer| writer.transaction);
     let running: RoaringBitmap = running.filter(|&id| !transaction::has_committed(id)).collect();
     let next_id = transaction::next_id();
-    let point = match point::log(source, staged, facts, survey::left_out(&survey), || true)? {
+    // In this order: a change is in a buffer, or else in its file.
+    let is_still = || {
+        let mirrored = if has_unlogged { facts.unlogged_versions.map(|hash| Some(Some(hash))) } else { Some(None) };
+        !has_dirty_unlogged() && mirrored.is_some() && unlogged_versions(source).ok() == mirrored
+    };
+    let point = match point::log(source, staged, facts, survey::left_out(&survey), is_still)? {
         Ok(point) => CapturePoint { is_to_be_replayed: true, ..point },
+        Err(Obstacle::Changed) => return Ok(Err(Obstacle::Unlogged)),
         obstacle => return Ok(obstacle),
     };
-    // In this order: a change is in a buffer, or else in its file.
-    let is_still = !has_dirty_unlogged()
-        && unlogged_versions(source)? == has_unlogged.then_some(facts.unlogged_versions)
-        && (!has_unlogged || facts.unlogged_versions.is_some());
+    let is_still = is_still();
     let paused = gate.map(|gate| gate.closed_for()).unwrap_or_default().min(settings::max_pause());
-    outlast_commits(source);
-    let obstacle = if backups::any_running() {
+    let obstacle = if !writers::outlast_commits(source, oid).is_empty() {
+        Obstacle::Commit
+    } else if backups::any_running() {
         Obstacle::Backup
     } else if !is_still {
         Obstacle::Unlogged
@@ -124,18 +128,6 @@ fn unlogged_versions(source: &Source) -> Result<Option<Option<u64>>> {
     Ok(unlogged::bytes_in(listings()).map(|_| unlogged::versions_in(listings())))
 }
 
-/// Afterwards, each transaction whose commit record was written by now has its status.
-fn outlast_commits(source: &Source) {
-    let mid_change = || backends::all().filter(|backend| backend.is_mid_change).map(|it| (it.number, it.transaction));
-    let mut left: Vec<_> = mid_change().collect();
-    let have_ended = || {
-        let now: Vec<_> = mid_change().collect();
-        left.retain(|old| now.contains(old));
-        left.is_empty()
-    };
-    source.reporter.wait_until("commits", Instant::now() + std::time::Duration::from_secs(u32::MAX.into()), have_ended);
-}
-
 /// `running` has the transactions that were open just before the record, and `next_id` follows those of their subtransactions
 /// that the WAL may not name.
 fn replay(
@@ -144,12 +136,10 @@ fn replay(
     plan: &Plan,
     (running, next_id): (&RoaringBitmap, u32),
 ) -> Result<Result<(Edits, Uncommitted), Obstacle>> {
-    let answer = edits.replay(source, plan)?;
-    kept_wal::release();
-    let open = match answer {
+    let open = match edits.replay(source, plan)? {
         Ok((_, open)) if open.is_empty() => return Ok(Ok((edits, Uncommitted::default()))),
         Ok((_, open)) => open,
-        Err(Refusal::Gap(_)) => return Ok(Err(Obstacle::Changed)),
+        Err(Refusal::Gap(_)) => return Ok(Err(Obstacle::WalGone)),
         Err(Refusal::Record(at, deed)) => {
             return Ok(Err(Obstacle::Hindered(format!("the WAL record at {} {deed}", wal::describe(at)))));
         }

@@ -52,8 +52,8 @@ pub struct Edits {
     pub clone: DatabaseOid,
     /// The clone's default.
     pub tablespace: TablespaceOid,
-    /// The relations that replay may have made, each with the blocks of its main fork.
-    replayed: BTreeMap<Storage, u32>,
+    /// The relations that replay may have made.
+    replayed: BTreeSet<Storage>,
     pub relations: BTreeMap<Storage, Changes>,
     has_new_map: bool,
 }
@@ -61,10 +61,15 @@ pub struct Edits {
 impl Edits {
     /// The clone's record must have been logged, and nothing be done to its files yet.
     pub fn begin(clone: DatabaseOid, tablespace: TablespaceOid) -> Result<Self> {
+        // A checkpoint that misses a file stops the server, and any file may go now.
+        for path in storage::requested_syncs(clone).into_iter().map(images::path_of).filter(|_| wal::fsync_is_on()) {
+            File::open(&path).and_then(|file| file.sync_all()).at("sync file", &path)?;
+        }
+        storage::cancel_syncs(clone);
         let cache = tablespace.folder(clone).join(RELATION_CACHE.escape_ascii().to_string());
         fs::remove_file(&cache).if_found("remove file", || cache.clone())?;
-        let replayed = Files::of(clone)?.into_iter().map(|(relation, files)| (relation, files.blocks(Fork::Main)));
-        Ok(Self { clone, tablespace, replayed: replayed.collect(), relations: BTreeMap::new(), has_new_map: false })
+        let replayed = Files::of(clone)?.into_keys().collect();
+        Ok(Self { clone, tablespace, replayed, relations: BTreeMap::new(), has_new_map: false })
     }
 
     /// Returns where replay has stopped, and the transactions that were open there.
@@ -74,11 +79,12 @@ impl Edits {
             or_raise(|| room::require_for_pages(source, self.clone, 0));
         };
         let answer = redo::process::run(plan, self.clone, tick)?;
+        fault::point("redone");
         Ok(answer.map(|Outcome { end, open, relations, has_new_map }| {
             self.has_new_map = has_new_map;
-            for (relation, Changes { blocks, shortest }) in relations {
+            for (relation, Changes { blocks, shortest, has_lost_map }) in relations {
                 let changes = self.relations.entry(relation).or_default();
-                changes.shortest = shortest;
+                (changes.shortest, changes.has_lost_map) = (shortest, has_lost_map);
                 changes.blocks.iter_mut().zip(blocks).for_each(|(known, more)| *known |= more);
             }
             (end, open)
@@ -90,7 +96,7 @@ impl Edits {
     }
 
     pub fn remove(&mut self, relation: Storage, files: &Files) -> Result<()> {
-        self.replayed.entry(relation).or_default();
+        self.replayed.insert(relation);
         for path in files.0.keys().map(|file| relation.tablespace.folder(self.clone).join(file.to_string())) {
             fs::remove_file(&path).at("remove file", &path)?;
         }
@@ -116,9 +122,12 @@ impl Edits {
         for (relation, changes, files) in edited() {
             let logged: &[_] = if files.is_unlogged() { &[Fork::Init] } else { &[Fork::Main, Fork::Visibility] };
             wal::log_creation(relation.page(clone, logged[0], 0));
-            let is_shorter = |&blocks: &u32| self.replayed.get(&relation).is_some_and(|&before| blocks < before);
-            if let Some(blocks) = changes.shortest.filter(is_shorter).filter(|_| !files.is_unlogged()) {
+            // A base backup can have copied the relation at any length that it has had.
+            if let Some(blocks) = changes.shortest.filter(|_| !files.is_unlogged()) {
                 wal::log_truncation(relation.page(clone, Fork::Main, blocks));
+            }
+            if changes.has_lost_map && !files.is_unlogged() {
+                wal::log_map_truncation(relation.page(clone, Fork::Main, 0));
             }
             for &fork in logged {
                 let all =
@@ -161,7 +170,7 @@ impl Edits {
 
     /// The commit record tells replay. As after `DROP TABLE`, an empty file keeps the number until the next checkpoint.
     fn drop_the_removed(&self, files: &BTreeMap<Storage, Files>) -> Result<()> {
-        for relation in self.replayed.keys().filter(|relation| !files.contains_key(relation)) {
+        for relation in self.replayed.iter().filter(|relation| !files.contains_key(relation)) {
             let page = relation.page(self.clone, Fork::Main, 0);
             let (folder, path) = (relation.tablespace.folder(self.clone), images::path_of(page));
             fs::create_dir_all(folder).and_then(|()| File::create(&path)).at("create file", &path)?;

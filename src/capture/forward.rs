@@ -6,7 +6,7 @@ use roaring::RoaringBitmap;
 use super::edits::{Edits, Files};
 use super::source::Source;
 use super::uncommitted::{self, OtherTable, Scope};
-use super::{UnpublishedClone, kept_wal, subscribed_tables, unedited};
+use super::{UnpublishedClone, kept_wal, obstacle, subscribed_tables, unedited, writers};
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::catalog::database::Database;
 use crate::policy::contents::Contents;
@@ -30,6 +30,9 @@ impl UnpublishedClone {
         let (lsn, open) =
             edits.replay(snapshot, &Plan { open, ..plan })?.map_err(|refusal| refusal.explain(&outcome))?;
         kept_wal::release();
+        if !writers::outlast_commits(snapshot, original.oid).is_empty() {
+            return Err(obstacle::unfinished_commit(snapshot));
+        }
         if !open.is_empty() {
             let found =
                 uncommitted::find(snapshot, &edits, &Scope::Edited, |id| open.contains(id))?.map_err(|OtherTable| {
@@ -56,7 +59,8 @@ impl UnpublishedClone {
             has_left_out: true,
         };
         let has_unlogged = Files::of(self.oid)?.values().any(Files::is_unlogged);
-        let (source, contents) = (original.with_files_of(&self.source), Contents::of(&lineage));
+        let (source, mut contents) = (original.with_files_of(&self.source), Contents::of(&lineage));
+        contents.was_replayed = true;
         Ok(Self { source, origin, contents, has_unlogged, ..self })
     }
 }

@@ -2,13 +2,17 @@
 
 use crate::folders::pending::{self, Work};
 use crate::pg::catalog::roles;
-use crate::pg::wal::{Lsn, slots};
+use crate::pg::wal::{self, Lsn, slots};
 
 /// Others need slots too, as a base backup does.
 const LEFT_FREE: usize = 2;
 
 /// Until the transaction ends. Without a slot to spare, a checkpoint can still remove the WAL.
 pub fn keep_from(position: Lsn) {
+    // PostgreSQL ends the process whose slot passes its limit.
+    if slots::limit().is_some_and(|limit| wal::end().saturating_sub(position) > limit / 2) {
+        return;
+    }
     if slots::position(&slots::own_name()).is_none() {
         if slots::free() <= LEFT_FREE {
             return;

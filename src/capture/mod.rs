@@ -45,6 +45,7 @@ pub mod writes;
 use std::time::{Duration, Instant};
 
 use clone_format::lineage::{History, Kind, Lineage, Origin};
+use cowfs::Volume;
 use roaring::RoaringBitmap;
 
 use self::point::{CapturePoint, Replayed};
@@ -70,24 +71,31 @@ pub fn clone_files(source: &Source) -> Result<UnpublishedClone> {
     room::require(source)?;
     let mut staged = StagedClone::new(source)?;
     let (mut point, paused) = attempts::capture(source, &mut staged)?;
-    kept_wal::release();
+    if !source.options.is_for_later_moment {
+        kept_wal::release();
+    }
     if point.replayed.is_none() {
         durability::run(source, &mut staged, &point)?;
     }
     pending::add(Work::ClonedFrom(source.database.oid));
 
     let lineage = lineage::of(source.database.oid);
-    let is_emptied = source.options.needs_unlogged_rows
+    let is_emptied = !source.options.is_for_later_moment
         && point.facts.unlogged_bytes == Some(0)
         && unlogged_copy::is_emptied(&lineage)?;
     let put_back = if is_emptied { unlogged_copy::put_back(&source.database, staged.oid)? } else { Vec::new() };
     let mut report = report::of(&staged, &put_back, paused);
     report::warn(source, &staged, &report)?;
     let has_history = source.options.is_for_snapshot && shared::get().is_some() && wal::holds_every_change();
-    let (has_left_out, is_edited) = edit(source, staged.oid, &mut point, has_history, &mut report)?;
+    let (has_left_out, is_edited) = edit(source, &staged, &mut point, has_history, &mut report)?;
     let history = has_history.then(|| history(source, staged.oid, &point, is_edited)).transpose()?;
     let CapturePoint {
-        row, dependencies, facts: SourceFacts { unlogged_bytes, unlogged_versions, .. }, record, ..
+        row,
+        dependencies,
+        facts: SourceFacts { unlogged_bytes, unlogged_versions, .. },
+        record,
+        is_to_be_replayed,
+        ..
     } = point;
     let origin = Origin {
         source_name: row.name.text().as_bytes().into(),
@@ -98,7 +106,8 @@ pub fn clone_files(source: &Source) -> Result<UnpublishedClone> {
         unlogged_versions,
         has_left_out,
     };
-    let (contents, has_unlogged) = (Contents::of(&lineage), unlogged_bytes.is_some());
+    let (mut contents, has_unlogged) = (Contents::of(&lineage), unlogged_bytes.is_some());
+    contents.was_replayed |= is_to_be_replayed;
     Ok(UnpublishedClone { oid: staged.oid, source: row, dependencies, origin, history, contents, has_unlogged, report })
 }
 
@@ -106,20 +115,28 @@ pub fn clone_files(source: &Source) -> Result<UnpublishedClone> {
 /// also kept as they were.
 fn edit(
     source: &Source,
-    clone: DatabaseOid,
+    staged: &StagedClone,
     point: &mut CapturePoint,
     has_history: bool,
     report: &mut Report,
 ) -> Result<(bool, bool)> {
-    let (tablespace, mut has_left_out, mut is_kept) = (point.row.tablespace, false, false);
-    let mut keep = |open: &RoaringBitmap| match has_history && !std::mem::replace(&mut is_kept, has_history) {
-        true => unedited::keep(clone, tablespace, open),
-        false => Ok(()),
+    let (clone, tablespace, bytes) = (staged.oid, point.row.tablespace, report.logical_bytes);
+    let (mut has_left_out, mut is_kept) = (false, false);
+    let mut keep = |open: &RoaringBitmap| {
+        if !has_history || std::mem::replace(&mut is_kept, true) {
+            return Ok(());
+        }
+        if let Some(why) = staged.why_copy {
+            room::require_for_copy(source, Volume::of(&tablespace.root())?, bytes, why)?;
+        }
+        unedited::keep(clone, tablespace, open)
     };
     if let Some(Replayed { mut edits, uncommitted, .. }) = point.replayed.take() {
         has_left_out = !uncommitted.is_empty();
-        has_left_out.then(|| keep(&uncommitted.ids)).transpose()?;
-        uncommitted.cancel(source, &mut edits)?;
+        if has_left_out {
+            keep(&uncommitted.ids)?;
+            uncommitted.cancel(source, &mut edits)?;
+        }
         edits.log(source, report)?;
     }
     report.copied_bytes += subscribed_tables::remove(clone, tablespace, || keep(&RoaringBitmap::new()))?;
@@ -132,8 +149,8 @@ fn history(source: &Source, snapshot: DatabaseOid, point: &CapturePoint, is_edit
     let deadline = Instant::now() + Duration::from_millis(20);
     let versions =
         source.reporter.wait_for("the clock", deadline, || unedited::versions(snapshot).transpose()).transpose()?;
-    let (checkpoint, next_xid, is_pruned) = (point.checkpoint, point.next_id, !point.pruned.is_empty());
-    Ok(History { checkpoint, finished: wal::end(), next_xid, versions, is_pruned, is_edited })
+    let (checkpoint, next_xid, is_inexact) = (point.checkpoint, point.next_id, point.is_inexact);
+    Ok(History { system: wal::system(), checkpoint, finished: wal::end(), next_xid, versions, is_inexact, is_edited })
 }
 
 /// A clone that lacks only its catalog rows.

@@ -25,6 +25,10 @@ pub enum Obstacle {
     Sessions,
     /// Its unlogged relations changed, beside a writer that does not finish.
     Unlogged,
+    /// A transaction has its commit record, and has not ended.
+    Commit,
+    /// A checkpoint has removed the WAL that was to be applied.
+    WalGone,
     /// Open transactions cannot be left out, for this reason.
     Hindered(String),
 }
@@ -48,6 +52,8 @@ impl Obstacle {
             Self::Tablespace => "a tablespace is being changed",
             Self::Sessions => "it has sessions",
             Self::Unlogged => "its unlogged tables changed",
+            Self::Commit => "a commit did not finish",
+            Self::WalGone => "its WAL was removed",
             Self::Hindered(reason) => reason,
         };
         let message = format!("an attempt to clone database \"{}\" failed: {cause}", source.database.name);
@@ -85,6 +91,14 @@ impl Obstacle {
                     ))
                     .hint("End those sessions. On Linux's XFS, btrfs, ZFS and ext4 a source can be cloned while it is in use.");
             }
+            Self::Commit => return unfinished_commit(source),
+            Self::WalGone => {
+                return Error::in_use(format!("source database \"{name}\" is being written to"))
+                    .detail(
+                        "Its open transactions could not be left out, because checkpoints removed the WAL meanwhile.",
+                    )
+                    .hint("Raise max_replication_slots or max_slot_wal_keep_size, so that a slot can keep it.");
+            }
             Self::Unlogged => {
                 return Error::in_use(format!("source database \"{name}\" is being written to"))
                     .detail("Its unlogged tables changed during every attempt, and no WAL tells how.")
@@ -102,6 +116,12 @@ impl Obstacle {
             .detail(detail + &why.unwrap_or_default())
             .hint(pausing.hint())
     }
+}
+
+pub fn unfinished_commit(source: &Source) -> Error {
+    Error::in_use(format!("a commit in source database \"{}\" has not finished", source.database.name))
+        .detail("It can be neither left out nor seen. It is probably waiting for a synchronous standby.")
+        .hint("Check the standbys, or pass a longer wait.")
 }
 
 impl Pausing {

@@ -21,7 +21,7 @@ use crate::pg::base::error::Result;
 use crate::pg::base::ids::{PageAddress, TablespaceOid};
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::lifecycle::Dependencies;
-use crate::pg::process::transaction;
+use crate::pg::process::{lock, transaction};
 use crate::pg::server::backups;
 use crate::pg::server::gate::Gate;
 use crate::pg::storage::buffers;
@@ -51,6 +51,8 @@ pub struct CapturePoint {
     pub facts: SourceFacts,
     pub row: Database,
     pub dependencies: Dependencies,
+    /// Whether a page can lack a change that is in the WAL before the record, without meaning anything else.
+    pub is_inexact: bool,
     /// Where the last checkpoint before the attempt began.
     pub checkpoint: Lsn,
     /// A transaction with an earlier ID had begun by the record.
@@ -76,6 +78,10 @@ pub fn take(
     let mut watch = Watch::from(context.start, source.database.oid);
     let checkpoint = wal::checkpoint_begun().min(context.start);
     let logged = mirror_and_log(source, staged, &context, &mut watch)?;
+    // CREATE INDEX CONCURRENTLY has no ID, and logs its pages before it writes them.
+    let is_maintained = context.is_in_use
+        && source.options.is_for_snapshot
+        && lock::relation_locks(source.database.oid).iter().any(|lock| lock.maintains);
     // Let writers go on. The checks below read only the WAL before our record, which they cannot change.
     *context.pause = context.gate.map_or(Duration::ZERO, |gate| gate.closed_for());
     let Ok(mut point) = logged else { return Ok(logged) };
@@ -86,6 +92,7 @@ pub fn take(
         record::withdraw(staged)?;
         return Ok(Err(if is_backing_up { Obstacle::Backup } else { Obstacle::Changed }));
     }
+    point.is_inexact = is_maintained || !watch.pruned.is_empty();
     (point.is_untouched, point.pruned, point.checkpoint) = (!watch.saw_anything, watch.pruned, checkpoint);
     fault::point("validated");
     Ok(Ok(point))
@@ -166,6 +173,7 @@ pub fn log(
         dependencies,
         checkpoint,
         next_id,
+        is_inexact: false,
         is_to_be_replayed: false,
         replayed: None,
     }))

@@ -30,8 +30,8 @@ pub struct CloneOptions {
     pub is_restore: bool,
     /// Whether the clone becomes a snapshot that has its source's data, and so can be rolled forward.
     pub is_for_snapshot: bool,
-    /// False if the clone's unlogged relations are going to be emptied.
-    pub needs_unlogged_rows: bool,
+    /// Whether the clone is going to be rolled forward, which empties its unlogged relations.
+    pub is_for_later_moment: bool,
 }
 
 impl CloneOptions {
@@ -42,7 +42,7 @@ impl CloneOptions {
         is_for_branch: false,
         is_restore: false,
         is_for_snapshot: false,
-        needs_unlogged_rows: true,
+        is_for_later_moment: false,
     };
 
     /// Whether the caller may copy the database as this row describes it.

@@ -62,16 +62,19 @@ pub fn find(
     is_open: impl Fn(u32) -> bool,
 ) -> Result<Result<Uncommitted, OtherTable>> {
     let (classes, mut files) = (classes_in(edits, &is_open)?, Files::of(edits.clone)?);
-    let mut tables = BTreeMap::new();
+    // The dead row of a rewrite's transient table names the same file as the table's own.
+    let mut tables = BTreeMap::<_, Vec<_>>::new();
     for Class { relation, oid, access_method } in classes.iter().filter(|class| files.contains_key(&class.relation)) {
         match *access_method {
-            Some(method) if method == pg_sys::HEAP_TABLE_AM_OID.to_u32() => _ = tables.insert(*relation, *oid),
+            Some(method) if method == pg_sys::HEAP_TABLE_AM_OID.to_u32() => {
+                tables.entry(*relation).or_default().push(*oid)
+            }
             Some(_) if files[relation].blocks(Fork::Main) > 0 => return Ok(Err(OtherTable)),
             _ => {}
         }
     }
     let mut found = Uncommitted::default();
-    for (relation, oid) in tables {
+    for (relation, oids) in tables {
         let count = files[&relation].blocks(Fork::Main);
         let blocks: RoaringBitmap = match scope {
             Scope::Edited => {
@@ -81,7 +84,7 @@ pub fn find(
             Scope::Unvacuumed { locked } => {
                 let path = images::path_of(relation.page(edits.clone, Fork::Visibility, 0));
                 let map = fs::read(&path).if_found("read file", || path.clone())?.unwrap_or_default();
-                let bit = if locked.contains(&oid) { ALL_FROZEN } else { ALL_VISIBLE };
+                let bit = if oids.iter().any(|oid| locked.contains(oid)) { ALL_FROZEN } else { ALL_VISIBLE };
                 page::unset_in_map(&map, BLOCK_BYTES as usize, count, bit).collect()
             }
         };

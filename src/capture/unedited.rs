@@ -6,7 +6,7 @@ use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 
-use clone_format::file_name::{Fork, RelationFile};
+use clone_format::file_name::{Fork, KEPT_FOLDERS, RelationFile};
 use cowfs::Context;
 use roaring::RoaringBitmap;
 
@@ -19,7 +19,7 @@ use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, GEOMETRY, Storage, Tablespa
 use crate::pg::catalog::database::Database;
 use crate::survey::unlogged;
 
-const SUBFOLDER: &str = "pgsql_tmp_unedited";
+const SUBFOLDER: &str = KEPT_FOLDERS[1];
 /// In the default tablespace's subfolder, and written last: the ID of each open transaction, on a line of its own.
 const OPEN: &str = "open";
 

@@ -8,7 +8,7 @@ use std::fs;
 use std::mem::offset_of;
 use std::path::Path;
 
-use clone_format::file_name::{Fork, RelationFile};
+use clone_format::file_name::{Fork, KEPT_FOLDERS, RelationFile};
 use clone_format::lineage::{Kind, Lineage};
 use clone_format::page;
 use cowfs::Context;
@@ -29,7 +29,7 @@ use crate::session::eviction;
 use crate::store::lineage;
 use crate::survey::{classes, unlogged};
 
-const SUBFOLDER: &str = "pgsql_tmp_unlogged";
+const SUBFOLDER: &str = KEPT_FOLDERS[0];
 /// In the default tablespace's subfolder, and written last: the lines of [`horizons`].
 const HORIZONS: &str = "horizons";
 
@@ -129,7 +129,7 @@ pub fn refill(snapshot: &Database) -> Result<()> {
 
 fn lost(snapshot: &Database) -> Error {
     Error::wrong_state(format!("snapshot \"{}\" has lost the rows of its unlogged tables", snapshot.name))
-        .detail("Standbys and base backups lack such rows, and a VACUUM of the snapshot outdates those that were kept.")
+        .detail("Standbys, base backups and earlier moments lack such rows, and a VACUUM of the snapshot outdates those that were kept.")
         .hint(
             "Use a newer snapshot. To use this one with those tables empty, SET pg_clone.require_unlogged_rows = off.",
         )

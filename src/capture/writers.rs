@@ -5,12 +5,15 @@ use std::time::{Duration, Instant};
 use super::source::Source;
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::process::backends::{self, Backend};
+use crate::pg::process::transaction;
 use crate::pg::server::gate::Gate;
 use crate::pg::wal::{self, Lsn};
 use crate::session::caller;
 
 /// How long a transaction that has passed the gate gets to take its ID. One that never writes is not waited for longer.
 const GRACE: Duration = Duration::from_millis(10);
+/// Commits are waited for this long, however short `wait` is.
+const LONGEST_COMMIT: Duration = Duration::from_secs(2);
 
 /// The backends whose work would show in a clone made now, or would make the attempt fail.
 ///
@@ -45,6 +48,20 @@ pub fn outlast(source: &Source, mut writers: Vec<Backend>, deadline: Instant) ->
         writers.is_empty()
     });
     writers
+}
+
+/// Waits until each of the database's transactions that has written its commit record is seen to have ended. One that waits
+/// for a standby would otherwise be in a clone's files, and be invisible to the job that masks them. Returns those that are left.
+pub fn outlast_commits(source: &Source, database: DatabaseOid) -> Vec<Backend> {
+    let is_committing =
+        |backend: &Backend| backend.is_mid_change || backend.transaction.is_some_and(transaction::has_committed);
+    let mut left: Vec<_> = backends::in_database(database).filter(is_committing).collect();
+    source.reporter.wait_until("its commits", source.deadline.max(Instant::now() + LONGEST_COMMIT), || {
+        let current: Vec<_> = backends::in_database(database).filter(is_committing).collect();
+        left.retain(|old| current.iter().any(|new| (new.number, new.transaction) == (old.number, old.transaction)));
+        left.is_empty()
+    });
+    left
 }
 
 /// Waits for an instant with no writer, and returns where the WAL ended just before it. Fails with the last writers seen.

@@ -57,10 +57,15 @@ pub fn due_at(lineage: &Lineage) -> Option<i64> {
 /// The server may have been restored from a backup, for the sake of something that was due to be dropped. So what was due
 /// `since` before its start is kept until the returned time, if that lies ahead.
 pub fn grace(since: i64) -> Option<i64> {
-    let writable_since = &shared::get()?.writable_since;
-    let _ = writable_since.compare_exchange(0, clock::now(), SeqCst, SeqCst);
-    let start = writable_since.load(SeqCst);
+    let start = writable_since()?;
     Some(start + settings::expiry_grace()).filter(|&end| since < start && clock::now() < end)
+}
+
+/// When the server was started or promoted, if it is preloaded.
+pub fn writable_since() -> Option<i64> {
+    let since = &shared::get()?.writable_since;
+    let _ = since.compare_exchange(0, clock::now(), SeqCst, SeqCst);
+    Some(since.load(SeqCst))
 }
 
 pub fn of(lineage: &Lineage) -> Option<i64> {

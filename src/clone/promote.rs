@@ -116,7 +116,12 @@ fn check_replaced(old: &Database) -> Result<()> {
 }
 
 fn ordinary(clone: Lineage) -> Lineage {
-    Contents::of(&clone).given_to(Lineage { identity: clone.identity, ..Lineage::of_plain_database(clone.oid) })
+    let former_oids = clone.former_oids.clone();
+    Contents::of(&clone).given_to(Lineage {
+        identity: clone.identity,
+        former_oids,
+        ..Lineage::of_plain_database(clone.oid)
+    })
 }
 
 fn refusal(found: &Writes, clone: &Name, replaced: &Name) -> Option<Error> {

@@ -13,6 +13,7 @@ use crate::folders::pending::{self, Work};
 use crate::folders::wal_mode::WalMode;
 use crate::inherit;
 use crate::inherit::migrated::{self, Changes};
+use crate::pg::base::clock;
 use crate::pg::base::error::{Error, Result};
 use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Name;
@@ -24,6 +25,9 @@ use crate::policy::contents::Contents;
 use crate::pool::notes;
 use crate::session::eviction;
 use crate::store::{self, lineage};
+
+/// The moments before so many replacements can still be cloned.
+const MOST_FORMER_OIDS: usize = 8;
 
 /// A session in the target can hold one of these names, and would be waited for in vain.
 pub fn make_way(target: &Database, names: &[(&Name, Mode)], force: bool) -> Result<()> {
@@ -72,6 +76,9 @@ impl Replacement<'_> {
     pub fn by(self, new: impl NewDatabase, lineage: Lineage) -> Result<Report> {
         let (old, mut attributes) = (&self.old, inherit::unchanged(&self.old));
         self.changes.apply(&mut attributes);
+        let mut former_oids = lineage::of(old.oid).former_oids;
+        former_oids.push((old.oid.0, clock::now()));
+        former_oids.drain(..former_oids.len().saturating_sub(MOST_FORMER_OIDS));
         store::hand_over(old.oid, new.oid());
         match self.keep_as {
             None => {
@@ -84,7 +91,7 @@ impl Replacement<'_> {
         }
         let fate = self.keep_as.map_or("discarded".into(), |name| format!("kept as \"{name}\""));
         pending::log(format!("{}; its earlier contents, OID {}, are {fate}", self.deed, old.oid));
-        let lineage = Lineage { oid: new.oid().0, ..lineage };
+        let lineage = Lineage { oid: new.oid().0, history: None, former_oids, ..lineage };
         limits::note_use(&lineage);
         new.publish_as(attributes, &lineage)
     }
@@ -113,6 +120,7 @@ impl Replacement<'_> {
             inherited,
             is_branch: false,
             history: None,
+            former_oids: Vec::new(),
             limits,
             ..before
         });

@@ -41,7 +41,7 @@ pub fn snapshot(
         }
     }
     let reserved = [(name, Mode::AccessExclusive), (source, Mode::AccessShare)];
-    let options = CloneOptions { is_for_branch: is_granted, is_for_snapshot: true, ..options };
+    let options = CloneOptions { is_for_branch: is_granted, is_for_snapshot: !is_granted, ..options };
     let source = Source::open(caller, source, options, if replace { &reserved } else { &reserved[..1] })?;
     let is_masked = lineage::of(source.database.oid).masked_from.is_some();
     let check = |old: &Database| check_replaced(old, &source.database, is_masked);
@@ -88,7 +88,8 @@ pub fn publish(
         store::hand_over(old.oid, new.oid());
         set_aside(&old, &lineage)?;
     }
-    lineage.unlogged_bytes = tablespace.map_or(Ok(None), |tablespace| unlogged_copy::keep(new.oid(), tablespace))?;
+    let kept = tablespace.map_or(Ok(None), |tablespace| unlogged_copy::keep(new.oid(), tablespace))?;
+    lineage.unlogged_bytes = lineage.unlogged_bytes.max(kept);
     new.publish_as(Attributes { allows_connections: false, ..attributes }, &lineage)
 }
 

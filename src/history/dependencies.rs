@@ -19,7 +19,7 @@ use crate::pg::base::version;
 use crate::pg::catalog::acl::Privileges;
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::lifecycle::{self, SHARED_DEPENDENCIES};
-use crate::pg::catalog::objects::{Address, COLUMNS, RELATIONS};
+use crate::pg::catalog::objects::{self, Address, COLUMNS, RELATIONS};
 use crate::pg::catalog::{Catalog, Key, Row, Value, roles};
 use crate::pg::process::lock::Lock;
 use crate::pg::process::{transaction, worker};
@@ -76,6 +76,7 @@ struct Found {
 fn record() -> Result<()> {
     // The commit that publishes the clone comes later in the WAL, and waits for the disk and the standbys.
     transaction::commit_asynchronously();
+    objects::drop_temporary();
     let mut found = Found::default();
     found.read_catalogs();
     let tablespaces: Vec<_> = match found.dependencies.iter().any(|dependency| dependency.kind == b't') {
@@ -85,8 +86,6 @@ fn record() -> Result<()> {
     let exists = |it: &Dependency| {
         if it.kind == b't' { tablespaces.contains(&it.on.into()) } else { found.roles[&it.on.into()] }
     };
-    // What an extension was installed with grants nothing.
-    found.dependencies.retain(|it| it.kind != b'i' || exists(it));
     if let Some(lost) = found.dependencies.iter().find(|it| !exists(it)) {
         let object = Address { catalog: lost.catalog.into(), oid: lost.object.into() };
         let what = if lost.kind == b't' { "tablespace" } else { "role" };
@@ -141,15 +140,20 @@ impl Found {
             let policy = Address { catalog: POLICIES.table, oid: row.get(c"oid") };
             row.get::<Vec<Oid>>(c"polroles").into_iter().for_each(|role| self.add(policy, 0, role, b'r'));
         });
-        if version::INITIAL_PRIVILEGES_DEPEND {
-            INITIAL_PRIVILEGES.map(&[], |row| {
-                let object = Address { catalog: row.get(c"classoid"), oid: row.get(c"objoid") };
-                let list = Privileges::of(&row, c"initprivs");
-                list.iter()
-                    .flat_map(Privileges::roles)
-                    .for_each(|role| self.add(object, row.get(c"objsubid"), role, b'i'));
-            });
-        }
+        INITIAL_PRIVILEGES.update_each(&[], |row| {
+            let (object, privileges) = (
+                Address { catalog: row.get(c"classoid"), oid: row.get(c"objoid") },
+                Privileges::of(row, c"initprivs")?,
+            );
+            let fewer = self.without_gone(&privileges, roles::BOOTSTRAP);
+            for role in fewer.as_ref().unwrap_or(&privileges).roles() {
+                // The grantor can have gone, if the object has got another owner.
+                if version::INITIAL_PRIVILEGES_DEPEND && self.exists(role) {
+                    self.add(object, row.get(c"objsubid"), role, b'i');
+                }
+            }
+            fewer.map(|fewer| row.with(&[Value { column: c"initprivs", datum: Some(fewer.datum()) }]))
+        });
     }
 
     /// Returns the row without the privileges of roles that have gone, if it has any.
@@ -162,12 +166,16 @@ impl Found {
         owner: Oid,
     ) -> Option<Row> {
         let privileges = Privileges::of(row, list)?;
-        let gone: Vec<_> = privileges.roles().filter(|&role| !self.exists(role)).collect();
-        let fewer = privileges.within(owner, |role| if gone.contains(&role) { 0 } else { AclMode::MAX });
+        let fewer = self.without_gone(&privileges, owner);
         let roles = fewer.as_ref().unwrap_or(&privileges).roles().filter(|&role| role != owner);
         roles.for_each(|role| self.add(object, column, role, b'a'));
         self.has_revoked |= fewer.is_some();
         fewer.map(|fewer| row.with(&[Value { column: list, datum: Some(fewer.datum()) }]))
+    }
+
+    fn without_gone(&mut self, privileges: &Privileges, owner: Oid) -> Option<Privileges> {
+        let gone: Vec<_> = privileges.roles().filter(|&role| !self.exists(role)).collect();
+        privileges.within(owner, |role| if gone.contains(&role) { 0 } else { AclMode::MAX })
     }
 
     /// PostgreSQL records none on what initdb has made, which cannot be dropped.

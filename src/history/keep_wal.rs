@@ -6,11 +6,15 @@ use cowfs::Volume;
 use pgrx::PgLogLevel;
 
 use super::snapshots;
+use crate::clone::expiry;
 use crate::pg::base::error::{Code, Error, Result};
+use crate::pg::base::ids::DatabaseOid;
+use crate::pg::catalog::database::Database;
 use crate::pg::catalog::roles;
 use crate::pg::process::lock::{Lock, Mode};
-use crate::pg::server::settings;
-use crate::pg::wal::{self, Lsn, slots};
+use crate::pg::server::{settings, shared};
+use crate::pg::wal::segments::WalFiles;
+use crate::pg::wal::{self, Lsn, recovery, slots};
 use crate::store::{lineage, schedules};
 
 const SLOT: &CStr = c"pg_clone_keep_wal";
@@ -28,15 +32,25 @@ pub fn before_snapshot() -> Result<()> {
     create()
 }
 
-/// For a run of any schedule. It may have failed, have dropped snapshots, or have been the first without `keep_wal`.
-pub fn after_run() {
+/// For whoever has run or removed any schedule, which may have needed less WAL than is kept.
+pub fn tend_if_kept() {
     if slots::position(SLOT).is_some() {
         tend();
     }
 }
 
+/// Whether no moment to come could be reached from a schedule's newest snapshot, because the source has been replaced, or the
+/// server promoted, restored or upgraded. Each of those makes this true once.
+pub fn needs_snapshot(source: DatabaseOid, newest: &Database) -> bool {
+    let is_in_reach =
+        || snapshots::within_reach(&WalFiles::of_history()).iter().any(|start| start.snapshot.oid == newest.oid);
+    lineage::of(newest.oid).origin.is_some_and(|origin| {
+        origin.source_oid != source.0 || Some(origin.created) < expiry::writable_since() && !is_in_reach()
+    })
+}
+
 fn create() -> Result<()> {
-    // PostgreSQL has given it up at max_slot_wal_keep_size.
+    // PostgreSQL has invalidated it, at max_slot_wal_keep_size or for being idle.
     if slots::position(SLOT) == Some(0) {
         slots::remove(SLOT);
     }
@@ -61,8 +75,11 @@ fn limit(now: Lsn) -> Lsn {
     end.saturating_sub(room.min(settings::max_keep_wal_size())).min(wal::checkpoint_completed())
 }
 
-/// For the launcher of a primary, which cannot read the catalogs.
-pub fn is_over_limit() -> bool {
+/// For the launcher, which cannot read the catalogs. A primary that has become a standby gives the slot up.
+pub fn needs_tending() -> bool {
+    if recovery::in_progress() {
+        slots::remove(SLOT);
+    }
     slots::position(SLOT).is_some_and(|now| now != 0 && now < limit(now))
 }
 
@@ -71,7 +88,7 @@ pub fn tend() {
     Lock::kept_wal().acquire();
     let is_running = !Lock::running_with_kept_wal(Mode::AccessExclusive).try_acquire();
     let mut wanting = schedules::all();
-    wanting.retain(|(_, schedule)| schedule.keeps_wal && wal::holds_every_change());
+    wanting.retain(|(_, schedule)| schedule.keeps_wal && wal::holds_every_change() && shared::get().is_some());
     if wanting.is_empty() && !is_running {
         return slots::remove(SLOT);
     }

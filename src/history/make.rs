@@ -22,11 +22,11 @@ use crate::job::{Job, Link, Rights};
 use crate::mask::snapshot::Snapshot;
 use crate::pg::base::clock;
 use crate::pg::base::error::{Error, Result};
+use crate::pg::base::ids::BLOCK_BYTES;
 use crate::pg::base::text::Name;
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::statistics;
 use crate::pg::process::lock::Mode;
-use crate::pg::wal;
 use crate::pg::wal::segments::WalFiles;
 use crate::policy;
 use crate::redo::{Plan, Refusal};
@@ -99,13 +99,16 @@ impl Past {
             }
         };
         let clone = self.clone_files(caller, &source)?;
-        if clone.has_unlogged {
+        let has_unlogged = clone.has_unlogged;
+        if has_unlogged {
             Error::warning(format!("the unlogged tables of \"{}\" are empty", self.name))
                 .detail("No WAL tells what they held at that moment.")
                 .warn();
         }
         let draft = Draft::from(clone, source, &[], |row, lineage| {
             (lineage.kind, lineage.expires) = (kind, self.expires);
+            // It counts as a snapshot that has lost those rows, so that no restore empties the source's unasked.
+            lineage.unlogged_bytes = (has_unlogged && kind == Kind::Snapshot).then_some(BLOCK_BYTES);
             let mut attributes = inherit::for_clone(row, self.name.clone(), owner);
             if uses_foreign_tables {
                 foreign_tables::allow(&mut attributes);
@@ -119,14 +122,10 @@ impl Past {
     }
 
     fn clone_files(&self, caller: &Caller, source: &Database) -> Result<UnpublishedClone> {
-        let options = CloneOptions {
-            reflink: self.reflink,
-            wait: self.wait,
-            needs_unlogged_rows: false,
-            ..CloneOptions::DEFAULT
-        };
+        let options =
+            CloneOptions { reflink: self.reflink, wait: self.wait, is_for_later_moment: true, ..CloneOptions::DEFAULT };
         let files = WalFiles::of_history();
-        let (Route { start, used, checked, end, time }, snapshot) = loop {
+        let (Route { start, checked, end, time }, mut snapshot) = loop {
             let route = moment::route(source, self.moment, &files)?;
             // A schedule can have renamed it meanwhile.
             let Some(now) = Database::by_oid(route.start.snapshot.oid) else { continue };
@@ -135,19 +134,29 @@ impl Past {
                 break (route, snapshot);
             }
         };
+        if matches!(self.target, Target::Snapshot { .. }) && snapshot.database.name == self.name {
+            return Err(Error::wrong_state(format!(
+                "cannot replace snapshot \"{}\" with a moment that it leads to",
+                self.name
+            ))
+            .detail("No other moment could be reached from it afterwards.")
+            .hint("Choose another name."));
+        }
+        // Messages name the database that the caller has named.
+        snapshot.database.name = source.name.clone();
         let clone = capture::clone_files(&snapshot)?;
-        let used_since = start.use_between(&files, checked, wal::end());
-        let used = used_since.map_err(|gap| Refusal::Gap(gap).explain("cannot check the snapshot"))?.max(used);
+        let used = start.use_since(Some(checked), &files)?;
+        let (used, _) = used.map_err(|gap| Refusal::Gap(gap).explain("cannot check the snapshot"))?;
         if used == Use::Written {
-            return Err(moment::has_changed(source, &snapshot.database));
+            return Err(moment::has_changed(source, &start.snapshot));
         }
         let history = start.history;
         let plan = Plan {
-            source: source.oid,
+            source: start.former_oid,
             wal: files,
             checkpoint: history.checkpoint,
             taken: start.lsn,
-            is_exact: !history.is_pruned && (history.is_edited || used == Use::None),
+            is_exact: !history.is_inexact && (history.is_edited || used == Use::None),
             end,
             time: matches!(self.moment, Moment::AsOf(_)).then_some(time),
             open: RoaringBitmap::new(),

@@ -25,8 +25,7 @@ pub enum Moment {
 
 pub struct Route {
     pub start: Start,
-    /// What has been done in the snapshot up to `checked`.
-    pub used: Use,
+    /// The snapshot has not been written to before this.
     pub checked: Lsn,
     /// Replay stops here at the latest.
     pub end: Lsn,
@@ -35,12 +34,14 @@ pub struct Route {
 
 /// The WAL that the route needs stays, as far as a slot can be had.
 pub fn route(source: &Database, moment: Moment, files: &WalFiles) -> Result<Route> {
-    let (now, checked) = (clock::now(), wal::end());
-    wal::flush(checked);
+    let (now, last) = (clock::now(), wal::end());
+    wal::flush(last);
     let mut starts = snapshots::within_reach(files);
     starts.retain(|start| start.source == source.oid);
-    let earliest = starts.first().map(|start| start.created);
-    let outside = |what: String| out_of_reach(source, &what, earliest, now);
+    let range =
+        |start: &Start| format!("from {} to {}", clock::describe(start.created), clock::describe(start.latest()));
+    let ranges: Vec<_> = snapshots::earliest(&starts).into_iter().map(range).collect();
+    let outside = |what: String| out_of_reach(source, &what, &ranges);
     let unreadable = |gap| Refusal::Gap(gap).explain(&format!("cannot clone database \"{}\" as it was", source.name));
     let keep = |start: &Start| {
         if files.is_in_pg_wal(start.history.checkpoint) {
@@ -51,7 +52,8 @@ pub fn route(source: &Database, moment: Moment, files: &WalFiles) -> Result<Rout
     let (end, time, what) = match moment {
         Moment::AsOf(time) => {
             starts.retain(|start| start.created <= time && time <= now);
-            (checked, time, format!("at {}", clock::describe(time)))
+            let future = if time > now { ", which is in the future" } else { "" };
+            (last, time, format!("at {}{future}", clock::describe(time)))
         }
         Moment::Before(id) => {
             require_ended(id)?;
@@ -61,19 +63,20 @@ pub fn route(source: &Database, moment: Moment, files: &WalFiles) -> Result<Rout
             let first = starts.iter().rfind(is_later).or(starts.first()).inspect(|start| keep(start));
             let found = first
                 .filter(|start| is_later(start) || start.history.is_edited)
-                .map(|start| end_of(id, start.lsn, checked, files));
+                .map(|start| end_of(id, start.lsn, last, files));
             let found = found.transpose().map_err(unreadable)?.flatten();
             let (end, time) = found.ok_or_else(|| outside(what.clone()))?;
             starts.retain(|start| start.lsn <= end);
             (end, time - 1, what)
         }
     };
+    starts.retain(|start| start.until.is_none_or(|until| time <= until));
     let mut written = None;
     while let Some(start) = starts.pop() {
         keep(&start);
-        match start.use_until(files, checked)?.map_err(unreadable)? {
-            Use::Written => _ = written.get_or_insert(start),
-            used => return Ok(Route { start, used, checked, end, time }),
+        match start.use_since(None, files)?.map_err(unreadable)? {
+            (Use::Written, _) => _ = written.get_or_insert(start),
+            (_, checked) => return Ok(Route { start, checked, end, time }),
         }
     }
     Err(written.map_or_else(|| outside(what), |start| has_changed(source, &start.snapshot)))
@@ -82,7 +85,7 @@ pub fn route(source: &Database, moment: Moment, files: &WalFiles) -> Result<Rout
 fn require_ended(id: u32) -> Result<()> {
     let refuse = |cause: &str| Error::invalid_argument(format!("transaction {id} {cause}"));
     if id < pgrx::pg_sys::FirstNormalTransactionId.into_inner() || !transaction::precedes(id, transaction::next_id()) {
-        return Err(refuse("is none of this server's recent ones").hint("Pass the xmin of a row that it has written."));
+        return Err(refuse("has not run on this server").hint("Pass the xmin of a row that the mistake has written."));
     }
     if transaction::is_in_progress(id) {
         return Err(refuse("has not ended").hint("A clone without before_xid lacks it too."));
@@ -98,18 +101,16 @@ fn end_of(id: u32, start: Lsn, end: Lsn, files: &WalFiles) -> Result<Option<(Lsn
     })
 }
 
-fn out_of_reach(source: &Database, what: &str, earliest: Option<i64>, now: i64) -> Error {
+fn out_of_reach(source: &Database, what: &str, ranges: &[String]) -> Error {
     let error = Error::invalid_argument(format!("database \"{}\" cannot be cloned as it was {what}", source.name));
-    match earliest.map(clock::describe) {
-        Some(earliest) => error
-            .detail(format!("The moments from {earliest} to {} can be reached.", clock::describe(now)))
-            .hint("pg_clone_history shows that range, and restore_database takes any snapshot."),
-        None => error
-            .detail(
-                "No moment can be reached. That takes an earlier snapshot that is not masked, and the WAL since then.",
-            )
-            .hint("For the moments to come, call schedule_snapshots with keep_wal => true."),
+    if ranges.is_empty() {
+        return error
+            .detail("No moment can be reached. That takes an earlier snapshot, not masked and not itself of an earlier moment, and the WAL since then.")
+            .hint("For the moments to come, call schedule_snapshots with keep_wal => true.");
     }
+    error
+        .detail(format!("The moments {} can be reached.", ranges.join(", and ")))
+        .hint("Choose one of those. A time without a zone is in the session's TimeZone.")
 }
 
 pub fn has_changed(source: &Database, snapshot: &Database) -> Error {

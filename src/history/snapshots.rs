@@ -1,5 +1,6 @@
 //! Finds the snapshots from which a database's past can be reached.
 
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
 use clone_format::lineage::{History, Kind, Lineage};
@@ -15,11 +16,15 @@ use crate::pg::wal::reader::{self, Change};
 use crate::pg::wal::records::{self, Gap, Subject};
 use crate::pg::wal::segments::{Segments, WalFiles};
 use crate::pg::wal::{self, Lsn};
+use crate::store::lineage;
 
 /// A snapshot that can be rolled forward.
 pub struct Start {
     pub snapshot: Database,
     pub source: DatabaseOid,
+    /// The OID that the source had then, and if it has been replaced since, until when.
+    pub former_oid: DatabaseOid,
+    pub until: Option<i64>,
     pub schedule: Option<Vec<u8>>,
     pub created: i64,
     /// Of its capture point.
@@ -27,19 +32,27 @@ pub struct Start {
     pub history: History,
 }
 
-/// Of every database, the oldest first. A restore or a promotion gives a database another OID, and so ends its history.
+/// Of every database, the oldest first.
 pub fn all(lineages: Vec<(Database, Lineage)>) -> Vec<Start> {
-    let sources: std::collections::HashMap<_, _> =
-        lineages.iter().map(|(_, it)| (it.oid, (it.identity, it.masked_from))).collect();
+    let sources: HashMap<_, _> = lineages.iter().map(|(_, lineage)| (lineage.identity, lineage.clone())).collect();
     let start = |(snapshot, lineage): (Database, Lineage)| {
-        let (origin, history) = (lineage.origin?, lineage.history?);
-        let is_true_copy = sources.get(&origin.source_oid) == Some(&(origin.source_identity, lineage.masked_from));
-        let is_whole = !snapshot.is_invalid() && (!history.is_edited || unedited::is_kept(&snapshot));
-        let (source, schedule) = (DatabaseOid(origin.source_oid), lineage.schedule);
-        (lineage.kind == Kind::Snapshot && is_true_copy && is_whole).then_some(Start {
+        let (origin, history) = (lineage.origin.as_ref()?, lineage.history?);
+        let source = sources.get(&origin.source_identity)?;
+        let until = match source.oid == origin.source_oid {
+            true => None,
+            false => Some(source.former_oids.iter().rfind(|&&(oid, _)| oid == origin.source_oid)?.1),
+        };
+        // A reset can have put contents of another sort in the source's place.
+        let [own, sources] = [&lineage, source].map(|it| (it.masked_from, it.has_cut_off_contents()));
+        let is_whole = history.system == wal::system()
+            && !snapshot.is_invalid()
+            && (!history.is_edited || unedited::is_kept(&snapshot));
+        (lineage.kind == Kind::Snapshot && own == sources && is_whole).then(|| Start {
             snapshot,
-            source,
-            schedule,
+            source: DatabaseOid(source.oid),
+            former_oid: DatabaseOid(origin.source_oid),
+            until,
+            schedule: lineage.schedule.clone(),
             created: origin.created,
             lsn: origin.lsn,
             history,
@@ -50,9 +63,15 @@ pub fn all(lineages: Vec<(Database, Lineage)>) -> Vec<Start> {
     starts
 }
 
+/// The first of each range of moments. A source has one range for each OID.
+pub fn earliest(starts: &[Start]) -> Vec<&Start> {
+    let mut seen = HashSet::new();
+    starts.iter().filter(|start| seen.insert(start.former_oid)).collect()
+}
+
 /// Those that the caller may copy, and whose WAL is in `pg_wal` or may be in the archive.
 pub fn within_reach(files: &WalFiles) -> Vec<Start> {
-    let mut starts = all(crate::store::lineage::of_all());
+    let mut starts = all(lineage::of_all());
     starts.retain(|start| {
         roles::acts_as(start.snapshot.owner) && (files.has_archive() || files.is_in_pg_wal(start.history.checkpoint))
     });
@@ -60,40 +79,41 @@ pub fn within_reach(files: &WalFiles) -> Vec<Start> {
 }
 
 /// What has been done in a snapshot since it was made.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Use {
-    /// At most hint bits have been set.
     None,
-    /// A reader, such as a diff, has removed dead rows from pages.
-    Pruned,
+    /// A reader, such as a diff, may have pruned pages or marked index entries as dead. The latter need leave no WAL.
+    Read,
     /// By a VACUUM that prevents wraparound, or by somebody who has opened it.
     Written,
 }
 
 impl Start {
-    /// Up to `end`, which must be the WAL's end at some time before the call.
-    pub fn use_until(&self, files: &WalFiles, end: Lsn) -> Result<Result<Use, Gap>> {
-        buffers::flush(|page| page.database == self.snapshot.oid, clock::check_for_interrupts);
-        if self.history.versions.is_some() && unedited::versions(self.snapshot.oid)? == self.history.versions {
-            return Ok(Ok(Use::None));
-        }
-        Ok(self.use_between(files, self.history.finished, end))
+    pub fn latest(&self) -> i64 {
+        self.until.unwrap_or_else(clock::now)
     }
 
-    pub fn use_between(&self, files: &WalFiles, start: Lsn, end: Lsn) -> Result<Use, Gap> {
-        let (snapshot, mut worst) = (self.snapshot.oid, Use::None);
+    /// Since `since`, where the WAL showed no change to it, or else since it was made. Returns where the WAL has ended too.
+    pub fn use_since(&self, since: Option<Lsn>, files: &WalFiles) -> Result<Result<(Use, Lsn), Gap>> {
+        let end = wal::end();
+        buffers::flush(|page| page.database == self.snapshot.oid, clock::check_for_interrupts);
+        if self.history.versions.is_some() && unedited::versions(self.snapshot.oid)? == self.history.versions {
+            return Ok(Ok((Use::None, end)));
+        }
+        let is_written = self.is_written(files, since.unwrap_or(self.history.finished), end);
+        Ok(is_written.map(|is_written| (if is_written { Use::Written } else { Use::Read }, end)))
+    }
+
+    fn is_written(&self, files: &WalFiles, start: Lsn, end: Lsn) -> Result<bool, Gap> {
+        let snapshot = self.snapshot.oid;
         wal::flush(end);
-        records::read(&mut Segments::new(files.clone(), end), start, |record| {
-            let uses = reader::changes(record, |database| database == snapshot).map(|change| match change {
-                // The commit that makes a snapshot can drop the relations of open transactions. Any other changes pg_class.
-                Change::Hinted(_) | Change::Dropped(..) => Use::None,
-                Change::Pruned(_) => Use::Pruned,
-                _ => Use::Written,
-            });
+        let found = records::read(&mut Segments::new(files.clone(), end), start, |record| {
+            // The commit that makes a snapshot can drop the relations of open transactions. Any other changes pg_class.
+            let is_harmless = |change| matches!(change, Change::Hinted(_) | Change::Pruned(_) | Change::Dropped(..));
             let is_moved = matches!(record.subject(), Subject::Folders(database) if database == snapshot);
-            worst = uses.chain(is_moved.then_some(Use::Written)).fold(worst, Use::max);
-            if worst == Use::Written { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        })?;
-        Ok(worst)
+            let is_same = !is_moved && reader::changes(record, |database| database == snapshot).all(is_harmless);
+            if is_same { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        Ok(found?.is_some())
     }
 }

@@ -18,7 +18,7 @@ use crate::clone::sql::{result_row, run};
 use crate::clone::{self, snapshot};
 use crate::draft;
 use crate::pg::base::clock;
-use crate::pg::base::error::{Error, Result, or_raise};
+use crate::pg::base::error::{Code, Error, Result, or_raise};
 use crate::pg::base::text::Text;
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::roles;
@@ -47,7 +47,7 @@ fn clone_database(
         let (source, name, owner) = (name("source", source)?, name("target", target)?, optional_name("owner", owner)?);
         let (options, expires) = (options(reflink, wait)?, arguments::expiry(expires_in)?);
         let uses_foreign_tables = required("foreign_tables", foreign_tables)?;
-        let Some(moment) = moment(as_of, before_xid)? else {
+        let Some(moment) = moment(&call, 7, as_of, before_xid)? else {
             return Ok(run(&call, c"clone_database()", |caller| {
                 Ok((
                     clone::make::clone(caller, &source, &name, owner.as_ref(), options, expires, uses_foreign_tables)?,
@@ -79,7 +79,7 @@ fn snapshot_database(
         let (source, name, replaces) =
             (name("source", source)?, name("snapshot", snapshot)?, required("replace", replace)?);
         let (options, expires) = (options(reflink, wait)?, arguments::expiry(expires_in)?);
-        let Some(moment) = moment(as_of, before_xid)? else {
+        let Some(moment) = moment(&call, 6, as_of, before_xid)? else {
             return Ok(run(&call, c"snapshot_database()", |caller| {
                 Ok((snapshot::snapshot(caller, &source, &name, replaces, options, expires)?, name))
             }));
@@ -101,7 +101,17 @@ fn run_for_past(call: &Call, function: &CStr, past: &Past) -> Result<ResultRow> 
     Ok(result_row(call, &past.name, draft::call(function, past)?.pop(), began))
 }
 
-fn moment(as_of: Option<Time>, before_xid: Option<TransactionId>) -> Result<Option<Moment>> {
+/// The two are the call's arguments from the place `first`.
+fn moment(call: &Call, first: usize, as_of: Option<Time>, before_xid: Option<TransactionId>) -> Result<Option<Moment>> {
+    let lost = (first..).zip(["as_of", "before_xid"]).find(|&(place, _)| call.has_found_null(place));
+    if let Some((_, parameter)) = lost.filter(|_| as_of.is_none() && before_xid.is_none()) {
+        return Err(Error::new(
+            Code::ERRCODE_NULL_VALUE_NOT_ALLOWED,
+            format!("the expression for {parameter} gives NULL"),
+        )
+        .detail("The clone would be of the present.")
+        .hint("Check that its subquery finds a row. For rows that have been deleted, pass a time as as_of."));
+    }
     match (as_of, before_xid) {
         (Some(_), Some(_)) => {
             Err(Error::invalid_argument("as_of and before_xid exclude each other").hint("Pass one of them."))
@@ -135,14 +145,11 @@ fn pg_clone_histories() -> TableIterator<
     (name!(database, Text), name!(earliest, Option<Time>), name!(latest, Option<Time>), name!(wal_bytes, i64)),
 > {
     let can_clone = shared::get().is_some() && !recovery::in_progress();
-    let mut starts = if can_clone { snapshots::within_reach(&WalFiles::of_history()) } else { Vec::new() };
-    // The sort is stable, so each source's oldest comes first.
-    starts.sort_by_key(|start| start.source);
-    starts.dedup_by_key(|start| start.source);
-    let rows = starts.iter().filter_map(|start| {
+    let starts = if can_clone { snapshots::within_reach(&WalFiles::of_history()) } else { Vec::new() };
+    let rows = snapshots::earliest(&starts).into_iter().filter_map(|start| {
         let source = Database::by_oid(start.source).filter(|source| roles::acts_as(source.owner))?;
         let bytes = wal::end().saturating_sub(start.history.checkpoint) as i64;
-        Some((source.name.text().clone(), clock::to_sql(start.created), clock::to_sql(clock::now()), bytes))
+        Some((source.name.text().clone(), clock::to_sql(start.created), clock::to_sql(start.latest()), bytes))
     });
     TableIterator::new(rows.collect::<Vec<_>>())
 }

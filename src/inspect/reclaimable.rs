@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use clone_format::file_name::KEPT_FOLDERS;
 use cowfs::{Volume, extents};
 
 use super::databases::Visible;
@@ -63,6 +64,8 @@ pub fn of(is_going: impl Fn(DatabaseOid) -> bool) -> Result<Option<u64>> {
             let folders = side
                 .iter()
                 .flat_map(|(database, _)| tablespaces.iter().map(|tablespace| tablespace.folder(database.oid)));
+            let folders =
+                folders.flat_map(|folder| KEPT_FOLDERS.map(|name| folder.join(name)).into_iter().chain([folder]));
             folders.filter(|folder| folder.exists()).collect::<Vec<_>>()
         });
         extents::reclaimable(&going, &staying, &mut check_for_interrupts)

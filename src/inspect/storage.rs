@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Mutex;
 
+use clone_format::file_name::KEPT_FOLDERS;
 use cowfs::extents::{self, Footprint, Usage, Writeback, measure_folder};
 use cowfs::reflink::{self, Refusal};
 use cowfs::{PageCache, Volume};
@@ -75,6 +76,10 @@ fn measure(volume: Volume, folders: &[PathBuf]) -> Result<Space> {
             measure_folder(folder, Writeback::Skip, PageCache::Unknown, &mut check_for_interrupts, Some(&footprint))
         };
         let usage = folders.iter().map(in_folder).sum::<cowfs::Result<Usage>>()?;
+        // What a snapshot keeps aside takes space, and is no part of its size.
+        for folder in folders.iter().flat_map(|folder| KEPT_FOLDERS.map(|name| folder.join(name))) {
+            in_folder(&folder)?;
+        }
         if let Some(physical) = lock().finish_pass() {
             return Ok(Space { volume, usage, physical: usage.sharing.map(|_| physical) });
         }

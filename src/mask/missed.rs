@@ -36,7 +36,14 @@ pub struct Missed {
 /// `changed` tables have got new files, or will.
 pub fn search(by_rules: Option<&ByRules>, replaced: &Search, tables: &Tables, changed: &Set) -> Result<Missed> {
     let (mut found, mut missed) = (Vec::new(), Missed::default());
+    // A large object that was deleted, or never committed, is in no row that a rule or a script could mask.
+    let pieces = erase::LARGE_OBJECT_PIECES.table.to_u32();
+    let has_dead_pieces = |open: Open| {
+        read::any_page(&open, 0..table::block_count(&open), |_, page| read::leftovers(page).next().is_some())
+    };
+    let pieces = worker::in_transaction(|| table::open(pieces).is_some_and(has_dead_pieces)).then_some(pieces);
     if replaced.is_empty() {
+        missed.unclean.extend(pieces);
         return Ok(missed);
     }
     let wanted = tables.such_that(|oid, _| !scrub::is_catalog(oid) && (by_rules.is_some() || !changed.contains(&oid)));
@@ -83,9 +90,7 @@ pub fn search(by_rules: Option<&ByRules>, replaced: &Search, tables: &Tables, ch
         ))
         .report(PgLogLevel::NOTICE);
     }
-    let pieces = erase::LARGE_OBJECT_PIECES.table.to_u32();
-    let is_unclean = || table::open(pieces).is_some_and(|open| search_table(&open, &[], true, replaced).1);
-    missed.unclean.extend(worker::in_transaction(is_unclean).then_some(pieces));
+    missed.unclean.extend(pieces);
     Ok(missed)
 }
 
@@ -142,7 +147,8 @@ fn has_replaced(column: &Column, value: &str, replaced: &Search) -> bool {
     })
 }
 
-/// The tables whose files can still have the values of a dropped column, which nobody can have given a rule or a statement.
+/// The tables whose files can have values that nobody can have given a rule or a statement: those of a column that has been
+/// dropped, or whose addition has not committed.
 pub fn with_dropped_values(tables: &Tables) -> Set {
     let has_some = |table: Open| {
         let dropped = read::dropped_columns(&table);
@@ -151,8 +157,8 @@ pub fn with_dropped_values(tables: &Tables) -> Set {
         !table.is_heap() || read::any_page(&table, 0..table::block_count(&table), can_have)
     };
     tables.such_that(|oid, table| {
-        let is_candidate =
-            table.kind == pg_sys::RELKIND_RELATION && table.has_dropped_columns() && !scrub::is_catalog(oid);
-        is_candidate && worker::in_transaction(|| table::open(oid).is_some_and(has_some))
+        let test = |open: Open| read::has_row_with_more_columns(&open) || table.has_dropped_columns() && has_some(open);
+        let is_candidate = table.kind == pg_sys::RELKIND_RELATION && !scrub::is_catalog(oid);
+        is_candidate && worker::in_transaction(|| table::open(oid).is_some_and(test))
     })
 }

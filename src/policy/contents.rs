@@ -15,6 +15,7 @@ const MANY_ANCESTORS: usize = 32;
 pub struct Contents {
     masked_from: Option<u32>,
     is_cut_off: bool,
+    pub was_replayed: bool,
     shared_with: Option<u32>,
     /// The last is the database that has them now.
     ancestors: Vec<u32>,
@@ -36,6 +37,7 @@ impl Contents {
         Self {
             masked_from: lineage.masked_from,
             is_cut_off: lineage.has_cut_off_contents(),
+            was_replayed: lineage.was_replayed,
             shared_with: lineage.shared_with,
             ancestors,
         }
@@ -44,7 +46,14 @@ impl Contents {
     pub fn given_to(&self, lineage: Lineage) -> Lineage {
         let ancestors = self.ancestors.iter().copied().filter(|&identity| identity != lineage.identity).collect();
         let shared_with = self.shared_with.filter(|_| lineage.kind != Kind::Database);
-        Lineage { masked_from: self.masked_from, is_cut_off: self.is_cut_off, shared_with, ancestors, ..lineage }
+        Lineage {
+            masked_from: self.masked_from,
+            is_cut_off: self.is_cut_off,
+            was_replayed: self.was_replayed,
+            shared_with,
+            ancestors,
+            ..lineage
+        }
     }
 }
 

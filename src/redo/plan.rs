@@ -54,6 +54,7 @@ pub struct Changes {
     pub blocks: [RoaringBitmap; 4],
     /// The fewest blocks that a truncation has left.
     pub shortest: Option<u32>,
+    pub has_lost_map: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -16,11 +16,13 @@ use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::base::scoped;
 use crate::pg::base::text::Text;
 use crate::pg::process::program::{self, Child, Folder};
+use crate::pg::server::backups;
 use crate::pg::wal::redo;
 
 const LOG: &str = "log";
 
-/// The backend has the checkpointer sync what the process writes. All of its shared memory goes with it.
+/// The backend has the checkpointer sync what the process writes. All of its shared memory goes with it. It writes no WAL, and
+/// only checks that two of the largest segments would fit.
 const SETTINGS: &str = "shared_preload_libraries = pg_clone
 fsync = off
 shared_buffers = 64MB
@@ -28,6 +30,8 @@ huge_pages = off
 dynamic_shared_memory_type = mmap
 max_connections = 5
 max_wal_senders = 0
+min_wal_size = 2GB
+max_wal_size = 2GB
 log_line_prefix = ''
 log_startup_progress_interval = 0
 lc_messages = C
@@ -54,7 +58,8 @@ pub fn run(plan: &Plan, clone: DatabaseOid, tick: impl FnMut()) -> Result<Result
     let status =
         Child::start(&mut server).and_then(|child| child.wait(tick)).at("run", server.get_program().as_ref())?;
 
-    for tablespace in &tablespaces {
+    // A base backup fails if a folder vanishes.
+    for tablespace in tablespaces.iter().filter(|_| !backups::any_running()) {
         // Only an empty folder goes.
         let _ = fs::remove_dir(tablespace.folder(clone));
     }

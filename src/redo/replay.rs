@@ -84,12 +84,15 @@ impl Replay<'_> {
                 *shortest = Some(shortest.unwrap_or(u32::MAX).min(first_lost.block));
                 self.apply(record);
             }
+            Subject::MapTruncation(file) if file.database == source => {
+                self.changes(file).has_lost_map = true;
+                self.apply(record);
+            }
             Subject::RelationMap(database) if database == source => {
                 self.outcome.has_new_map = true;
                 self.apply(record);
             }
-            // Hint bits would only unshare the page.
-            _ if has_pages && !(is_exact && record.is_for_hints()) => self.apply_to_pages(record)?,
+            _ if has_pages => self.apply_to_pages(record)?,
             _ => {}
         }
         Continue(())

@@ -42,7 +42,7 @@ pub fn name_of(schedule: &Schedule) -> Name {
 /// its name, `confirm` returns the schedule that the success is stored in.
 pub fn run(source: &Name, schedule: &Schedule, confirm: impl FnOnce() -> Result<(Locked, Schedule)>) {
     let outcome = worker::try_transactions(|| rotate(source, schedule, confirm));
-    worker::try_in_transaction(keep_wal::after_run).unwrap_or_else(|error| error.log());
+    worker::try_in_transaction(keep_wal::tend_if_kept).unwrap_or_else(|error| error.log());
     outcome.unwrap_or_else(|error| error.raise());
 }
 
@@ -71,6 +71,10 @@ fn rotate(source: &Name, schedule: &Schedule, confirm: impl FnOnce() -> Result<(
         Ok(current)
     });
     schedules::note_error(&current, None);
+    // A run that a restore has brought forward must not drop the snapshot from which another moment is about to be tried.
+    if schedule.keeps_wal && began < schedule.status.due {
+        return;
+    }
     // The run has succeeded, and the next one drops what this one cannot.
     worker::try_transactions(|| drop_surplus(&current)).unwrap_or_else(|error| error.log());
 }

@@ -7,6 +7,7 @@ use pgrx::PgLogLevel;
 
 use super::rotation;
 use crate::capture::unlogged_copy;
+use crate::history::keep_wal;
 use crate::pg::base::clock;
 use crate::pg::base::error::{Code, Error, Result, or_raise};
 use crate::pg::base::text::Name;
@@ -49,11 +50,16 @@ fn active() -> Vec<Schedule> {
     all.map(|(_, schedule)| schedule).collect()
 }
 
-/// After a failover, a snapshot that had unlogged rows is of no use, so the next one is due at once.
+/// After a failover, a snapshot that had unlogged rows is of no use, so the next one is due at once. So it is if
+/// `keep_wal` has no snapshot to go on from.
 fn next_run(schedule: &Schedule) -> i64 {
     let is_at_rest = schedule.status.failures.is_none() && schedule.status.begun.is_none();
     let newest = Database::find(&rotation::name_of(schedule)).filter(|_| is_at_rest);
-    if newest.is_some_and(|newest| unlogged_copy::is_lost(&newest).unwrap_or(false)) {
+    let ends_history = |newest: &Database| {
+        schedule.keeps_wal
+            && schedules::find(&schedule.name).is_some_and(|(source, _)| keep_wal::needs_snapshot(source, newest))
+    };
+    if newest.is_some_and(|newest| unlogged_copy::is_lost(&newest).unwrap_or(false) || ends_history(&newest)) {
         0
     } else {
         schedule.status.next_run

@@ -12,6 +12,7 @@ use super::rotation;
 use crate::clone::snapshot;
 use crate::draft;
 use crate::folders::pending::{self, Work};
+use crate::history::keep_wal;
 use crate::job::worker::export_job;
 use crate::job::{Job, Link, Rights};
 use crate::mask::new_columns;
@@ -156,6 +157,10 @@ pub fn remove(name: &Name) -> Result<()> {
     locked.remove(bytes);
     schedules::note_error(&schedule, None);
     pending::add(Work::Requests);
+    if shared::get().is_none() {
+        // No worker does this here.
+        keep_wal::tend_if_kept();
+    }
     Ok(())
 }
 

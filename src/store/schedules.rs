@@ -10,6 +10,7 @@ use clone_format::schedule::{Masking, Rules, Schedule};
 use pgrx::pg_sys::Oid;
 
 use super::rows::Row;
+use crate::folders::pending::{self, Work};
 use crate::pg::base::encoding::Encoding;
 use crate::pg::base::error::{Code, Error, Result};
 use crate::pg::base::ids::DatabaseOid;
@@ -119,6 +120,9 @@ pub fn hand_over(old: DatabaseOid, new: DatabaseOid) {
     for schedule in parse(&Row::SCHEDULES.of(old)) {
         Row::SCHEDULES.of(new).put(&key(&schedule.name), Some(schedule.to_string().as_bytes()));
         Row::SCHEDULES.of(old).put(&key(&schedule.name), None);
+        if schedule.keeps_wal {
+            pending::add(Work::Requests);
+        }
     }
 }
 

@@ -20,7 +20,7 @@ pub fn run() {
     }
     worker::in_transaction(keep_ready::publish);
     worker::in_transaction(|| scheduler::announce(shared));
-    worker::in_transaction(keep_wal::tend);
+    worker::try_in_transaction(keep_wal::tend).unwrap_or_else(|error| error.log());
     overdue::drop_all(shared);
     // This worker runs once at every start, which follows every upgrade.
     worker::in_transaction(lineage::adopt);

@@ -96,6 +96,9 @@ pub fn parse_temporary(name: &[u8]) -> Option<(u32, RelationFile)> {
     Some((if backend == b"0" { 0 } else { positive(backend)? }, RelationFile::parse(rest?)?))
 }
 
+/// The subfolders in which a snapshot keeps reflinks: of its unlogged relations, and of its files before they were edited.
+pub const KEPT_FOLDERS: [&str; 2] = ["pgsql_tmp_unlogged", "pgsql_tmp_unedited"];
+
 /// Says which files hold the catalogs that pg_class cannot name.
 pub const RELATION_MAP: &str = "pg_filenode.map";
 

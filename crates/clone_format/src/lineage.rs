@@ -43,6 +43,8 @@ pub struct Lineage {
     pub is_branch: bool,
     /// Whether its contents were handed over, or cut off from foreign servers. This goes wherever the contents go.
     pub is_cut_off: bool,
+    /// Whether the WAL was applied to its contents, beside transactions that can have been open. This goes with the contents.
+    pub was_replayed: bool,
     /// The role that its objects were handed over to, which need not be its owner any more.
     pub handed_to: Option<u32>,
     /// The role that the handover has let use its objects. This goes with the contents, until they are promoted.
@@ -61,11 +63,15 @@ pub struct Lineage {
     pub inherited: Checksums,
     /// Only a snapshot has this, and only if its source's WAL can be applied to it.
     pub history: Option<History>,
+    /// The OIDs that it had before its last restores, resets and promotions, each with the time until which it had it.
+    pub former_oids: Vec<(u32, i64)>,
 }
 
 /// What it takes to roll a snapshot forward from its origin's `lsn`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct History {
+    /// The system identifier of the cluster whose WAL it is.
+    pub system: u64,
     /// Where the last checkpoint before the capture point began. The WAL is needed from here.
     pub checkpoint: u64,
     /// Where the WAL ended when the snapshot was whole.
@@ -74,8 +80,8 @@ pub struct History {
     pub next_xid: u32,
     /// A hash of the versions of the snapshot's files, if an equal hash proves equal contents.
     pub versions: Option<u64>,
-    /// Whether readers have pruned pages during the capture, which the snapshot can have in either state.
-    pub is_pruned: bool,
+    /// Whether pages can lack records from just before the capture point, such as those of pruning.
+    pub is_inexact: bool,
     /// Whether its files were edited after the capture, and are also kept as they were.
     pub is_edited: bool,
 }
@@ -146,6 +152,7 @@ impl Lineage {
             unlogged_bytes: None,
             is_branch: false,
             is_cut_off: false,
+            was_replayed: false,
             handed_to: None,
             shared_with: None,
             limits: None,
@@ -155,6 +162,7 @@ impl Lineage {
             series: None,
             inherited: Checksums::new(),
             history: None,
+            former_oids: Vec::new(),
         }
     }
 
@@ -204,13 +212,18 @@ impl Lineage {
         };
         let history = |checkpoint: &str| {
             Some(History {
+                system: pairs.number("system")?,
                 checkpoint: checkpoint.parse().ok()?,
                 finished: pairs.number("finished")?,
                 next_xid: pairs.number("next_xid")?,
                 versions: pairs.optional("versions")?,
-                is_pruned: value("pruned").is_some(),
+                is_inexact: value("inexact").is_some(),
                 is_edited: value("edited").is_some(),
             })
+        };
+        let former_oid = |text: &str| {
+            let (oid, until) = text.split_once(':')?;
+            oid.parse().ok().zip(until.parse().ok())
         };
         let setting = |text: &str| {
             let [role, name, checksum] = text.split(':').collect::<Vec<_>>()[..] else { return None };
@@ -232,8 +245,10 @@ impl Lineage {
             handed_to: pairs.optional("handed_to")?,
             shared_with: pairs.optional("shared_with")?,
             ancestors: pairs.all("from").map(|identity| identity.parse().ok()).collect::<Option<_>>()?,
+            former_oids: pairs.all("was").map(former_oid).collect::<Option<_>>()?,
             is_branch: value("branch").is_some(),
             is_cut_off: value("cut_off").is_some(),
+            was_replayed: value("replayed").is_some(),
             expires_as: value("expires_as").map(unescape),
             inherited: pairs.all("setting").map(setting).collect::<Option<_>>()?,
             history: match value("checkpoint") {
@@ -260,16 +275,20 @@ impl fmt::Display for Lineage {
             unlogged_versions.iter().try_for_each(|hash| write!(out, " unlogged_versions={hash}"))?;
             out.write_str(if *has_left_out { " left_out=1" } else { "" })?;
         }
-        if let Some(History { checkpoint, finished, next_xid, versions, is_pruned, is_edited }) = self.history {
-            write!(out, " checkpoint={checkpoint} finished={finished} next_xid={next_xid}")?;
+        if let Some(History { system, checkpoint, finished, next_xid, versions, is_inexact, is_edited }) = self.history
+        {
+            write!(out, " system={system} checkpoint={checkpoint} finished={finished} next_xid={next_xid}")?;
             versions.iter().try_for_each(|hash| write!(out, " versions={hash}"))?;
-            out.write_str(if is_pruned { " pruned=1" } else { "" })?;
+            out.write_str(if is_inexact { " inexact=1" } else { "" })?;
             out.write_str(if is_edited { " edited=1" } else { "" })?;
         }
         self.expires.map_or(Ok(()), |expires| write!(out, " expires={expires}"))?;
         self.expires_as.iter().try_for_each(|name| write!(out, " expires_as={}", escape(name)))?;
         if self.is_cut_off {
             out.write_str(" cut_off=1")?;
+        }
+        if self.was_replayed {
+            out.write_str(" replayed=1")?;
         }
         if self.is_branch {
             out.write_str(" branch=1")?;
@@ -289,6 +308,7 @@ impl fmt::Display for Lineage {
         self.schedule.iter().try_for_each(|name| write!(out, " schedule={}", escape(name)))?;
         self.series.iter().try_for_each(|series| write!(out, " series={series}"))?;
         self.ancestors.iter().try_for_each(|identity| write!(out, " from={identity}"))?;
+        self.former_oids.iter().try_for_each(|(oid, until)| write!(out, " was={oid}:{until}"))?;
         self.unlogged_bytes.map_or(Ok(()), |bytes| write!(out, " unlogged={bytes}"))?;
         self.inherited.iter().try_for_each(|((role, name), sum)| write!(out, " setting={role}:{}:{sum}", escape(name)))
     }
@@ -340,18 +360,19 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn any_name_survives(numbers: (u32, u32, Option<i64>, Option<u64>), kind in 0..5usize, is_branch: bool, masked_from: Option<u32>, schedule: Option<Vec<u8>>, limits: Option<(u32, u32, Option<i64>, Option<i64>, Option<(u64, u64, bool)>)>, others: ([Option<u32>; 3], Vec<u32>), origin: Option<(Vec<u8>, u32, u32, i64, u64, Option<u64>, bool)>, later: (Option<Vec<u8>>, bool, Checksums, Option<(u64, u64, u32, Option<u64>, bool, bool)>)) {
+        fn any_name_survives(numbers: (u32, u32, Option<i64>, Option<u64>), kind in 0..5usize, flags: [bool; 2], masked_from: Option<u32>, schedule: Option<Vec<u8>>, limits: Option<(u32, u32, Option<i64>, Option<i64>, Option<(u64, u64, bool)>)>, others: ([Option<u32>; 3], Vec<u32>, Vec<(u32, i64)>), origin: Option<(Vec<u8>, u32, u32, i64, u64, Option<u64>, bool)>, later: (Option<Vec<u8>>, bool, Checksums, Option<(u64, u64, u64, u32, Option<u64>, bool, bool)>)) {
             let origin = origin.map(|(source_name, source_oid, source_identity, created, lsn, unlogged_versions, has_left_out)| {
                 Origin { source_name, source_oid, source_identity, created, lsn, unlogged_versions, has_left_out }
             });
             let ((oid, identity, expires, unlogged_bytes), (expires_as, is_cut_off, inherited, history)) = (numbers, later);
-            let history = history.map(|(checkpoint, finished, next_xid, versions, is_pruned, is_edited)| {
-                History { checkpoint, finished, next_xid, versions, is_pruned, is_edited }
+            let history = history.map(|(system, checkpoint, finished, next_xid, versions, is_inexact, is_edited)| {
+                History { system, checkpoint, finished, next_xid, versions, is_inexact, is_edited }
             });
+            let [is_branch, was_replayed] = flags;
             let size = |(max_bytes, start_bytes, is_copy)| SizeLimit { max_bytes, start_bytes, is_copy };
             let limits = limits.map(|(role, grants, until, max_idle, bytes)| Limits { role, grants, until, max_idle, size: bytes.map(size) });
-            let ([handed_to, shared_with, series], ancestors) = others;
-            let lineage = Lineage { oid, identity, kind: Kind::ALL[kind], origin, expires, unlogged_bytes, is_branch, limits, masked_from, schedule, expires_as, is_cut_off, inherited, handed_to, shared_with, series, ancestors, history };
+            let ([handed_to, shared_with, series], ancestors, former_oids) = others;
+            let lineage = Lineage { oid, identity, kind: Kind::ALL[kind], origin, expires, unlogged_bytes, is_branch, limits, masked_from, schedule, expires_as, is_cut_off, inherited, handed_to, shared_with, series, ancestors, history, former_oids, was_replayed };
             prop_assert!(lineage.to_string().is_ascii());
             prop_assert_eq!(Lineage::parse(lineage.to_string().as_bytes()), Some(lineage));
         }

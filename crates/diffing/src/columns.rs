@@ -15,8 +15,8 @@ pub struct Writers {
     pub ids: BTreeSet<u32>,
     /// Those that have made users' objects.
     pub makers: BTreeSet<u32>,
-    /// Whether IDs have wrapped around, so that those in frozen rows have no order.
-    pub has_wrapped: bool,
+    /// Whether an earlier ID proves nothing: IDs have wrapped around, or a transaction was open when the database was copied.
+    pub is_unordered: bool,
 }
 
 impl Writers {
@@ -24,12 +24,12 @@ impl Writers {
     pub fn shared_with(mut self, other: &Self) -> Self {
         self.ids.retain(|id| other.ids.contains(id));
         self.makers.retain(|id| other.makers.contains(id));
-        Self { has_wrapped: self.has_wrapped || other.has_wrapped, ..self }
+        Self { is_unordered: self.is_unordered || other.is_unordered, ..self }
     }
 
-    /// Whether it is one of these, or began before one. No writer is open when a database is copied.
+    /// Whether it is one of these, or began before one, and so had ended when the databases parted.
     pub fn reach(&self, id: u32) -> bool {
-        if self.has_wrapped { self.ids.contains(&id) } else { self.ids.last().is_some_and(|&last| id <= last) }
+        if self.is_unordered { self.ids.contains(&id) } else { self.ids.last().is_some_and(|&last| id <= last) }
     }
 }
 
@@ -99,9 +99,9 @@ mod tests {
 
     #[test]
     fn only_ids_that_have_an_order_prove_earlier_ones() {
-        let writers = |ids: [u32; 3], has_wrapped| Writers { ids: ids.into(), makers: BTreeSet::new(), has_wrapped };
-        for (has_wrapped, expected) in [(false, [true, true, false, false]), (true, [false, true, false, false])] {
-            let shared = writers([1, 5, 7], false).shared_with(&writers([1, 5, 6], has_wrapped));
+        let writers = |ids: [u32; 3], is_unordered| Writers { ids: ids.into(), makers: BTreeSet::new(), is_unordered };
+        for (is_unordered, expected) in [(false, [true, true, false, false]), (true, [false, true, false, false])] {
+            let shared = writers([1, 5, 7], false).shared_with(&writers([1, 5, 6], is_unordered));
             assert_eq!([3, 5, 6, 7].map(|id| shared.reach(id)), expected);
         }
     }

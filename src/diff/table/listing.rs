@@ -10,9 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::view;
 use crate::pg::base::error::{Code, Error, Result};
+use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::Text;
 use crate::pg::catalog::{query, roles};
 use crate::policy::reading::BranchRight;
+use crate::store::lineage;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct TableName {
@@ -197,5 +199,6 @@ pub fn writers() -> Writers {
     let [ids, makers] = [find, find_makers]
         .map(|find| query::select(find, &[], |row| row.get::<Oid>("id").to_u32()).into_iter().collect());
     // SAFETY: no precondition.
-    Writers { ids, makers, has_wrapped: unsafe { pg_sys::ReadNextFullTransactionId() }.value > u32::MAX.into() }
+    let has_wrapped = unsafe { pg_sys::ReadNextFullTransactionId() }.value > u32::MAX.into();
+    Writers { ids, makers, is_unordered: has_wrapped || lineage::of(DatabaseOid::current()).was_replayed }
 }

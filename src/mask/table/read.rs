@@ -87,7 +87,7 @@ pub fn indexes_with(table: &Open, columns: &[&Column], test: impl Fn(&[u8]) -> b
 /// The relation must be open.
 unsafe fn any_page_of(
     relation: pg_sys::Relation,
-    mut blocks: Range<u32>,
+    mut blocks: impl Iterator<Item = u32>,
     mut test: impl FnMut(u32, &[u8]) -> bool,
 ) -> bool {
     let mut copy = vec![0u8; pg_sys::BLCKSZ as usize];
@@ -195,4 +195,25 @@ pub fn stores(page: &[u8], at: usize) -> bool {
             at < (u32::from(header.t_infomask2) & pg_sys::HEAP_NATTS_MASK) as usize && !is_null
         })
     })
+}
+
+/// Such a row is dead, so its page is not all-visible.
+pub fn has_row_with_more_columns(table: &Open) -> bool {
+    let (relation, mut map) = (table.raw(), 0);
+    // SAFETY: the table is open. The map's page stays pinned from one block to the next, and is released at the end.
+    unsafe {
+        let count = (*table.layout()).natts as u32;
+        let is_wider = |(_, row): (usize, &[u8])| {
+            header(row).is_some_and(|it| u32::from(it.t_infomask2) & pg_sys::HEAP_NATTS_MASK > count)
+        };
+        let blocks = if table.is_heap() { super::block_count(table) } else { 0 };
+        let unvacuumed = |&block: &u32| pg_sys::visibilitymap_get_status(relation, block, &raw mut map) == 0;
+        let has_one = any_page_of(relation, (0..blocks).filter(unvacuumed), |_, page| {
+            page::rows_with_headers(page).any(is_wider)
+        });
+        if map != 0 {
+            pg_sys::ReleaseBuffer(map);
+        }
+        has_one
+    }
 }

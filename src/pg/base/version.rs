@@ -243,6 +243,13 @@ pub const MULTIRANGES_ARE_DEPENDENT: bool = false;
 #[cfg(any(feature = "pg17", feature = "pg18"))]
 pub const MULTIRANGES_ARE_DEPENDENT: bool = true;
 
+pub fn is_invalidated(slot: &pg_sys::ReplicationSlotPersistentData) -> bool {
+    #[cfg(feature = "pg15")]
+    return slot.invalidated_at != 0;
+    #[cfg(any(feature = "pg16", feature = "pg17", feature = "pg18"))]
+    return slot.invalidated != pg_sys::ReplicationSlotInvalidationCause::RS_INVAL_NONE;
+}
+
 /// Whether pg_shdepend names the roles in pg_init_privs.
 #[cfg(any(feature = "pg15", feature = "pg16"))]
 pub const INITIAL_PRIVILEGES_DEPEND: bool = false;

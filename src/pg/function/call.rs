@@ -19,6 +19,14 @@ impl<State> Call<'_, State> {
         unsafe { &*pg_func_extra(self.0, make).as_ptr() }
     }
 
+    /// Whether the argument is NULL, and neither a default, a constant nor a parameter, so that a query has found nothing.
+    pub fn has_found_null(&self, argument: usize) -> bool {
+        // SAFETY: the call is in progress, and has that many arguments.
+        unsafe {
+            pgrx::pg_arg_is_null(self.0, argument) && !pg_sys::get_fn_expr_arg_stable((*self.0).flinfo, argument as i32)
+        }
+    }
+
     /// The function's result. Raises an error unless the values match the columns that its SQL declaration gives.
     pub fn row<Row: Columns + IntoHeapTuple>(&self, values: Row) -> ResultRow {
         // SAFETY: the call is in progress, and the layout has a column of the right type for each value.

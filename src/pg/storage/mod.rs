@@ -8,6 +8,9 @@ mod paths;
 pub mod rows;
 pub mod spool;
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
 use pgrx::pg_sys::{self};
 
 use crate::pg::base::ids::{DatabaseOid, GEOMETRY, PageAddress};
@@ -30,8 +33,24 @@ pub fn forget(LockedDatabase(database): LockedDatabase) {
     }
 }
 
+thread_local! {
+    /// The first page of each file of [`request_sync`], in the last database that it was called for.
+    static REQUESTED: RefCell<BTreeSet<PageAddress>> = const { RefCell::new(BTreeSet::new()) };
+}
+
+/// Those files, if this is that database.
+pub fn requested_syncs(database: DatabaseOid) -> BTreeSet<PageAddress> {
+    REQUESTED.take().into_iter().filter(|page| page.database == database).collect()
+}
+
 /// Has the next checkpoint sync the page's file, which we have written to ourselves.
 pub fn request_sync(page: PageAddress) {
+    REQUESTED.with_borrow_mut(|files| {
+        if files.first().is_some_and(|file| file.database != page.database) {
+            files.clear();
+        }
+        files.insert(PageAddress { block: page.block - page.block % GEOMETRY.segment_blocks, ..page });
+    });
     let (handler, forknum) = (pg_sys::SyncRequestHandler::SYNC_HANDLER_MD as i16, page.fork as i16);
     // The checkpointer compares tags by their bytes, and `default` sets all of them.
     let mut tag = pg_sys::FileTag::default();

@@ -4,6 +4,7 @@ use clone_format::page;
 use pgrx::pg_sys::{self, HeapTupleHeaderData, TransactionId};
 
 use crate::pg::base::sys::HeapTupleGetUpdateXid;
+use crate::pg::process::transaction;
 
 /// A copy of a row's header.
 pub struct Header(HeapTupleHeaderData);
@@ -53,18 +54,21 @@ impl Header {
         (!self.has(pg_sys::HEAP_XMIN_COMMITTED | pg_sys::HEAP_XMIN_INVALID)).then(|| self.ids().t_xmin.into_inner())
     }
 
-    /// The same for the one that has deleted or updated it, or else for those that have locked it.
+    /// The same for the one that has deleted or updated it, and unless that has committed, for those that have locked it.
     pub fn holders(&self) -> Vec<u32> {
         if self.has(pg_sys::HEAP_XMAX_COMMITTED | pg_sys::HEAP_XMAX_INVALID) {
             return Vec::new();
         }
-        if !self.has(pg_sys::HEAP_XMAX_IS_MULTI) || !self.has(pg_sys::HEAP_XMAX_LOCK_ONLY) {
+        let is_lock_only = self.has(pg_sys::HEAP_XMAX_LOCK_ONLY);
+        if !self.has(pg_sys::HEAP_XMAX_IS_MULTI)
+            || !is_lock_only && transaction::has_committed(self.updater().into_inner())
+        {
             return vec![self.updater().into_inner()];
         }
-        let (mut members, is_upgraded) = (std::ptr::null_mut(), !self.has(pg_sys::HEAP_XMAX_SHR_LOCK));
+        let (mut members, is_upgraded) = (std::ptr::null_mut(), is_lock_only && !self.has(pg_sys::HEAP_XMAX_SHR_LOCK));
         // SAFETY: the function allocates that many members. A group of lockers that is too old to be running has none.
         unsafe {
-            let count = pg_sys::GetMultiXactIdMembers(self.ids().t_xmax, &raw mut members, is_upgraded, true);
+            let count = pg_sys::GetMultiXactIdMembers(self.ids().t_xmax, &raw mut members, is_upgraded, is_lock_only);
             let ids = (0..count).map(|at| (*members.add(at as usize)).xid.into_inner()).collect();
             if count > 0 {
                 pg_sys::pfree(members.cast());

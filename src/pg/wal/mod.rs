@@ -69,6 +69,12 @@ pub fn timeline() -> u32 {
     unsafe { pg_sys::GetWALInsertionTimeLine() }
 }
 
+/// Names the cluster, with its standbys and backups. pg_upgrade makes another.
+pub fn system() -> u64 {
+    // SAFETY: reads a field of the control file, which never changes.
+    unsafe { pg_sys::GetSystemIdentifier() }
+}
+
 /// False at `wal_level = minimal`, where a new relation's pages can bypass the WAL.
 pub fn holds_every_change() -> bool {
     // SAFETY: set at start-up.
@@ -128,6 +134,11 @@ pub fn log_stock_drop(database: DatabaseOid, tablespaces: &[TablespaceOid]) -> R
 /// Makes replay cut the relation off before this page.
 pub fn log_truncation(first_lost: PageAddress) {
     insert_truncation(first_lost, sys::SMGR_TRUNCATE_ALL);
+}
+
+/// Makes replay empty the visibility map of this page's relation.
+pub fn log_map_truncation(first: PageAddress) {
+    insert_truncation(first, sys::SMGR_TRUNCATE_VM);
 }
 
 fn insert_truncation(first_lost: PageAddress, forks: u32) {

@@ -82,7 +82,9 @@ fn read_about(
 /// What one record does to the wanted databases.
 pub fn changes(record: &Record, is_wanted: impl Fn(DatabaseOid) -> bool + Copy) -> impl Iterator<Item = Change> {
     let (without_page, dropped) = match record.subject() {
-        Subject::Creation(file) | Subject::Truncation(file) if is_wanted(file.database) => {
+        Subject::Creation(file) | Subject::Truncation(file) | Subject::MapTruncation(file)
+            if is_wanted(file.database) =>
+        {
             (Some(Change::Resized(file.tablespace, file.relfilenode)), Vec::new())
         }
         Subject::RelationMap(database) if is_wanted(database) => (Some(Change::RelationMap), Vec::new()),

@@ -38,7 +38,7 @@ pub fn read<T>(
     unsafe {
         let reader = pg_sys::XLogReaderAllocate(pg_sys::wal_segment_size, null(), &raw mut routine, segments.cast());
         assert!(!reader.is_null(), "out of memory");
-        (*reader).system_identifier = pg_sys::GetSystemIdentifier();
+        (*reader).system_identifier = wal::system();
         pg_sys::XLogBeginRead(reader, wal::pages().after_header(start));
         let (mut complaint, mut outcome) = (null_mut(), Ok(None));
         while matches!(outcome, Ok(None)) && (*reader).EndRecPtr < end {
@@ -95,6 +95,8 @@ pub enum Subject {
     Creation(PageAddress),
     /// Of a relation, with the first block that it loses.
     Truncation(PageAddress),
+    /// Of no more than the relation's visibility map, as by `pg_truncate_visibility_map`.
+    MapTruncation(PageAddress),
     RelationMap(DatabaseOid),
     End(End),
     /// The database's folders are made, moved or removed.
@@ -135,7 +137,7 @@ impl Record<'_> {
         Some(self.decoded.header.xl_xid.into_inner()).filter(|&xid| xid != 0)
     }
 
-    pub fn is_for_hints(&self) -> bool {
+    pub(super) fn is_for_hints(&self) -> bool {
         self.manager() == RmgrIds::RM_XLOG_ID && self.info() == pg_sys::XLOG_FPI_FOR_HINT
     }
 
@@ -143,9 +145,9 @@ impl Record<'_> {
         self.manager() == RmgrIds::RM_SEQ_ID
     }
 
-    /// Whether it changes the rows of a table's page, and not only the page's flag that all are visible.
+    /// Whether it changes the rows of a table's or a B-tree's page, and not only a page's flag that all are visible.
     pub fn is_for_rows(&self) -> bool {
-        self.manager() == RmgrIds::RM_HEAP_ID
+        [RmgrIds::RM_HEAP_ID, RmgrIds::RM_BTREE_ID].contains(&self.manager())
             || self.manager() == RmgrIds::RM_HEAP2_ID && self.info() & sys::XLOG_HEAP_OPMASK != sys::XLOG_HEAP2_VISIBLE
     }
 
@@ -163,7 +165,9 @@ impl Record<'_> {
         let subject = unsafe {
             match (self.manager(), self.info()) {
                 (RmgrIds::RM_SMGR_ID, sys::XLOG_SMGR_TRUNCATE) => self.start_of().map(|it: sys::xl_smgr_truncate| {
-                    Subject::Truncation(version::page_in(version::file_of!(it), 0, it.blkno))
+                    let loses_rows = it.flags as u32 & sys::SMGR_TRUNCATE_HEAP != 0;
+                    let kind = if loses_rows { Subject::Truncation } else { Subject::MapTruncation };
+                    kind(version::page_in(version::file_of!(it), 0, it.blkno))
                 }),
                 (RmgrIds::RM_SMGR_ID, _) => self.start_of().map(|it: sys::xl_smgr_create| {
                     Subject::Creation(version::page_in(version::file_of!(it), it.forkNum, 0))

@@ -5,14 +5,16 @@ use std::ffi::{CStr, CString};
 use pgrx::pg_sys::{self, Datum};
 
 use super::{Lsn, replication};
+use crate::pg::base::version;
 use crate::pg::process::backends;
 
 /// Where the slot keeps the WAL from, or 0 if it has lost that. `None` without such a slot.
 pub fn position(name: &CStr) -> Option<Lsn> {
-    // SAFETY: the result is null, or lies in shared memory. The field is one word.
+    // SAFETY: the result is null, or lies in shared memory. Each field that is used is one word.
     unsafe {
         let slot = pg_sys::SearchNamedReplicationSlot(name.as_ptr(), true);
-        (!slot.is_null()).then(|| (&raw const (*slot).data.restart_lsn).read_volatile())
+        let data = (!slot.is_null()).then(|| (&raw const (*slot).data).read_volatile())?;
+        Some(if version::is_invalidated(&data) { 0 } else { data.restart_lsn })
     }
 }
 
@@ -53,6 +55,12 @@ pub fn set_own_back(position: Lsn) {
         field.write_volatile(field.read_volatile().min(position));
         pg_sys::ReplicationSlotsComputeRequiredLSN();
     }
+}
+
+/// `max_slot_wal_keep_size`, in bytes.
+pub fn limit() -> Option<u64> {
+    // SAFETY: reads a setting.
+    u64::try_from(unsafe { pg_sys::max_slot_wal_keep_size_mb }).ok().map(|megabytes| megabytes << 20)
 }
 
 pub fn free() -> usize {

@@ -52,7 +52,7 @@ fn a_walsender_is_no_obstacle_and_keeps_streaming() {
 }
 
 #[test]
-fn a_subscribers_worker_is_named_while_it_writes_and_feeds_only_the_source() {
+fn a_subscribers_open_transaction_is_left_out_and_it_feeds_only_the_source() {
     let (cluster, source) = with_source(server(true).set("wal_level", "logical"));
     let upstream = cluster.create_database("upstream");
     upstream.exec("CREATE TABLE debit (amount int); CREATE TABLE credit (amount int); CREATE PUBLICATION everything FOR ALL TABLES");
@@ -65,10 +65,11 @@ fn a_subscribers_worker_is_named_while_it_writes_and_feeds_only_the_source() {
     // The worker stops halfway through a transaction.
     source.exec("BEGIN; LOCK credit IN SHARE MODE");
     upstream.exec(format!("{DEBIT}; {CREDIT}"));
-    let pid = find(&cluster, "wait_event = 'relation'");
-    let error = cluster.admin().fails(clone_as("dst", "100ms"));
-    error.has_code(OBJECT_IN_USE).mentions(format!("pid {pid} (logical replication"));
+    find(&cluster, "wait_event = 'relation'");
+    cluster.admin().exec(clone_as("midway", "100ms"));
     source.exec("COMMIT");
+    eventually("the source gets the rows", || halves(&cluster, "src") == "1|1");
+    assert_eq!(halves(&cluster, "midway"), "0|0");
 
     cluster.admin().exec(clone_as("dst", "60s"));
     upstream.exec(format!("{DEBIT}; {CREDIT}"));

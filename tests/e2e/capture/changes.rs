@@ -93,7 +93,7 @@ fn a_write_to_unlogged_tables_is_wholly_in_or_wholly_out() {
 
 #[test]
 fn a_copy_pauses_nobody_and_is_repeated_if_a_file_was_written_meanwhile() {
-    let (cluster, source) = with_source(server(true).checksums(false));
+    let (cluster, source) = with_source(waiting_server().checksums(false));
     let copy = |target: &str, wait: &str| clone_as(target, wait).replace("wait", "reflink => 'never', wait");
     source.exec(DEBIT).exec(CREDIT);
 

@@ -24,6 +24,11 @@ fn server(preloaded: bool) -> ClusterBuilder {
     quiet_cluster(Fs::Xfs, preloaded)
 }
 
+/// A preloaded server that cannot leave open transactions out, and so waits for them.
+fn waiting_server() -> ClusterBuilder {
+    server(true).set("full_page_writes", "off")
+}
+
 /// A server with the database `src`, and a connection to that. Its tables `debit` and `credit` each get half of a transfer.
 fn with_source(builder: ClusterBuilder) -> (Cluster, Session) {
     let cluster = builder.start();

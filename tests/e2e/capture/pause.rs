@@ -78,7 +78,7 @@ fn cancelling_or_ending_the_caller_frees_the_writers() {
 
 #[test]
 fn a_pause_ends_at_max_pause_even_if_the_caller_is_stuck() {
-    let (cluster, writer) = with_source(server(true));
+    let (cluster, writer) = with_source(waiting_server());
     let held = HeldClone::start(&cluster, cluster.admin(), "flushed", "300ms", clone_as("dst", "80s"));
     writer.exec("SET statement_timeout = '30s'").exec(format!("{DEBIT}; {CREDIT}"));
     held.hold.release();
@@ -98,7 +98,7 @@ fn a_pause_ends_at_max_pause_even_if_the_caller_is_stuck() {
 
 #[test]
 fn a_writer_that_outlasts_an_attempt_does_not_hold_the_others() {
-    let (cluster, long) = with_source(server(true));
+    let (cluster, long) = with_source(waiting_server());
     let held = HeldClone::start(&cluster, cluster.admin(), "caught_up", "1h", clone_as("dst", "80s"));
     long.exec("BEGIN").exec(DEBIT);
     held.hold.release();
@@ -140,7 +140,7 @@ fn a_paused_backend_goes_on_if_a_running_writer_needs_its_lock() {
 
 #[test]
 fn only_the_owner_pauses_writers() {
-    let (cluster, writer) = with_source(server(true));
+    let (cluster, writer) = with_source(waiting_server());
     cluster.admin().exec("CREATE ROLE guest LOGIN CREATEDB; ALTER DATABASE src IS_TEMPLATE true");
     let guest = cluster.connect_as("guest", "postgres");
     guest.fails("SET pg_clone.max_pause = '1h'").has_code("42501");
@@ -157,7 +157,7 @@ fn only_the_owner_pauses_writers() {
 
 #[test]
 fn the_error_says_why_ext4_pauses_nobody() {
-    let (cluster, source) = with_source(Cluster::on(Fs::Ext4).preloaded(true));
+    let (cluster, source) = with_source(Cluster::on(Fs::Ext4).preloaded(true).set("full_page_writes", "off"));
     source.exec("BEGIN").exec(DEBIT);
     let error = cluster.admin().fails(clone_as("dst", "100ms"));
     error.has_code(OBJECT_IN_USE).mentions("never paused for a full copy").mentions("ext4");

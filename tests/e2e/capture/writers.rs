@@ -26,7 +26,7 @@ fn idle_connections_and_readers_are_no_obstacle_without_preloading() {
 #[test]
 fn open_and_prepared_transactions_are_named_or_waited_for() {
     for preloaded in [false, true] {
-        let (cluster, writer) = with_source(server(preloaded));
+        let (cluster, writer) = with_source(waiting_server().preloaded(preloaded));
         let admin = cluster.admin();
         let named = format!("pid {} (client backend, in a transaction for ", writer.pid());
         writer.exec("BEGIN; SAVEPOINT s").exec(DEBIT);
@@ -136,7 +136,7 @@ fn callers_in_the_source_do_not_wait_for_each_other() {
         format!("SELECT clone_database('src', '{prefix}' || n, wait => '20s') FROM generate_series(1, 2) n")
     };
     for preloaded in [false, true] {
-        let (cluster, source) = with_source(server(preloaded));
+        let (cluster, source) = with_source(waiting_server().preloaded(preloaded));
         source.exec(DEBIT).exec(CREDIT).exec("LOAD 'pg_clone'");
         // By this point the caller has a transaction ID.
         let held = HeldClone::start(&cluster, cluster.connect("src"), "published", "500ms", several("a"));

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::*;
 
 /// The fault points that only these clones pass.
-pub const STEPS: [&str; 3] = ["mirrored_in_use", "replayed", "edits_logged"];
+pub const STEPS: [&str; 4] = ["mirrored_in_use", "replayed", "redone", "edits_logged"];
 
 /// Starts the call, and returns once its redo process waits, with that process's pid and folder.
 fn hold_redo(cluster: &Cluster, session: &Session, sql: String) -> (Background, String, PathBuf) {
@@ -70,11 +70,15 @@ fn a_panic_of_a_redo_routine_is_an_error() {
     let cluster = server().checksums(false).start();
     let admin = app_with_snapshot(&cluster);
     run_in(&cluster, "app", "DELETE FROM t WHERE n = 1");
-    let file = cluster.dirs_of("snap")[0].join(cluster.relation_file("app", "t").file_name().unwrap());
+    let (before, mark) = (cluster.database_dirs(), cluster.log().mark());
+    let (hold, call) = cluster.run_until(&admin, "synced", clone_at("then", &now(&admin)));
+    let name = cluster.relation_file("app", "t").file_name().unwrap().to_owned();
+    let folder = fs::read_dir(cluster.data_dir().join("base")).unwrap().map(|entry| entry.unwrap().path());
+    let file = folder.filter(|it| !before.contains(it)).map(|it| it.join(&name)).find(|file| file.exists()).unwrap();
     // The page's rows go.
     fs::File::options().write(true).open(file).unwrap().write_all_at(&24u16.to_ne_bytes(), 12).unwrap();
-    let mark = cluster.log().mark();
-    admin.fails(clone_at("then", &now(&admin))).has_code("58000").mentions("offset");
+    hold.release();
+    call.fails().has_code("58000").mentions("offset");
     assert!(cluster.log().since(mark).contains("redo process has failed"));
     assert_tidy(&cluster);
 }
@@ -140,4 +144,61 @@ fn a_full_disk_is_an_error() {
     let _filler = cluster.volume().fill(70 * MIB);
     admin.fails(clone_at("then", &now(&admin))).has_code("53100");
     assert_tidy(&cluster);
+}
+
+#[test]
+fn a_backup_that_copies_a_table_at_its_longest_has_it_truncated() {
+    let archive = Archive::new();
+    // The redo process waits for the segment with the truncation, once it has written out the table's pages.
+    let command =
+        format!("while [ -e wait_%f ]; do touch asked; sleep 0.01; done; cp {}/%f %p", archive.path().display());
+    let cluster = archive.written_by(quiet_cluster(Fs::Xfs, true)).set("restore_command", command).start();
+    let admin = app_with_snapshot(&cluster);
+    run_in(&cluster, "app", "ALTER TABLE t SET (fillfactor = 10); INSERT INTO t SELECT generate_series(10, 250000)");
+    let later = admin.exec("SELECT pg_switch_wal()").value("SELECT pg_walfile_name(pg_current_wal_insert_lsn())");
+    cluster.connect("app").exec("DELETE FROM t WHERE n >= 10").exec("VACUUM t");
+    let moment = now(&admin);
+    archive.complete(&cluster);
+    outdate_wal(&admin);
+    cluster.write_file(&format!("wait_{later}"), "");
+    let (call, ..) = hold_redo(&cluster, &admin, clone_at("then", &moment));
+    let standby = cluster.standby_with(Fs::Xfs, |same| same.set("restore_command", ""));
+    fs::remove_file(cluster.data_dir().join(format!("wait_{later}"))).unwrap();
+    call.join();
+    standby.catch_up(&cluster);
+    assert_eq!(numbers(&standby, "then"), "1,2");
+}
+
+#[test]
+fn a_checkpoint_misses_no_file_that_replay_has_removed() {
+    let cluster = server().start();
+    let (admin, app) = (cluster.admin(), cluster.create_database("app"));
+    app.exec("CREATE TABLE t WITH (fillfactor = 10) AS SELECT generate_series(1, 22000) n");
+    admin
+        .exec("SELECT snapshot_database('app', 'snap')")
+        .exec("ALTER DATABASE snap ALLOW_CONNECTIONS true")
+        .exec("CHECKPOINT");
+    app.exec("DROP TABLE t");
+    let (reader, passed, redone) = (cluster.connect("snap"), cluster.hold("passed"), cluster.hold("redone"));
+    let call = admin.exec("SET pg_clone.fault = 'passed:hold,redone:hold'").spawn(clone_at("then", &now(&app)));
+    passed.wait_until_reached();
+    // The next pass copies the pages with new hint bits, and leaves it to the checkpointer to sync them.
+    reader.exec(
+        "SELECT FROM t WHERE ctid = ANY (ARRAY(SELECT format('(%s,1)', 8 * n)::tid FROM generate_series(1, 120) n))",
+    );
+    passed.release();
+    redone.wait_until_reached();
+    app.exec("CHECKPOINT");
+    redone.release();
+    call.join();
+}
+
+#[test]
+fn a_checkpoint_removes_no_wal_that_a_call_is_about_to_read() {
+    let (cluster, admin, moment) = with_past(quiet_cluster(Fs::Xfs, true));
+    let (hold, call) = cluster.run_until(&admin, "synced", clone_at("then", &moment));
+    outdate_wal(&cluster.admin());
+    hold.release();
+    call.join();
+    assert_eq!(numbers(&cluster, "then"), "1,2");
 }

@@ -46,7 +46,7 @@ fn a_sequence_gives_out_no_value_again() {
 }
 
 #[test]
-fn later_lsns_in_the_snapshot_hide_no_change() {
+fn a_crash_that_gives_the_snapshot_later_lsns_hides_no_change() {
     let cluster = server().start();
     create_small(&cluster, "app");
     let admin = cluster.admin();
@@ -112,7 +112,7 @@ fn a_snapshot_that_has_left_a_transaction_out_reaches_past_its_commit() {
 }
 
 #[test]
-fn unlogged_tables_are_emptied_with_a_warning() {
+fn unlogged_tables_are_empty_and_no_restore_passes_that_on_unasked() {
     let cluster = server().start();
     let (admin, app) = (cluster.admin(), cluster.create_database("app"));
     app.exec("CREATE UNLOGGED TABLE t (n int PRIMARY KEY); INSERT INTO t VALUES (1)");
@@ -122,6 +122,11 @@ fn unlogged_tables_are_emptied_with_a_warning() {
     admin.warnings()[0].mentions("unlogged tables of \"then\" are empty");
     run_in(&cluster, "then", "INSERT INTO t VALUES (1); INSERT INTO later DEFAULT VALUES");
     cluster.amcheck("then");
+
+    admin.exec("SELECT snapshot_database('app', 'before', as_of => now())");
+    let restore = "SELECT restore_database('app', 'before', force => true)";
+    admin.fails(restore).has_code("55000").mentions("require_unlogged_rows");
+    admin.exec("SET pg_clone.require_unlogged_rows = off").exec(restore);
 }
 
 #[test]
@@ -129,7 +134,10 @@ fn roles_are_those_of_the_moment() {
     let (cluster, admin, _) = with_past(server());
     admin.exec("CREATE ROLE reader; CREATE ROLE keeper");
     run_in(&cluster, "app", "GRANT SELECT, UPDATE (n) ON t TO reader; ALTER TABLE t OWNER TO keeper");
+    let reader = cluster.connect("app");
+    reader.exec("SET ROLE reader; CREATE TEMPORARY TABLE scratch ()");
     let moment = now(&admin);
+    cluster.disconnect(reader);
     run_in(&cluster, "app", "DROP TABLE t");
     admin.exec("DROP ROLE reader").exec(clone_at("then", &moment));
     assert!(admin.notices().iter().any(|notice| notice.contains("have been dropped since")));
@@ -191,8 +199,8 @@ fn bad_arguments_are_refused() {
         ("as_of => now() + interval '1 day'".into(), "The moments from"),
         ("as_of => 'infinity'".into(), "must be finite"),
         ("as_of => now(), before_xid => '900'".into(), "exclude each other"),
-        ("before_xid => '2'".into(), "none of this server's"),
-        ("before_xid => '2000000'".into(), "none of this server's"),
+        ("before_xid => '2'".into(), "has not run"),
+        ("before_xid => '2000000'".into(), "has not run"),
         (format!("before_xid => '{open}'"), "has not ended"),
         (format!("before_xid => '{older}'"), "The moments from"),
     ] {
@@ -202,6 +210,16 @@ fn bad_arguments_are_refused() {
             .has_code(INVALID_PARAMETER_VALUE)
             .mentions(cause);
     }
+    for function in ["clone_database", "snapshot_database"] {
+        let nothing =
+            ["as_of => (SELECT now() WHERE false)", "before_xid => (SELECT xmin FROM pg_class WHERE oid = 0)"];
+        nothing
+            .iter()
+            .for_each(|it| _ = admin.fails(format!("SELECT {function}('app', 'then', {it})")).has_code("22004"));
+    }
+    admin
+        .fails(format!("SELECT snapshot_database('app', 'snap', replace => true, as_of => '{moment}')"))
+        .mentions("leads to");
     admin.fails(clone_at("snap", &moment)).has_code("42P04");
     admin.exec("BEGIN").fails(clone_at("then", &moment)).has_code("25001");
     admin.exec("ROLLBACK");
@@ -210,4 +228,66 @@ fn bad_arguments_are_refused() {
 
     crate::backups::restart_with(&cluster, "");
     cluster.admin().fails(clone_at("then", &moment)).has_code("55000").mentions("preloaded");
+}
+
+#[test]
+fn an_index_entry_that_a_reader_of_the_snapshot_marks_as_dead_hides_no_later_row() {
+    let cluster = server().checksums(false).start();
+    let (admin, app) = (cluster.admin(), cluster.create_database("app"));
+    app.exec("CREATE TABLE t AS SELECT 1 + (i = 50)::int n FROM generate_series(1, 100) i; CREATE INDEX ON t (n)");
+    app.exec("DELETE FROM t WHERE n = 2").exec("VACUUM t").exec("SET enable_indexscan = off; DELETE FROM t");
+    admin.exec("SELECT snapshot_database('app', 'snap')").exec("ALTER DATABASE snap ALLOW_CONNECTIONS true");
+    let by_index = "SET enable_seqscan = off; SET enable_bitmapscan = off; SELECT count(*) FROM t WHERE n = 1";
+    assert_eq!(run_in(&cluster, "snap", by_index), ["0"]);
+    app.exec("INSERT INTO t VALUES (1)");
+    admin.exec(clone_at("then", &now(&admin)));
+    assert_eq!(run_in(&cluster, "then", by_index), ["1"]);
+}
+
+#[test]
+fn a_truncated_visibility_map_takes_no_row_with_it() {
+    let cluster = server().start();
+    let (admin, app) = (cluster.admin(), cluster.create_sample("app"));
+    app.exec("CREATE EXTENSION pg_visibility").exec("VACUUM t");
+    admin.exec("SELECT snapshot_database('app', 'snap')");
+    app.exec("SELECT pg_truncate_visibility_map('t')");
+    let standby = cluster.standby();
+    admin.exec(clone_at("then", &now(&admin)));
+    standby.catch_up(&cluster);
+    assert_eq!(
+        run_in(&standby, "then", "SELECT (SELECT count(*) FROM t), all_visible FROM pg_visibility_map_summary('t')"),
+        ["10000|0"]
+    );
+}
+
+#[test]
+fn large_wal_segments_are_read() {
+    let cluster = server().set("min_wal_size", "256MB").start();
+    cluster.stop();
+    cluster.program("pg_resetwal").args(["--wal-segsize=64", "-D"]).arg(cluster.data_dir()).run();
+    cluster.start();
+    let admin = app_with_snapshot(&cluster);
+    assert_eq!(numbers_at(&cluster, &now(&admin)), "1,2");
+}
+
+#[test]
+fn without_full_page_writes_a_snapshot_that_has_been_read_is_right_or_refused() {
+    let cluster = server().set("full_page_writes", "off").start();
+    let (admin, app) = (cluster.admin(), cluster.create_database("app"));
+    // Each row has a page of its own.
+    app.exec(
+        "CREATE TABLE t (n int, pad char(1000) DEFAULT '') WITH (fillfactor = 10); CREATE INDEX ON t USING hash (n)",
+    );
+    app.exec("INSERT INTO t VALUES (1)").exec("SET enable_indexscan = off; DELETE FROM t").exec("CHECKPOINT");
+    admin.exec("SELECT snapshot_database('app', 'snap')").exec("ALTER DATABASE snap ALLOW_CONNECTIONS true");
+    app.exec("INSERT INTO t VALUES (1)");
+    let moment = now(&admin);
+    // Marking the first entry as dead gives the index's page an LSN after that of the second.
+    let by_index = "SET enable_seqscan = off; SET enable_bitmapscan = off; SELECT count(*) FROM t WHERE n = 1";
+    assert_eq!(run_in(&cluster, "snap", by_index), ["0"]);
+    admin.exec(clone_at("then", &moment));
+    assert_eq!(run_in(&cluster, "then", by_index), ["1"]);
+
+    app.exec("ALTER TABLE t RENAME TO other");
+    admin.fails(clone_at("later", &now(&admin))).has_code("0A000").mentions("full_page_writes");
 }

@@ -151,3 +151,73 @@ fn an_owner_who_gets_a_table_before_the_record_cannot_be_dropped() {
     run_in(&cluster, "app", "DROP TABLE t");
     admin.fails("DROP ROLE alice").mentions("database dst");
 }
+
+#[test]
+fn a_call_takes_one_checkpoint_and_outlives_the_limit_on_slots() {
+    let cluster = quiet_cluster(Fs::Xfs, true).set("max_slot_wal_keep_size", "32MB").start();
+    let (admin, app, writer) = (cluster.admin(), cluster.create_database("app"), cluster.connect("app"));
+    app.exec("CREATE UNLOGGED TABLE cache (n int)");
+    writer.exec("BEGIN; SELECT lo_create(0)");
+    (0..4).for_each(|_| _ = admin.exec("SELECT pg_create_restore_point('filler'), pg_switch_wal()"));
+    admin.exec("SET pg_clone.max_pause = '40ms'");
+    let count = cluster.checkpoints_during(|| {
+        let (hold, call) = cluster.run_until(&admin, "placed", CLONE);
+        app.exec("INSERT INTO cache VALUES (1)");
+        hold.release();
+        call.join();
+    });
+    assert_eq!(count, 1);
+}
+
+#[test]
+fn what_a_snapshot_keeps_of_an_open_transaction_counts_as_its_space() {
+    let cluster = server().start();
+    let (admin, writer) = (cluster.admin(), cluster.create_database("app"));
+    writer.exec("BEGIN; CREATE TABLE load AS SELECT generate_series(1, 600000)");
+    admin.exec("SELECT snapshot_database('app', 'snap', wait => '0')");
+    writer.exec("ROLLBACK");
+    cluster.settle();
+    assert!(admin.get::<u64>("SELECT reclaimable_bytes('{snap}')") > 20 * MIB);
+}
+
+#[test]
+fn a_commit_that_waits_for_a_standby_is_not_masked_unseen() {
+    let (cluster, admin, _) =
+        with_past(server().set("synchronous_commit", "local").set("synchronous_standby_names", "absent"));
+    let writer = cluster.connect("app");
+    let commit = writer.exec("SET synchronous_commit = on").spawn("INSERT INTO t VALUES (4)");
+    admin.wait_until("SELECT EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep')");
+    for sql in [
+        "SELECT mask_database('app', 'safe', script => 'UPDATE t SET n = 0', wait => '0')",
+        "SELECT clone_database('app', 'then', as_of => now(), wait => '0')",
+    ] {
+        admin.fails(sql).has_code("55006").mentions("synchronous standby");
+    }
+    commit.cancel();
+    commit.join();
+}
+
+#[test]
+fn no_lock_stays_in_a_rewritten_table_or_behind_an_aborted_update() {
+    let cluster = server().start();
+    let (admin, app, locker) = (cluster.admin(), cluster.create_database("app"), cluster.connect("app"));
+    app.exec("CREATE TABLE t AS SELECT 1 n; CREATE TABLE shared (id int PRIMARY KEY, n int); INSERT INTO shared VALUES (1, 1)");
+    app.exec("VACUUM FULL t").exec("VACUUM FREEZE t");
+    locker.exec("BEGIN; SELECT FROM t FOR UPDATE; SELECT FROM shared FOR KEY SHARE");
+    app.exec("BEGIN; UPDATE shared SET n = 2; ROLLBACK");
+    admin.exec(CLONE);
+    run_in(&cluster, "dst", "SET lock_timeout = '1s'; DELETE FROM t; DELETE FROM shared");
+}
+
+#[test]
+fn a_column_that_an_open_transaction_adds_is_no_rename_of_the_clones() {
+    let cluster = server().start();
+    create_small(&cluster, "app");
+    let (admin, writer) = (cluster.admin(), cluster.connect("app"));
+    writer.exec("BEGIN; SELECT pg_current_xact_id()");
+    run_in(&cluster, "app", "CREATE TABLE later ()");
+    admin.exec(CLONE).exec("SELECT clone_database('dst', 'child')").exec("SELECT drop_clone('dst')");
+    writer.exec("ALTER TABLE t ADD a int; COMMIT");
+    run_in(&cluster, "child", "ALTER TABLE t ADD b int");
+    assert_eq!(admin.rows("SELECT change FROM schema_diff('app', 'child') ORDER BY 1"), ["added", "removed"]);
+}

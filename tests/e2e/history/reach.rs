@@ -88,8 +88,6 @@ fn history_ends_where_the_wal_cannot_be_followed() {
     admin.fails(clone_at("then", &now(&admin))).has_code("0A000").mentions("another tablespace");
     assert_eq!(numbers_at(&cluster, &moment), "1,2");
 
-    admin.exec(RESTORE);
-    admin.fails(clone_at("then", &now(&admin))).mentions("No moment can be reached");
     assert_tidy(&cluster);
 }
 
@@ -119,4 +117,44 @@ fn a_record_of_an_unknown_resource_manager_is_named() {
     ));
     admin.fails(clone_at("then", &now(&admin))).has_code("0A000").mentions("resource manager 128");
     assert_eq!(numbers_at(&cluster, &moment), "1,2");
+}
+
+#[test]
+fn a_restore_keeps_the_moments_before_it_and_a_schedule_goes_on_after_it_and_after_a_failover() {
+    let cluster = quiet_cluster(Fs::Xfs, true).start();
+    create_small(&cluster, "app");
+    let admin = cluster.admin();
+    admin.exec("SELECT schedule_snapshots('app', 'daily', '1 day', 1, keep_wal => true)");
+    let [second, third] = [2, 3].map(|number| (insert(&cluster, "app", number), now(&admin)).1);
+    admin.exec(format!("SELECT snapshot_database('app', 'before', as_of => '{second}')"));
+    admin.exec("BEGIN; SELECT restore_database('app', 'before', keep_as => 'kept')");
+    let between = now(&admin);
+    admin.exec("COMMIT").wait_until("SELECT count(*) = 2 FROM pg_clone_history");
+    insert(&cluster, "app", 4);
+    assert_eq!([numbers_at(&cluster, &third), numbers_at(&cluster, &now(&admin))], ["1,2,3", "1,2,4"]);
+    admin.fails(clone_at("then", &between)).has_code(INVALID_PARAMETER_VALUE).mentions(", and from");
+
+    outdate_wal(&admin);
+    let standby = cluster.standby();
+    standby.promote();
+    standby.admin().wait_until("SELECT count(*) = 1 FROM pg_clone_history");
+    insert(&standby, "app", 5);
+    assert_eq!(numbers_at(&standby, &now(&standby.admin())), "1,2,4,5");
+}
+
+#[test]
+fn the_slot_goes_where_nothing_would_move_it() {
+    for is_demoted in [true, false] {
+        let cluster = quiet_cluster(Fs::Xfs, true).start();
+        create_small(&cluster, "app");
+        cluster.admin().exec("SELECT schedule_snapshots('app', 'daily', '1 day', 3, keep_wal => true)");
+        if is_demoted {
+            cluster.write_file("standby.signal", "");
+            cluster.restart();
+        } else {
+            crate::backups::restart_with(&cluster, "");
+            cluster.admin().exec("SELECT unschedule_snapshots('daily')");
+        }
+        cluster.admin().wait_until("SELECT count(*) = 0 FROM pg_replication_slots");
+    }
 }

@@ -74,7 +74,7 @@ fn run_pages(preloaded: bool) {
         cluster.admin().exec("CREATE EXTENSION IF NOT EXISTS pg_clone");
         assert_tidy(cluster);
     }
-    assert!(compared >= 10, "only {compared} results were compared");
+    assert!(compared >= if preloaded { 11 } else { 9 }, "only {compared} results were compared");
 }
 
 #[test]

@@ -76,3 +76,17 @@ fn a_large_object_stays_only_while_a_row_refers_to_it() {
     assert_eq!(query_in(cluster, "safe", "SELECT oid FROM pg_largeobject_metadata ORDER BY 1"), "2,5,6,7,1000");
     assert!(ann.notices().iter().any(|notice| notice.contains("297")));
 }
+
+#[test]
+fn an_open_transactions_large_objects_and_new_columns_are_in_no_file() {
+    let (cluster, ann) = &start();
+    as_ann(cluster, "CREATE TABLE log AS SELECT 1 n; CREATE TABLE files (object oid)");
+    as_ann(
+        cluster,
+        "BEGIN; INSERT INTO files SELECT lo_from_bytea(0, 'qzx7' || 'lo'::bytea); ALTER TABLE log ADD secret text;
+         UPDATE log SET secret = 'qzx7' || 'co'; CREATE TABLE new AS SELECT 'qzx7' || 'ta'; PREPARE TRANSACTION 'open'",
+    );
+    ann.exec(format!("SELECT mask_database('app', 'safe', {SCRIPT}, wait => '0')"));
+    assert_eq!(marks(cluster, "app"), ["co", "lo", "ro", "ta"]);
+    assert_masked(cluster, "safe");
+}

@@ -133,8 +133,6 @@ const CALLS: &[&str] = &[
     "schedule_snapshots('src', 'nightly', '1 day', 1, 'DELETE FROM public.t')",
     "unschedule_snapshots('nightly')",
     "snapshot_at('dst', 'infinity')",
-    "pg_clone_histories()",
-    "pg_clone_schedule_keeps_wal('none')",
     "reclaimable_bytes('{masked, nightly}')",
     "prepare_clone_upgrade()",
     "finish_clone_upgrade()",
@@ -174,5 +172,8 @@ fn callers_search_path_redirects_no_function_or_view() {
 
     // Naming a prepared transaction takes the only query that the library sends.
     source.exec("BEGIN; DELETE FROM t; PREPARE TRANSACTION 'in doubt'");
+    hostile.exec(r#"SELECT "Clone Tools".snapshot_database('src', 'beside', wait => '0')"#);
+    hostile.exec(r#"SELECT "Clone Tools".clone_database('src', 'then', as_of => pg_catalog.now())"#);
+    cluster.alter_system("full_page_writes", "off");
     hostile.fails(r#"SELECT "Clone Tools".clone_database('src', 'late', wait => '0')"#).mentions("\"in doubt\"");
 }
