@@ -225,3 +225,25 @@ fn a_publication_of_all_tables_brings_new_ones_and_stays() {
     pair.here.admin().exec("SELECT unfollow_database('prod')");
     assert_eq!(pair.on_production(), "0|1");
 }
+
+#[test]
+fn a_follower_is_cloned_as_it_was_at_its_own_time() {
+    let pair = Pair::new();
+    let admin = pair.follow("logical");
+    admin.exec("SELECT schedule_snapshots('prod', 'daily', '1 day', 2, keep_wal => true)");
+    pair.app().exec(CHANGES).exec("CREATE TABLE added AS SELECT 1 AS n");
+    assert!(!pair.refresh());
+    // The apply worker advances sequences before it commits, so recovery too would have them ahead.
+    let contents = |database| {
+        let mut all = pair.here.logged_fingerprint(database);
+        all.retain(|_, digest| matches!(digest, Digest::Hash(_)));
+        all
+    };
+    let (expected, moment) = (contents("prod"), admin.value("SELECT clock_timestamp()"));
+    pair.app().exec(CHANGES);
+    assert!(!pair.refresh());
+    admin.exec(format!("SELECT clone_database('prod', 'then', as_of => '{moment}')"));
+    assert_eq!(contents("then"), expected);
+    assert_eq!(pair.here.connect("then").int("SELECT count(*) FROM pg_subscription_rel"), 0);
+    pair.here.amcheck("then");
+}

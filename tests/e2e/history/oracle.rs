@@ -97,7 +97,8 @@ fn round(number: usize, fails_over: bool) {
             workload = Workload::on(&primary);
         }
     }
-    workload.finish();
+    workload.commit_all();
+    drop(workload);
     run_in(&primary, "app", "SELECT add_items(3, 1)");
     archive.complete(&primary);
 

@@ -43,15 +43,8 @@ const STATEMENTS: &[&str] = &[
     "DO $$ BEGIN FOR i IN 1..70 LOOP BEGIN PERFORM add_items(1, i); EXCEPTION WHEN unique_violation THEN END; END LOOP; END $$",
 ];
 
-const OUTSIDE_TRANSACTIONS: &[&str] = &[
-    "VACUUM",
-    "VACUUM queue",
-    "VACUUM (FREEZE) parent, item",
-    "VACUUM FULL pg_class",
-    "VACUUM FULL pg_attribute, pg_depend",
-    "VACUUM FULL queue",
-    "CHECKPOINT",
-];
+const OUTSIDE_TRANSACTIONS: &[&str] =
+    &["VACUUM", "VACUUM queue", "VACUUM (FREEZE) parent, item", "VACUUM FULL queue", "CHECKPOINT"];
 
 pub struct Workload {
     /// Each with whether it is in a transaction.
@@ -72,6 +65,13 @@ impl Workload {
 
     /// Most statements can fail, for a lock or a missing table.
     pub fn step(&mut self, random: &mut Random) {
+        if random.u8(..150) == 0 {
+            // PostgreSQL itself can lose a catalog's row that an open transaction has changed in several subtransactions.
+            self.commit_all();
+            self.sessions[0]
+                .0
+                .exec(random.choice(["VACUUM FULL pg_class", "VACUUM FULL pg_attribute, pg_depend"]).unwrap());
+        }
         let chosen = random.usize(..self.sessions.len());
         let (session, is_open) = &mut self.sessions[chosen];
         let statement = random.choice(STATEMENTS).unwrap().replace("$n", &random.u32(1..1000).to_string());
@@ -111,9 +111,8 @@ impl Workload {
         }
     }
 
-    /// Commits all that is open.
-    pub fn finish(self) {
-        self.sessions.iter().for_each(|(session, _)| _ = session.exec("COMMIT"));
+    pub fn commit_all(&mut self) {
+        self.sessions.iter_mut().for_each(|(session, is_open)| (_, *is_open) = (session.exec("COMMIT"), false));
         end_prepared(&self.sessions[0].0, "COMMIT");
     }
 }
