@@ -161,7 +161,11 @@ fn a_login_trigger_of_the_moment_fires() {
              CREATE EVENT TRIGGER greeting ON {event} EXECUTE FUNCTION greet()"
         ),
     );
-    admin.exec(clone_at("then", &now(&admin)));
+    let moment = now(&admin);
+    run_in(&cluster, "app", "DROP EVENT TRIGGER greeting");
+    // This login finds no trigger, and clears the flag in the source's row.
+    numbers(&cluster, "app");
+    admin.exec(clone_at("then", &moment));
     assert_eq!(numbers(&cluster, "then"), if major() < 17 { "1,2,3" } else { "1,2,3,9" });
 }
 
