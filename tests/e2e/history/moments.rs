@@ -165,6 +165,9 @@ fn a_login_trigger_of_the_moment_fires() {
     run_in(&cluster, "app", "DROP EVENT TRIGGER greeting");
     // This login finds no trigger, and clears the flag in the source's row.
     numbers(&cluster, "app");
+    admin.wait_until(
+        "SELECT to_jsonb(d) ->> 'dathasloginevt' IS DISTINCT FROM 'true' FROM pg_database d WHERE datname = 'app'",
+    );
     admin.exec(clone_at("then", &moment));
     assert_eq!(numbers(&cluster, "then"), if major() < 17 { "1,2,3" } else { "1,2,3,9" });
 }

@@ -64,7 +64,7 @@ fn round(number: usize, fails_over: bool) {
     primary.create_database("app").exec(SCHEMA);
     let backup = volume.folder("backup");
     base_backup(&primary, &backup).arg("--wal-method=none").run();
-    let mut standby = primary.standby_with(&volume, |same| same);
+    let mut standby = Some(primary.standby_with(&volume, |same| same));
     run_in(&primary, "app", "SELECT add_items(3, 1)");
     primary.admin().exec("SELECT snapshot_database('app', 'first')");
 
@@ -86,14 +86,13 @@ fn round(number: usize, fails_over: bool) {
                 admin.exec(format!("SELECT count(*) FROM schema_diff('first', 'snap{at}')"));
             }
         }
-        if fails_over && at == MOMENTS / 2 {
+        if let Some(standby) = standby.take_if(|_| fails_over && at == MOMENTS / 2) {
             standby.catch_up(&primary);
             archive.complete(&primary);
             standby.catch_up(&primary);
             primary.kill();
             standby.promote();
             primary = standby;
-            standby = primary.standby_with(&volume, |same| same);
             workload = Workload::on(&primary);
         }
     }
@@ -101,6 +100,7 @@ fn round(number: usize, fails_over: bool) {
     drop(workload);
     run_in(&primary, "app", "SELECT add_items(3, 1)");
     archive.complete(&primary);
+    let standby = standby.unwrap_or_else(|| primary.standby_with(&volume, |same| same));
 
     let mut made = Vec::new();
     for (at, moment) in moments.iter().enumerate() {
