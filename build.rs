@@ -23,6 +23,7 @@ const BINDINGS: &[(&str, &str)] = &[
     ("lib/dshash.h", "dshash_seq_.* dshash_table(_item)?"),
     ("libpq/auth.h", "ClientAuthentication_hook(_type)? Port SockAddr CAC_state ProtocolVersion UserAuth HbaLine"),
     ("libpq/pqmq.h", "pq_redirect_to_shm_mq pq_parse_errornotice"),
+    ("postmaster/autovacuum.h", "autovacuum_freeze_max_age"),
     ("postmaster/bgwriter.h", "RequestCheckpoint"),
     ("postmaster/interrupt.h", "SignalHandlerForConfigReload"),
     ("postmaster/startup.h", "IsPromoteSignaled (Handle|Process)StartupProcInterrupts"),

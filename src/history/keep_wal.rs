@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 
+use clone_format::lineage::History;
 use cowfs::Volume;
 use pgrx::PgLogLevel;
 
@@ -39,14 +40,19 @@ pub fn tend_if_kept() {
     }
 }
 
-/// Whether no moment to come could be reached from a schedule's newest snapshot, because the source has been replaced, or the
-/// server promoted, restored or upgraded. Each of those makes this true once.
+/// Whether no moment to come could be reached from a schedule's newest snapshot, because the source has been replaced, the
+/// server promoted, restored or upgraded, or the limit reached. Each of those makes this true once.
 pub fn needs_snapshot(source: DatabaseOid, newest: &Database) -> bool {
     let is_in_reach =
         || snapshots::within_reach(&WalFiles::of_history()).iter().any(|start| start.snapshot.oid == newest.oid);
-    lineage::of(newest.oid).origin.is_some_and(|origin| {
-        origin.source_oid != source.0 || Some(origin.created) < expiry::writable_since() && !is_in_reach()
-    })
+    let (lineage, limit) = (lineage::of(newest.oid), settings::max_keep_wal_size());
+    // A smaller limit could be reached again by the time the snapshot is done.
+    let is_past_limit =
+        |history: History| limit >= wal::max_size() && wal::end().saturating_sub(history.finished) > limit;
+    lineage.history.is_some_and(is_past_limit)
+        || lineage.origin.is_some_and(|origin| {
+            origin.source_oid != source.0 || Some(origin.created) < expiry::writable_since() && !is_in_reach()
+        })
 }
 
 fn create() -> Result<()> {

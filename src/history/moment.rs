@@ -106,7 +106,7 @@ fn out_of_reach(source: &Database, what: &str, ranges: &[String]) -> Error {
     if ranges.is_empty() {
         return error
             .detail("No moment can be reached. That takes an earlier snapshot, not masked and not itself of an earlier moment, and the WAL since then.")
-            .hint("For the moments to come, call schedule_snapshots with keep_wal => true.");
+            .hint("A schedule with keep_wal => true keeps both, within pg_clone.max_keep_wal_size.");
     }
     error
         .detail(format!("The moments {} can be reached.", ranges.join(", and ")))

@@ -97,6 +97,10 @@ fn run_for_past(call: &Call, function: &CStr, past: &Past) -> Result<ResultRow> 
             "Put pg_clone in shared_preload_libraries, and take a snapshot. Later moments can then be reached.",
         ));
     }
+    if !wal::holds_every_change() {
+        return Err(Error::wrong_state("as_of and before_xid need a wal_level of replica or logical")
+            .hint("Change it, restart the server, and take a snapshot. Later moments can then be reached."));
+    }
     make::check(&Database::named(&past.source)?)?;
     Ok(result_row(call, &past.name, draft::call(function, past)?.pop(), began))
 }

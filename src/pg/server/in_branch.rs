@@ -11,7 +11,7 @@ use clone_format::lineage::{Lineage, SizeLimit};
 use pgrx::pg_sys::{self, BackendType, NodeTag, XactEvent};
 
 use super::branches::{Entry, MOST_BRANCHES};
-use super::shared;
+use super::{in_snapshot, shared};
 use crate::pg::base::error::{Code, Error, Result, or_raise};
 use crate::pg::base::guard::guard;
 use crate::pg::base::ids::DatabaseOid;
@@ -57,7 +57,14 @@ fn enter() {
         return;
     }
     // SAFETY: reads variables of the process.
-    let is_user = unsafe { pg_sys::MyBackendType != BackendType::B_AUTOVAC_WORKER && pg_sys::ParallelWorkerNumber < 0 };
+    let (is_autovacuum, is_parallel) =
+        unsafe { (pg_sys::MyBackendType == BackendType::B_AUTOVAC_WORKER, pg_sys::ParallelWorkerNumber >= 0) };
+    if is_autovacuum && LINEAGE_OF.wait()(database).history.is_some() {
+        // Leaving takes another transaction, which must not come here again.
+        let _ = OWN.set(None);
+        in_snapshot::leave_if_possible();
+    }
+    let is_user = !is_autovacuum && !is_parallel;
     let lineage = LINEAGE_OF.get().filter(|_| is_user).map(|lineage_of| lineage_of(database));
     let entry = lineage.filter(|lineage| lineage.is_branch || lineage.limits.is_some()).and_then(|lineage| {
         let entry = shared.branches.enter(database, lineage.limits.and_then(|limits| limits.size));

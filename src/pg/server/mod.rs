@@ -10,6 +10,7 @@ pub mod followers;
 pub mod gate;
 pub mod hooks;
 pub mod in_branch;
+mod in_snapshot;
 pub mod locked;
 pub mod process;
 pub mod queue;

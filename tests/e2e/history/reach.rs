@@ -158,3 +158,34 @@ fn the_slot_goes_where_nothing_would_move_it() {
         cluster.admin().wait_until("SELECT count(*) = 0 FROM pg_replication_slots");
     }
 }
+
+#[test]
+fn a_schedule_takes_another_snapshot_when_its_newest_is_past_the_limit() {
+    let cluster =
+        quiet_cluster(Fs::Xfs, true).set("max_wal_size", "32MB").set("pg_clone.max_keep_wal_size", "40MB").start();
+    create_small(&cluster, "app");
+    let admin = cluster.admin();
+    admin.exec("SELECT schedule_snapshots('app', 'daily', '1 day', 3, keep_wal => true)");
+    (0..2).for_each(|_| outdate_wal(&admin));
+    admin.wait_until("SELECT count(*) > 1 FROM pg_clone_databases WHERE kind = 'snapshot'");
+    insert(&cluster, "app", 2);
+    assert_eq!(numbers_at(&cluster, &now(&admin)), "1,2");
+}
+
+#[test]
+fn autovacuum_enters_a_snapshot_only_to_prevent_wraparound() {
+    let builder = server().set("autovacuum", "on").set("autovacuum_naptime", 1).set("log_min_messages", "debug1");
+    let (cluster, admin, _) = with_past(builder.set("autovacuum_freeze_max_age", 100_000));
+    let visits = |name| cluster.log().text().matches(&format!("autovacuum: processing database \"{name}\"")).count();
+    let (hold, diff) =
+        cluster.run_until(&admin, crate::diff::STARTED, "SELECT count(*) FROM table_diff('snap', 'app')");
+    let before = visits("postgres");
+    eventually("autovacuum has gone round", || visits("postgres") > before + 3);
+    hold.release();
+    diff.join();
+    assert_eq!(visits("snap"), 0);
+
+    admin.exec("SET synchronous_commit = off");
+    admin.exec("DO 'BEGIN FOR i IN 1..101000 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END'");
+    admin.wait_until("SELECT age(datfrozenxid) < 100000 FROM pg_database WHERE datname = 'snap'");
+}
