@@ -61,6 +61,7 @@ extern "C-unwind" fn _PG_init() {
         pg::server::in_branch::install(store::lineage::of, clone::limits::is_full);
         pg::wal::recovery::register(recovery::replay);
         pg::server::followers::install(follow::HANDLERS);
+        history::keep_wal::give_up_on_standby();
         workers::launcher::LAUNCHER.keep_running();
     }
 }

@@ -81,14 +81,14 @@ pub fn take(source: &Source, staged: &mut StagedClone, checkpoint: Lsn) -> Resul
         Err(Obstacle::Changed) => return Ok(Err(Obstacle::Unlogged)),
         obstacle => return Ok(obstacle),
     };
-    let is_still = is_still();
+    let (is_backing_up, is_still) = (backups::any_running(), is_still());
     let paused = gate.map(|gate| gate.closed_for()).unwrap_or_default().min(settings::max_pause());
-    let obstacle = if !writers::outlast_commits(source, oid).is_empty() {
-        Obstacle::Commit
-    } else if backups::any_running() {
+    let obstacle = if is_backing_up {
         Obstacle::Backup
     } else if !is_still {
         Obstacle::Unlogged
+    } else if !writers::outlast_commits(source, oid).is_empty() {
+        Obstacle::Commit
     } else if !point.dependencies.are(&dependencies) || Dependencies::versions(oid) != dependencies {
         Obstacle::Changed
     } else {
@@ -151,15 +151,9 @@ fn replay(
             && (open.contains(id) || oldest.is_some_and(may_be_part) && open.contains(transaction::top_of(id)))
     };
     let locks = lock::relation_locks(plan.source).into_iter().filter(|lock| lock.writes);
-    Ok(
-        match uncommitted::find(
-            source,
-            &edits,
-            &Scope::Unvacuumed { locked: locks.map(|lock| lock.relation).collect() },
-            is_open,
-        )? {
-            Ok(uncommitted) => Ok((edits, uncommitted)),
-            Err(OtherTable) => Err(Obstacle::Hindered("it has a table whose access method is not heap".into())),
-        },
-    )
+    let scope = Scope::Unvacuumed { locked: locks.map(|lock| lock.relation).collect() };
+    Ok(match uncommitted::find(source, &edits, &scope, is_open)? {
+        Ok(uncommitted) => Ok((edits, uncommitted)),
+        Err(OtherTable) => Err(Obstacle::Hindered("it has a table whose access method is not heap".into())),
+    })
 }

@@ -7,13 +7,12 @@ use clone_format::file_name::{Fork, RELATION_CACHE, RELATION_MAP, RelationFile};
 use cowfs::Context;
 use roaring::RoaringBitmap;
 
-use super::method::Method;
 use super::source::{Report, Source};
-use super::{images, room};
+use super::{images, report, room};
 use crate::fault;
 use crate::folders::marker;
 use crate::pg::base::error::{Result, or_raise};
-use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, GEOMETRY, PageAddress, Storage, TablespaceOid};
+use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, GEOMETRY, Storage, TablespaceOid};
 use crate::pg::wal::Lsn;
 use crate::pg::{storage, wal};
 use crate::redo::{self, Changes, Outcome, Plan, Refusal};
@@ -85,14 +84,15 @@ impl Edits {
             for (relation, Changes { blocks, shortest, has_lost_map }) in relations {
                 let changes = self.relations.entry(relation).or_default();
                 (changes.shortest, changes.has_lost_map) = (shortest, has_lost_map);
-                changes.blocks.iter_mut().zip(blocks).for_each(|(known, more)| *known |= more);
+                changes.blocks |= blocks;
             }
             (end, open)
         }))
     }
 
-    pub fn blocks(&mut self, relation: Storage, fork: Fork) -> &mut RoaringBitmap {
-        &mut self.relations.entry(relation).or_default().blocks[fork as usize]
+    /// Counts the relation as edited, and returns the edited blocks of its main fork.
+    pub fn blocks(&mut self, relation: Storage) -> &mut RoaringBitmap {
+        &mut self.relations.entry(relation).or_default().blocks
     }
 
     pub fn remove(&mut self, relation: Storage, files: &Files) -> Result<()> {
@@ -109,7 +109,7 @@ impl Edits {
         let edited = || {
             self.relations.iter().filter_map(|(&relation, changes)| Some((relation, changes, files.get(&relation)?)))
         };
-        let bytes = edited().flat_map(|(_, changes, _)| &changes.blocks).map(|blocks| blocks.len() * BLOCK_BYTES).sum();
+        let bytes = edited().map(|(_, changes, _)| changes.blocks.len() * BLOCK_BYTES).sum();
         room::require_for_pages(source, clone, bytes)?;
 
         // A checkpoint that begins after the records must sync the files, so the requests come first.
@@ -119,28 +119,7 @@ impl Edits {
             let first_page = |file: &RelationFile| relation.page(clone, file.fork, GEOMETRY.block_at(file.segment, 0));
             files.0.keys().map(first_page).for_each(storage::request_sync);
         }
-        for (relation, changes, files) in edited() {
-            let logged: &[_] = if files.is_unlogged() { &[Fork::Init] } else { &[Fork::Main, Fork::Visibility] };
-            wal::log_creation(relation.page(clone, logged[0], 0));
-            // A base backup can have copied the relation at any length that it has had.
-            if let Some(blocks) = changes.shortest.filter(|_| !files.is_unlogged()) {
-                wal::log_truncation(relation.page(clone, Fork::Main, blocks));
-            }
-            if changes.has_lost_map && !files.is_unlogged() {
-                wal::log_map_truncation(relation.page(clone, Fork::Main, 0));
-            }
-            for &fork in logged {
-                let all =
-                    RoaringBitmap::from_iter((fork != Fork::Main).then(|| 0..files.blocks(fork)).into_iter().flatten());
-                let mut blocks =
-                    if fork == Fork::Main { &changes.blocks[fork as usize] } else { &all }.iter().peekable();
-                while blocks.peek().is_some() {
-                    source.reporter.tick(|| "logging the changed pages".into());
-                    let pages = blocks.by_ref().take(BATCH).map(|block| relation.page(clone, fork, block));
-                    images::log(&pages.collect::<BTreeSet<PageAddress>>(), clone)?;
-                }
-            }
-        }
+        edited().try_for_each(|(relation, changes, files)| self.log_relation(source, relation, changes, files))?;
         self.drop_the_removed(&files)?;
         if self.has_new_map {
             let path = self.tablespace.folder(clone).join(RELATION_MAP);
@@ -152,20 +131,33 @@ impl Edits {
             [tablespace.folder(clone), tablespace.root()].iter().try_for_each(|folder| marker::sync_folder(folder))?;
         }
         fault::point("edits_logged");
+        report::recount(report, clone, bytes)
+    }
 
-        let others = cowfs::names(&self.tablespace.folder(clone))?
-            .into_iter()
-            .map(|name| self.tablespace.folder(clone).join(name));
-        let others = others
-            .filter(|path| path.file_name().is_some_and(|name| RelationFile::parse(name.as_encoded_bytes()).is_none()));
-        let others = others.filter_map(|path| Some(path.metadata().ok().filter(|it| it.is_file())?.len()));
-        let sizes: Vec<_> = files.values().flat_map(|files| files.0.values().copied()).chain(others).collect();
-        (report.files, report.logical_bytes) = (sizes.len() as u64, sizes.iter().sum());
-        report.copied_bytes = (report.copied_bytes + bytes).min(report.logical_bytes);
-        if report.method == Method::Reflink && report.copied_bytes > report.logical_bytes / 2 {
-            report.method = Method::Mixed;
+    fn log_relation(&self, source: &Source, relation: Storage, changes: &Changes, files: &Files) -> Result<()> {
+        let page = |fork, block| relation.page(self.clone, fork, block);
+        let log_images = |fork, mut blocks: &mut dyn Iterator<Item = u32>| loop {
+            source.reporter.tick(|| "logging the changed pages".into());
+            let pages: BTreeSet<_> = (&mut blocks).take(BATCH).map(|block| page(fork, block)).collect();
+            if pages.is_empty() {
+                return Ok(());
+            }
+            images::log(&pages, self.clone)?;
+        };
+        if files.is_unlogged() {
+            wal::log_creation(page(Fork::Init, 0));
+            return log_images(Fork::Init, &mut (0..files.blocks(Fork::Init)));
         }
-        Ok(())
+        wal::log_creation(page(Fork::Main, 0));
+        // A base backup can have copied the relation at any length that it has had.
+        if let Some(blocks) = changes.shortest {
+            wal::log_truncation(page(Fork::Main, blocks));
+        }
+        if changes.has_lost_map {
+            wal::log_map_truncation(page(Fork::Main, 0));
+        }
+        log_images(Fork::Main, &mut changes.blocks.iter())?;
+        log_images(Fork::Visibility, &mut (0..files.blocks(Fork::Visibility)))
     }
 
     /// The commit record tells replay. As after `DROP TABLE`, an empty file keeps the number until the next checkpoint.

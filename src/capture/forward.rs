@@ -59,7 +59,7 @@ impl UnpublishedClone {
             has_left_out: true,
         };
         let has_unlogged = Files::of(self.oid)?.values().any(Files::is_unlogged);
-        let (source, mut contents) = (original.with_files_of(&self.source), Contents::of(&lineage));
+        let (source, mut contents) = (original.with_contents_of(&self.source), Contents::of(&lineage));
         contents.was_replayed = true;
         Ok(Self { source, origin, contents, has_unlogged, ..self })
     }

@@ -4,14 +4,16 @@ use std::collections::HashMap;
 use std::ffi::CStr;
 use std::time::Duration;
 
+use clone_format::file_name::belongs_in_clone;
 use cowfs::Volume;
-use cowfs::mirror::Mirror;
+use cowfs::mirror::{Listing, Mirror};
 
 use super::method::{Method, WhyCopy};
 use super::source::{Report, Source};
 use super::staged::StagedClone;
+use crate::pg::base::clock::check_for_interrupts;
 use crate::pg::base::error::{Error, Result};
-use crate::pg::base::ids::TablespaceOid;
+use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::session::progress::size;
 
 /// `put_back` has the unlogged relations' files that were added afterwards, or replaced those of the same name.
@@ -32,6 +34,23 @@ pub fn of(staged: &StagedClone, put_back: &[(TablespaceOid, Mirror)], paused: Du
         _ => Method::Mixed,
     };
     Report { method, files: sizes().count() as u64, logical_bytes, copied_bytes, paused }
+}
+
+/// For a clone whose files have been edited, by writing this many bytes.
+pub fn recount(report: &mut Report, clone: DatabaseOid, written: u64) -> Result<()> {
+    (report.files, report.logical_bytes) = (0, 0);
+    for tablespace in TablespaceOid::on_disk()? {
+        let Some(listing) = Listing::of(&tablespace.folder(clone), belongs_in_clone, &mut check_for_interrupts)? else {
+            continue;
+        };
+        report.files += listing.files.len() as u64;
+        report.logical_bytes += listing.bytes();
+    }
+    report.copied_bytes = (report.copied_bytes + written).min(report.logical_bytes);
+    if report.method == Method::Reflink && report.copied_bytes > report.logical_bytes / 2 {
+        report.method = Method::Mixed;
+    }
+    Ok(())
 }
 
 fn files_in((tablespace, mirror): (TablespaceOid, &Mirror)) -> impl Iterator<Item = ((TablespaceOid, &CStr), u64)> {

@@ -78,7 +78,7 @@ pub fn find(
         let count = files[&relation].blocks(Fork::Main);
         let blocks: RoaringBitmap = match scope {
             Scope::Edited => {
-                let edited = edits.relations.get(&relation).into_iter().flat_map(|it| &it.blocks[Fork::Main as usize]);
+                let edited = edits.relations.get(&relation).into_iter().flat_map(|it| &it.blocks);
                 edited.take_while(|&block| block < count).collect()
             }
             Scope::Unvacuumed { locked } => {
@@ -109,7 +109,7 @@ impl Uncommitted {
         for (relation, blocks) in self.pages {
             let cancel = |block, page: &mut Page| rows::cancel(&mut page.0, block, |id| self.ids.contains(id));
             each_page(source, edits, relation, &blocks, cancel)?;
-            *edits.blocks(relation, Fork::Main) |= blocks;
+            *edits.blocks(relation) |= blocks;
         }
         self.unnamed.iter().try_for_each(|(&relation, files)| edits.remove(relation, files))
     }

@@ -61,8 +61,12 @@ pub fn put_back(snapshot: &Database, edits: &mut Edits) -> Result<RoaringBitmap>
             let differing = cowfs::pages::differing([&new, &old], size, BLOCK_BYTES, &mut check_for_interrupts)?;
             // Replay can lack a relation whose file is empty here, since a dropped one's stays until a checkpoint.
             if size == 0 || !differing.is_empty() {
-                let blocks = edits.blocks(relation, file.fork);
-                for range in differing.into_iter().map(|bytes| GEOMETRY.blocks_of(file.segment, bytes)) {
+                let blocks = edits.blocks(relation);
+                for range in differing
+                    .into_iter()
+                    .filter(|_| file.fork == Fork::Main)
+                    .map(|bytes| GEOMETRY.blocks_of(file.segment, bytes))
+                {
                     blocks.insert_range(range.start as u32..range.end as u32);
                 }
                 fs::rename(&new, &old).at("rename into", &folder)?;

@@ -1,6 +1,8 @@
 //! Keeps the WAL for the snapshots of schedules with `keep_wal`, in one physical replication slot.
 
 use std::ffi::CStr;
+use std::fs;
+use std::path::Path;
 
 use clone_format::lineage::History;
 use cowfs::Volume;
@@ -15,7 +17,7 @@ use crate::pg::catalog::roles;
 use crate::pg::process::lock::{Lock, Mode};
 use crate::pg::server::{settings, shared};
 use crate::pg::wal::segments::WalFiles;
-use crate::pg::wal::{self, Lsn, recovery, slots};
+use crate::pg::wal::{self, Lsn, slots};
 use crate::store::{lineage, schedules};
 
 const SLOT: &CStr = c"pg_clone_keep_wal";
@@ -45,11 +47,14 @@ pub fn tend_if_kept() {
 pub fn needs_snapshot(source: DatabaseOid, newest: &Database) -> bool {
     let is_in_reach =
         || snapshots::within_reach(&WalFiles::of_history()).iter().any(|start| start.snapshot.oid == newest.oid);
-    let (lineage, limit) = (lineage::of(newest.oid), settings::max_keep_wal_size());
-    // A smaller limit could be reached again by the time the snapshot is done.
-    let is_past_limit =
-        |history: History| limit >= wal::max_size() && wal::end().saturating_sub(history.finished) > limit;
-    lineage.history.is_some_and(is_past_limit)
+    let lineage = lineage::of(newest.oid);
+    // At most once for each checkpoint, however low the limit is.
+    let is_given_up = |history: History| {
+        slots::position(SLOT) > Some(wal::pages().after_header(history.checkpoint))
+            && wal::checkpoint_completed() >= history.finished
+            && !WalFiles::of_history().has_archive()
+    };
+    lineage.history.is_some_and(is_given_up)
         || lineage.origin.is_some_and(|origin| {
             origin.source_oid != source.0 || Some(origin.created) < expiry::writable_since() && !is_in_reach()
         })
@@ -81,11 +86,15 @@ fn limit(now: Lsn) -> Lsn {
     end.saturating_sub(room.min(settings::max_keep_wal_size())).min(wal::checkpoint_completed())
 }
 
-/// For the launcher, which cannot read the catalogs. A primary that has become a standby gives the slot up.
-pub fn needs_tending() -> bool {
-    if recovery::in_progress() {
-        slots::remove(SLOT);
+/// For a postmaster that is starting. Nothing would move the slot of a primary that has become a standby.
+pub fn give_up_on_standby() {
+    if Path::new("standby.signal").exists() {
+        let _ = fs::remove_dir_all(Path::new("pg_replslot").join(&*SLOT.to_string_lossy()));
     }
+}
+
+/// For the launcher of a primary, which cannot read the catalogs.
+pub fn is_over_limit() -> bool {
     slots::position(SLOT).is_some_and(|now| now != 0 && now < limit(now))
 }
 

@@ -50,8 +50,8 @@ pub struct Outcome {
 /// What has been done to a relation's files.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Changes {
-    /// By fork. A record can change the visibility map and the free space map without naming their pages.
-    pub blocks: [RoaringBitmap; 4],
+    /// Of its main fork. A record can change the maps without naming their pages.
+    pub blocks: RoaringBitmap,
     /// The fewest blocks that a truncation has left.
     pub shortest: Option<u32>,
     pub has_lost_map: bool,

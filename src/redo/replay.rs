@@ -101,11 +101,15 @@ impl Replay<'_> {
     fn apply_to_pages(&mut self, record: &Record) -> Step {
         for block in record.blocks() {
             let page = block.page;
+            let (is_main, blocks) = (page.fork == Fork::Main as i32, &mut self.changes(page).blocks);
+            if !is_main {
+                continue;
+            }
             // Hint bits, and the images that were logged for a snapshot, give its pages LSNs that the source's never had.
-            if self.changes(page).blocks[page.fork as usize].insert(page.block) && !block.is_whole {
+            if blocks.insert(page.block) && !block.is_whole {
                 self.redo.limit_lsn(page, self.plan.taken);
             }
-            if !self.plan.is_exact && page.fork == Fork::Main as i32 {
+            if !self.plan.is_exact {
                 let restored = self.restored.entry(page.storage()).or_default();
                 if block.is_whole {
                     restored.insert(page.block);

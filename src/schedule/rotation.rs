@@ -61,6 +61,7 @@ fn rotate(source: &Name, schedule: &Schedule, confirm: impl FnOnce() -> Result<(
     let current = snapshot.take(|mut draft| {
         let (locked, mut current) = confirm()?;
         draft.lineage.schedule = Some(schedule.name.clone());
+        draft.lineage.is_extra = schedule.keeps_wal && began < schedule.status.due;
         // New rules take the last success away. A grant on what they make must not cover what the old ones have let through.
         let last = Database::find(&name).filter(|_| current.status.success.is_some());
         draft.lineage.series = last.and_then(|last| lineage::of(last.oid).series).or(Some(draft.oid.0));
@@ -71,10 +72,6 @@ fn rotate(source: &Name, schedule: &Schedule, confirm: impl FnOnce() -> Result<(
         Ok(current)
     });
     schedules::note_error(&current, None);
-    // A run that a restore has brought forward must not drop the snapshot from which another moment is about to be tried.
-    if schedule.keeps_wal && began < schedule.status.due {
-        return;
-    }
     // The run has succeeded, and the next one drops what this one cannot.
     worker::try_transactions(|| drop_surplus(&current)).unwrap_or_else(|error| error.log());
 }

@@ -10,6 +10,9 @@ use crate::pg::base::clock;
 use crate::pg::base::text::{Name, Text};
 use crate::pg::catalog::database::Database;
 
+/// Beside the newest snapshot.
+const MOST_EXTRA: u32 = 8;
+
 /// The snapshot that has its schedule's name now, if that is a later one which was made under the same rules. The source can
 /// have been reset in between, from real data to masked data, or to data that was masked in another way.
 pub fn newest(snapshot: &Lineage) -> Option<Database> {
@@ -39,13 +42,21 @@ pub fn surplus(schedule: &Schedule) -> Vec<(Database, Lineage)> {
     let mut older = lineage::of_all();
     let newest = older.iter().find(|(database, _)| database.name.text().as_bytes() == schedule.name);
     let source = newest.and_then(|(_, lineage)| Some(lineage.origin.as_ref()?.source_identity));
-    let has_newest = newest.is_some_and(|(_, lineage)| lineage.schedule.as_ref() == Some(&schedule.name));
+    let newest = newest.map(|(_, lineage)| lineage).filter(|lineage| lineage.schedule.as_ref() == Some(&schedule.name));
+    let (mut regular, mut extra) =
+        (schedule.keep - u32::from(newest.is_some_and(|newest| !newest.is_extra)), MOST_EXTRA);
     older.retain(|(database, lineage)| {
         is_older_of(schedule, database, lineage)
             && lineage.origin.as_ref().is_some_and(|origin| Some(origin.source_identity) == source)
     });
     older.sort_by_key(|(_, lineage)| Reverse(lineage.origin.as_ref().map(|origin| origin.created)));
-    older.into_iter().skip(schedule.keep as usize - usize::from(has_newest)).collect()
+    // An extra one takes no regular one's place, and goes with the one before it.
+    older.retain(|(_, lineage)| {
+        let has_room = regular > 0;
+        let left = if lineage.is_extra { &mut extra } else { &mut regular };
+        !has_room || left.checked_sub(1).map(|fewer| *left = fewer).is_none()
+    });
+    older
 }
 
 /// The name of the schedule that would have dropped this snapshot, if nothing needed it.

@@ -53,7 +53,7 @@ pub fn run() -> ! {
             storage::close_files_everywhere();
         }
         let now = clock::now();
-        if keep_wal::needs_tending() {
+        if !recovery::in_progress() && keep_wal::is_over_limit() {
             shared.next_expiry.store(0, SeqCst);
         }
         if shared.next_expiry.load(SeqCst) <= now && !shared.expiry_worker.is_running() && !recovery::in_progress() {

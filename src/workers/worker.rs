@@ -19,8 +19,8 @@ pub fn run() {
         return;
     }
     worker::in_transaction(keep_ready::publish);
-    worker::in_transaction(|| scheduler::announce(shared));
     worker::try_in_transaction(keep_wal::tend).unwrap_or_else(|error| error.log());
+    worker::in_transaction(|| scheduler::announce(shared));
     overdue::drop_all(shared);
     // This worker runs once at every start, which follows every upgrade.
     worker::in_transaction(lineage::adopt);

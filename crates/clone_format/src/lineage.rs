@@ -56,6 +56,8 @@ pub struct Lineage {
     pub masked_from: Option<u32>,
     /// The name of the schedule that has made it, and may drop it.
     pub schedule: Option<Vec<u8>>,
+    /// Whether the schedule has taken it between two regular runs, to begin a range of moments.
+    pub is_extra: bool,
     /// The same for those of a schedule's snapshots that were made under the same rules.
     pub series: Option<u32>,
     /// The settings that it was given, and with the checksum 0 those of its source that it was not given. What `keep_as` has
@@ -159,6 +161,7 @@ impl Lineage {
             ancestors: Vec::new(),
             masked_from: None,
             schedule: None,
+            is_extra: false,
             series: None,
             inherited: Checksums::new(),
             history: None,
@@ -241,6 +244,7 @@ impl Lineage {
             unlogged_bytes: pairs.optional("unlogged")?,
             masked_from: pairs.optional("masked")?,
             schedule: value("schedule").map(unescape),
+            is_extra: value("extra").is_some(),
             series: pairs.optional("series")?,
             handed_to: pairs.optional("handed_to")?,
             shared_with: pairs.optional("shared_with")?,
@@ -306,6 +310,7 @@ impl fmt::Display for Lineage {
         }
         self.masked_from.map_or(Ok(()), |source| write!(out, " masked={source}"))?;
         self.schedule.iter().try_for_each(|name| write!(out, " schedule={}", escape(name)))?;
+        out.write_str(if self.is_extra { " extra=1" } else { "" })?;
         self.series.iter().try_for_each(|series| write!(out, " series={series}"))?;
         self.ancestors.iter().try_for_each(|identity| write!(out, " from={identity}"))?;
         self.former_oids.iter().try_for_each(|(oid, until)| write!(out, " was={oid}:{until}"))?;
@@ -360,7 +365,7 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn any_name_survives(numbers: (u32, u32, Option<i64>, Option<u64>), kind in 0..5usize, flags: [bool; 2], masked_from: Option<u32>, schedule: Option<Vec<u8>>, limits: Option<(u32, u32, Option<i64>, Option<i64>, Option<(u64, u64, bool)>)>, others: ([Option<u32>; 3], Vec<u32>, Vec<(u32, i64)>), origin: Option<(Vec<u8>, u32, u32, i64, u64, Option<u64>, bool)>, later: (Option<Vec<u8>>, bool, Checksums, Option<(u64, u64, u64, u32, Option<u64>, bool, bool)>)) {
+        fn any_name_survives(numbers: (u32, u32, Option<i64>, Option<u64>), kind in 0..5usize, flags: [bool; 3], masked_from: Option<u32>, schedule: Option<Vec<u8>>, limits: Option<(u32, u32, Option<i64>, Option<i64>, Option<(u64, u64, bool)>)>, others: ([Option<u32>; 3], Vec<u32>, Vec<(u32, i64)>), origin: Option<(Vec<u8>, u32, u32, i64, u64, Option<u64>, bool)>, later: (Option<Vec<u8>>, bool, Checksums, Option<(u64, u64, u64, u32, Option<u64>, bool, bool)>)) {
             let origin = origin.map(|(source_name, source_oid, source_identity, created, lsn, unlogged_versions, has_left_out)| {
                 Origin { source_name, source_oid, source_identity, created, lsn, unlogged_versions, has_left_out }
             });
@@ -368,11 +373,11 @@ mod tests {
             let history = history.map(|(system, checkpoint, finished, next_xid, versions, is_inexact, is_edited)| {
                 History { system, checkpoint, finished, next_xid, versions, is_inexact, is_edited }
             });
-            let [is_branch, was_replayed] = flags;
+            let [is_branch, was_replayed, is_extra] = flags;
             let size = |(max_bytes, start_bytes, is_copy)| SizeLimit { max_bytes, start_bytes, is_copy };
             let limits = limits.map(|(role, grants, until, max_idle, bytes)| Limits { role, grants, until, max_idle, size: bytes.map(size) });
             let ([handed_to, shared_with, series], ancestors, former_oids) = others;
-            let lineage = Lineage { oid, identity, kind: Kind::ALL[kind], origin, expires, unlogged_bytes, is_branch, limits, masked_from, schedule, expires_as, is_cut_off, inherited, handed_to, shared_with, series, ancestors, history, former_oids, was_replayed };
+            let lineage = Lineage { oid, identity, kind: Kind::ALL[kind], origin, expires, unlogged_bytes, is_branch, limits, masked_from, schedule, expires_as, is_cut_off, inherited, handed_to, shared_with, series, ancestors, history, former_oids, was_replayed, is_extra };
             prop_assert!(lineage.to_string().is_ascii());
             prop_assert_eq!(Lineage::parse(lineage.to_string().as_bytes()), Some(lineage));
         }

@@ -113,10 +113,10 @@ impl Database {
         current
     }
 
-    /// Its row, with what `other`'s says of its files.
-    pub fn with_files_of(&self, other: &Self) -> Self {
-        let columns = [c"dattablespace", c"datfrozenxid", c"datminmxid", c"datcollversion"];
-        Self::from_row(self.row.with(&columns.map(|column| Value { column, datum: other.row.datum(column) })))
+    /// Its name, owner and access, with all that `other`'s row says of its contents, such as their encoding and locale.
+    pub fn with_contents_of(&self, other: &Self) -> Self {
+        let own = [c"oid", c"datname", c"datdba", c"datistemplate", c"datallowconn", c"datconnlimit", c"datacl"];
+        Self::from_row(other.row.with(&own.map(|column| Value { column, datum: self.row.datum(column) })))
     }
 
     fn from_row(row: Row) -> Self {

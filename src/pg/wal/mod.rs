@@ -87,12 +87,6 @@ pub fn writes_full_pages() -> bool {
     unsafe { pg_sys::fullPageWrites }
 }
 
-/// `max_wal_size`, in bytes.
-pub fn max_size() -> u64 {
-    // SAFETY: reads a setting.
-    (unsafe { pg_sys::max_wal_size_mb } as u64) << 20
-}
-
 /// As PostgreSQL prints a position.
 pub fn describe(position: Lsn) -> String {
     format!("{:X}/{:X}", position >> 32, position as u32)

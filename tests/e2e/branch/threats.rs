@@ -195,6 +195,9 @@ fn a_grantee_cannot_pause_the_source_or_get_into_an_unfinished_branch() {
     admin.exec("SELECT grant_branch('app', 'ann'); ALTER ROLE ann CREATEDB");
     let writer = cluster.connect("app");
     writer.exec("BEGIN; INSERT INTO t VALUES (2)");
+    assert_eq!(ann.value("SELECT paused FROM branch_database('app', 'mine', wait => '50 ms')"), "00:00:00");
+    ann.exec("SELECT drop_clone('mine')");
+    cluster.alter_system("full_page_writes", "off");
     ann.fails("SELECT branch_database('app', 'mine', wait => '50 ms')").has_code("55006").mentions("owner");
     writer.exec("COMMIT");
 

@@ -44,7 +44,7 @@ fn a_schedule_keeps_the_wal_through_a_crash_and_within_the_limit() {
     cluster.alter_system("pg_clone.max_keep_wal_size", "'20MB'");
     cluster.log().wait_for(0, "no longer keeps the WAL");
     outdate_wal(&admin);
-    assert_eq!(admin.rows(HISTORY), [""; 0]);
+    admin.fails(clone_at("then", &moment)).has_code(INVALID_PARAMETER_VALUE);
     admin.exec("SELECT unschedule_snapshots('daily')");
     admin.wait_until("SELECT count(*) = 0 FROM pg_replication_slots");
 }
@@ -149,8 +149,9 @@ fn the_slot_goes_where_nothing_would_move_it() {
         create_small(&cluster, "app");
         cluster.admin().exec("SELECT schedule_snapshots('app', 'daily', '1 day', 3, keep_wal => true)");
         if is_demoted {
+            cluster.stop();
             cluster.write_file("standby.signal", "");
-            cluster.restart();
+            cluster.start();
         } else {
             crate::backups::restart_with(&cluster, "");
             cluster.admin().exec("SELECT unschedule_snapshots('daily')");
@@ -161,11 +162,10 @@ fn the_slot_goes_where_nothing_would_move_it() {
 
 #[test]
 fn a_schedule_takes_another_snapshot_when_its_newest_is_past_the_limit() {
-    let cluster =
-        quiet_cluster(Fs::Xfs, true).set("max_wal_size", "32MB").set("pg_clone.max_keep_wal_size", "40MB").start();
+    let cluster = quiet_cluster(Fs::Xfs, true).set("pg_clone.max_keep_wal_size", "40MB").start();
     create_small(&cluster, "app");
     let admin = cluster.admin();
-    admin.exec("SELECT schedule_snapshots('app', 'daily', '1 day', 3, keep_wal => true)");
+    admin.exec("SELECT schedule_snapshots('app', 'daily', '1 day', 1, keep_wal => true)");
     (0..2).for_each(|_| outdate_wal(&admin));
     admin.wait_until("SELECT count(*) > 1 FROM pg_clone_databases WHERE kind = 'snapshot'");
     insert(&cluster, "app", 2);
@@ -188,4 +188,42 @@ fn autovacuum_enters_a_snapshot_only_to_prevent_wraparound() {
     admin.exec("SET synchronous_commit = off");
     admin.exec("DO 'BEGIN FOR i IN 1..101000 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END'");
     admin.wait_until("SELECT age(datfrozenxid) < 100000 FROM pg_database WHERE datname = 'snap'");
+}
+
+#[test]
+fn extra_snapshots_take_no_regular_ones_place_and_go_with_it() {
+    let cluster = server().set("pg_clone.expiry_grace", 0).start();
+    create_small(&cluster, "app");
+    let admin = cluster.admin();
+    let count = |count| {
+        admin.wait_until(format!("SELECT count(*) = {count} FROM pg_clone_databases WHERE database ^@ 'daily'"))
+    };
+    let run_once = || {
+        let last = admin.value("SELECT last_success FROM pg_clone_schedules");
+        admin
+            .exec("SELECT schedule_snapshots('app', 'daily', '1 day', 2, starting => now() + '1 s', keep_wal => true)");
+        admin.wait_until(format!("SELECT last_success > '{last}' FROM pg_clone_schedules"));
+    };
+    admin.exec("SELECT schedule_snapshots('app', 'daily', '1 day', 2, keep_wal => true)");
+    let first = now(&admin);
+    admin.exec("SELECT snapshot_database('app', 'snap')");
+    (2..4).for_each(|snapshots| (_, _) = (admin.exec(RESTORE), count(snapshots)));
+    run_once();
+    count(4);
+    assert!(admin.is(format!("SELECT min(created_at) < '{first}' FROM pg_clone_databases WHERE database ^@ 'daily'")));
+    run_once();
+    count(2);
+}
+
+#[test]
+fn a_moment_before_a_reset_has_its_own_encoding() {
+    let cluster = server().start();
+    let admin = cluster.admin();
+    admin
+        .exec("CREATE DATABASE latin TEMPLATE template0 ENCODING LATIN1")
+        .exec("SELECT clone_database('latin', 'app')");
+    run_in(&cluster, "app", "CREATE TABLE t AS SELECT 'é' AS word");
+    let moment = now(admin.exec("SELECT snapshot_database('app', 'snap')"));
+    admin.exec("SELECT reset_clone('app', 'template1')").exec(clone_at("then", &moment));
+    assert_eq!(run_in(&cluster, "then", "TABLE t"), ["é"]);
 }
