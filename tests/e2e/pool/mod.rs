@@ -3,4 +3,4 @@
 mod crowds;
 mod ready;
 mod relatives;
-mod reuse;
+pub mod reuse;

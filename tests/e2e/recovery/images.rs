@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use pg_clone_tests::*;
 
 use super::{Crash, clone_sql, write_out};
+use crate::pool::reuse::{each_file, folder, identity};
 
 /// Each row is on a page of its own.
 fn with_pages(builder: ClusterBuilder) -> (Cluster, Session) {
@@ -62,6 +63,24 @@ fn torn_page_is_repaired_in_a_clone_of_a_clone_and_on_a_standby() {
         assert_eq!(server.fingerprint("grandchild"), expected);
     }
     cluster.verify_checksums();
+}
+
+#[test]
+fn torn_page_is_repaired_though_the_sources_files_are_as_an_earlier_clone_found_them() {
+    let (cluster, source) = with_pages(quiet_cluster(Fs::Xfs, true));
+    let update = "UPDATE pages SET n = n + 1 WHERE ctid < '(1,0)'";
+    // After this, the update changes neither the visibility map nor a catalog.
+    source.exec(update).exec(update).exec("CHECKPOINT");
+    let written = || each_file(&folder(&cluster, "src"), identity);
+    let before = written();
+    cluster.admin().exec(clone_sql("src", "earlier"));
+    assert_eq!(clone_beside(&cluster, &source, &[update]).int("copied_bytes"), 8192);
+    assert_eq!(written(), before);
+
+    cluster.connect("dst").exec(update);
+    tear_first_page(&cluster, "dst");
+    cluster.start();
+    assert_eq!(cluster.connect("dst").int("SELECT sum(n) FROM pages"), 4);
 }
 
 #[test]
