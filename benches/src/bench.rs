@@ -89,6 +89,8 @@ impl Bench {
         });
         self.stop_servers();
         cluster.reset_configuration();
+        // No section inherits another's ALTER SYSTEM.
+        cluster.write_file("postgresql.auto.conf", "");
         cluster.configure(settings.iter().copied());
         cluster.start();
         cluster

@@ -1,5 +1,6 @@
 use pg_clone_tests::{Cluster, Fs, Session};
 
+use super::crowd::empty_pool;
 use crate::aging::{age, rest};
 use crate::bench::{Bench, PRELOADED, label};
 use crate::measure::{Samples, seconds};
@@ -11,48 +12,61 @@ use crate::strategy::Strategy;
 const RATE: &str = "--rate=2500";
 
 pub fn run(bench: &Bench) {
+    at_scale(bench, bench.aged_scale());
+}
+
+pub fn run_large(bench: &Bench) {
+    at_scale(bench, 10 * bench.aged_scale());
+}
+
+fn at_scale(bench: &Bench, scale: u32) {
     let (pause, calls) = bench.size((5, 5), (1, 2));
     let table = Table::new(&format!(
         "Preloaded. An aged source has been under `pgbench -c 8 {RATE}` for {} s, and is then cloned every {pause} s. The \
-         peer clones it after the load, with nobody connected. pgbench's own rate is measured without a limit.",
+         load fragments it, so the peer clones it both before and after, with nobody connected. pgbench's own rate is \
+         measured without a limit.",
         3 * pause
     ));
     for fs in bench.each_of(&Fs::REFLINKING) {
         let cluster = bench.server(fs, &[PRELOADED]);
         let session = Strategy::PgClone.connect(cluster);
-        for scale in [bench.aged_scale(), 10 * bench.aged_scale()] {
-            Source::Pgbench(scale).create(cluster, "busy");
-            let aged = age(cluster, "busy", scale, bench.size(5000, 300));
-            let clones = || -> Vec<_> { (0..calls).map(|_| clone_after(&session, pause)).collect() };
-            let [unprepared, ready] = pgbench::under_load(cluster, "busy", 8, &[RATE], || {
-                session.exec(format!("SELECT pg_sleep({})", 3 * pause));
-                [0, 2].map(|folders| {
-                    keep_ready(cluster, folders);
-                    clones()
-                })
-            });
-            keep_ready(cluster, 0);
-            let peer = built_in(bench, cluster);
-            let [alone, beside] = [0, 2].map(|folders| {
-                keep_ready(cluster, folders);
-                std::thread::scope(|scope| {
-                    scope.spawn(|| (folders > 0).then(clones));
-                    Samples::one(pgbench::throughput(cluster, "busy", pause * calls, &["--client=8"]))
-                })
-            });
+        Source::Pgbench(scale).create(cluster, "busy");
+        let aged = age(cluster, "busy", scale, bench.size(5000, 300));
+        let clones = |first_after| -> Vec<_> {
+            (0..calls).map(|call| clone_after(&session, if call == 0 { first_after } else { pause })).collect()
+        };
 
-            let case = format!("{}, scale {scale}", label(fs));
-            for (how, calls, target) in
-                [("unprepared", unprepared, Target::UnderTimes(2.0)), ("kept ready", ready, Target::Ratio(3.0))]
-            {
-                let [times, copied] = [0, 1].map(|column| calls.iter().map(|call| call[column]).collect::<Samples>());
-                table.row(&format!("{case}, {how}"), Unit::Seconds, &times, ("built-in clone, idle", &peer), target);
-                let size = Samples::one(session.int("SELECT pg_database_size('busy')") as f64);
-                table.row("… copied", Unit::Bytes, &copied, ("the source's size", &size), Target::None);
-            }
-            table.row("… pgbench meanwhile", Unit::PerSecond, &beside, ("pgbench alone", &alone), Target::Ratio(0.85));
-            aged.remove(cluster);
+        pgbench::throughput(cluster, "busy", 3 * pause, &["--client=8", RATE]);
+        let mut before = built_in(cluster);
+        for (how, folders, target) in
+            [("unprepared", 0, Target::UnderTimes(2.0)), ("kept ready", 2, Target::Ratio(3.0))]
+        {
+            keep_ready(cluster, folders);
+            let calls = pgbench::under_load(cluster, "busy", 8, &[RATE], || clones(3 * pause));
+            keep_ready(cluster, 0);
+            empty_pool(cluster);
+            let after = built_in(cluster);
+            let peer: Samples = std::mem::replace(&mut before, after).into_iter().chain(after).collect();
+
+            let [times, copied] = [0, 1].map(|column| calls.iter().map(|call| call[column]).collect::<Samples>());
+            let case = format!("{}, scale {scale}, {how}", label(fs));
+            table.row(&case, Unit::Seconds, &times, ("built-in clone, idle", &peer), target);
+            let size = Samples::one(session.int("SELECT pg_database_size('busy')") as f64);
+            table.row("… copied", Unit::Bytes, &copied, ("the source's size", &size), Target::None);
         }
+
+        let [alone, beside] = [0, 2].map(|folders| {
+            keep_ready(cluster, folders);
+            rest(cluster);
+            std::thread::scope(|scope| {
+                scope.spawn(|| (folders > 0).then(|| clones(1)));
+                Samples::one(pgbench::throughput(cluster, "busy", pause * calls, &["--client=8"]))
+            })
+        });
+        table.row("… pgbench meanwhile", Unit::PerSecond, &beside, ("pgbench alone", &alone), Target::Ratio(0.85));
+        keep_ready(cluster, 0);
+        empty_pool(cluster);
+        aged.remove(cluster);
     }
 }
 
@@ -73,10 +87,9 @@ fn clone_after(session: &Session, pause: u32) -> [f64; 2] {
     [time, copied as f64]
 }
 
-fn built_in(bench: &Bench, cluster: &Cluster) -> Samples {
-    let time = |how: &Strategy| {
+fn built_in(cluster: &Cluster) -> [f64; 2] {
+    [(); _].map(|()| {
         rest(cluster);
-        how.time(cluster, "busy", || ())
-    };
-    bench.plan(3, 5.0).interleave(&[Strategy::BuiltInClone], time)[0][0].clone()
+        Strategy::BuiltInClone.time(cluster, "busy", || ())[0]
+    })
 }

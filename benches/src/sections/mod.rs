@@ -59,6 +59,7 @@ pub const SECTIONS: &[Section] = &[
     ("follow", "Following another server", follow::run),
     ("hooks", "The cost of preloading", hooks::run),
     ("busy", "A source that is being written to", busy::run),
+    ("busy_large", "The same at ten times the size", busy::run_large),
     ("pause", "Cloning a database that is in use", pause::run),
     ("past", "An earlier moment", past::run),
     ("past_large", "An earlier moment, at ten times the size", past::run_large),

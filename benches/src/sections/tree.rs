@@ -5,6 +5,7 @@ use std::thread;
 use pg_clone_tests::{Cluster, Fs, Random, Session};
 
 use super::crowd::empty_pool;
+use crate::aging::rest;
 use crate::bench::{Bench, PRELOADED, label};
 use crate::measure::{Samples, seconds};
 use crate::report::{Table, Target, Unit};
@@ -14,12 +15,12 @@ const FAN_OUT: u32 = 10;
 const DEPTH: u32 = 25;
 
 pub fn run(bench: &Bench) {
-    let (our_steps, their_steps, links) = bench.size((1000, 100, DEPTH), (20, 10, 4));
+    let (steps, links) = bench.size((1000, DEPTH), (20, 4));
     let table = Table::new(&format!(
         "Preloaded. In the chain, each of {links} clones of 30 tables is written to and then cloned. In the tree, a step \
          clones a live branch of a TPC-C-like database, chosen at random (fan-out {FAN_OUT}, depth up to {DEPTH}), connects, \
-         updates a few rows and runs a query. One step in ten drops its clone. pg_clone takes {our_steps} steps, and the \
-         built-in clone {their_steps}. A rate includes the preparer's work, and a last checkpoint and sync."
+         updates a few rows and runs a query. One step in ten drops its clone. Each side takes {steps} steps. \
+         A rate includes the preparer's work, and a last checkpoint and sync."
     ));
     let peer = BuiltInClone.name();
     for fs in bench.each_of(&Fs::REFLINKING) {
@@ -32,8 +33,7 @@ pub fn run(bench: &Bench) {
         cluster.create_database("root").exec(include_str!("tree.sql")).exec("VACUUM (FREEZE, ANALYZE)");
         cluster.visit("root", |session| _ = session.exec("SELECT"));
         for (clients, target) in [(1, Target::None), (10, Target::Ratio(10.0))] {
-            let [ours, theirs] = [(PgClone, our_steps), (BuiltInClone, their_steps)]
-                .map(|(how, steps)| tree(cluster, how, clients, steps));
+            let [ours, theirs] = Strategy::CLONES.map(|how| tree(cluster, how, clients, steps));
             let case = format!("{}, a call in the tree, {clients} at a time", label(fs));
             table.row(&case, Unit::Seconds, &ours[0], (peer, &theirs[0]), target);
             table.row("… steps", Unit::PerSecond, &ours[1], (peer, &theirs[1]), Target::None);
@@ -133,4 +133,5 @@ fn drop_branches(cluster: &Cluster) {
         BuiltInClone.drop(&admin, &name);
     }
     empty_pool(cluster);
+    rest(cluster);
 }
