@@ -23,7 +23,15 @@ use crate::pg::wal;
 pub fn log(pages: &BTreeSet<PageAddress>, clone: DatabaseOid) -> Result<u64> {
     let (pages, mut written): (Vec<_>, _) =
         (pages.iter().map(|&page| PageAddress { database: clone, ..page }).collect(), 0);
-    for pages in pages.chunk_by(|&one, &next| is_same_file(one, next)) {
+    let files = || pages.chunk_by(|&one, &next| is_same_file(one, next));
+    // A reflink has no page in the kernel's cache, so each would wait for the disk in turn.
+    for (file, pages) in files().filter_map(|pages| Some((File::open(path_of(pages[0])).ok()?, pages))) {
+        for (_, offset) in pages.iter().map(|page| GEOMETRY.locate(page.block)) {
+            clock::check_for_interrupts();
+            cowfs::read_ahead(&file, offset..offset + BLOCK_BYTES);
+        }
+    }
+    for pages in files() {
         let path = path_of(pages[0]);
         let Some(file) = File::open(&path).if_found("open file", || path.clone())? else { continue };
         let size = file.metadata().at("examine", &path)?.len();

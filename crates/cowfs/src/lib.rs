@@ -20,5 +20,5 @@ mod volume;
 pub use capability::Capability;
 pub use error::{Context, Error, Result};
 pub use folder::{exchange, names, remove_folder, sync_folder};
-pub use page_cache::PageCache;
+pub use page_cache::{PageCache, read_ahead};
 pub use volume::Volume;

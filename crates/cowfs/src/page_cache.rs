@@ -104,6 +104,11 @@ impl Drop for Mapping {
     }
 }
 
+/// Starts to read the range into the cache. Only a hint.
+pub fn read_ahead(file: &File, range: std::ops::Range<u64>) {
+    crate::sys::read_ahead(file, range);
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
