@@ -92,6 +92,14 @@ pub(crate) fn run<T: Sync, R: Send>(
     Ok(done.into_iter().map(|(_, result)| result).collect())
 }
 
+/// Does `work`, while a thread gives the kernel a hint that is slow to give. Without a thread, the hint is left out.
+pub(crate) fn beside<R>(hint: impl FnOnce() + Send, work: impl FnOnce() -> R) -> R {
+    thread::scope(|scope| {
+        let _ = with_signals_blocked(|| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, hint));
+        work()
+    })
+}
+
 /// One short job that runs while the caller does other work. Dropping it waits for the job too.
 pub struct BackgroundTask(Option<thread::JoinHandle<Result<()>>>);
 

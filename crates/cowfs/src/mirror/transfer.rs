@@ -16,7 +16,7 @@ use super::listing::{FileVersion, Listed, Listing, join};
 use super::records;
 use crate::extents::{Writeback, is_unsupported, unshared_within};
 use crate::fault::{FileFault, strikes};
-use crate::pool::Proceed;
+use crate::pool::{self, Proceed};
 use crate::ranges::{chunks, total};
 use crate::reflink::{self, Refusal};
 use crate::sys::{self, SECOND, coarse_now, start_writeback};
@@ -138,20 +138,20 @@ impl Transfer<'_> {
 
         let known = || self.known_refusal.or_else(|| reflink::hidden_refusal(self.source.volume, &source));
         let mut refusal = self.sharing.tries_reflinks().then(known).flatten();
-        // Each reflink waits for its range to reach the disk, so send them all on their way first.
-        if refusal.is_none() && self.sharing.tries_reflinks() && (job.patch.is_some() || size > REFLINK_CHUNK) {
-            start_writeback(&source, 0..0);
-        }
+        // XFS frees a replaced file's extents once it is closed, and a reflink takes several times as long meanwhile.
+        let mut old_target = None;
         if let Some(patch) = job.patch.as_ref().filter(|_| refusal.is_none()) {
-            let target = self.open(name, OFlags::empty())?;
+            // Each reflink waits for its range to reach the disk, so send them all on their way first.
+            start_writeback(&source, 0..0);
+            let target = old_target.insert(self.open(name, OFlags::empty())?);
             let ranges = match patch {
                 Patch::Known(ranges) => Some(ranges.clone()),
                 Patch::Unknown => {
-                    differences(&source, &target, size, proceed).with("map file", || join(self.path, name))?
+                    differences(&source, target, size, proceed).with("map file", || join(self.path, name))?
                 }
             };
-            if let Some(ranges) = ranges.filter(|ranges| ranges.len() as u64 <= FEW_RANGES.max(size / BYTES_PER_RANGE))
-                && let Ok(shared) = self.share(job, &source, &target, &ranges, size, proceed)?
+            if let Some(ranges) = ranges.filter(|ranges| are_few(ranges, size))
+                && let Ok(shared) = self.share(job, &source, target, &ranges, size, proceed)?
             {
                 return Ok(Outcome::Shared(Shared { is_patched: true, ..shared }));
             }
@@ -171,6 +171,7 @@ impl Transfer<'_> {
         if let (Sharing::Always, Some(refusal)) = (self.sharing, refusal) {
             return Ok(Outcome::Refused(refusal));
         }
+        drop(old_target);
         let target = self.create(name, exists)?;
         self.copy(&source, &target, size, proceed).with("copy to file", || join(self.path, name))?;
         Ok(Outcome::Copied(self.finish(name, &target)?, refusal))
@@ -179,14 +180,10 @@ impl Transfer<'_> {
     fn share_whole(&self, job: &Job, source: &File, exists: bool, size: u64, proceed: Proceed) -> Attempt {
         let name = &*job.file.name;
         if self.source.volume.has(Capability::RangeReflink) {
-            return self.share(
-                job,
-                source,
-                &self.create(name, exists)?,
-                std::slice::from_ref(&(0..size)),
-                size,
-                proceed,
-            );
+            let target = self.create(name, exists)?;
+            let mut share = || self.share(job, source, &target, std::slice::from_ref(&(0..size)), size, proceed);
+            // The later chunks go to the disk while the first are reflinked.
+            return if size > REFLINK_CHUNK { pool::beside(|| start_writeback(source, 0..0), share) } else { share() };
         }
         if exists {
             self.unlink(name)?;
@@ -328,10 +325,14 @@ fn wait_for_writes(file: &File) {
     let _ = rustix::fs::seek(file, SeekFrom::Data(0));
 }
 
+fn are_few(ranges: &[Range<u64>], size: u64) -> bool {
+    ranges.len() as u64 <= FEW_RANGES.max(size / BYTES_PER_RANGE)
+}
+
 /// Cuts the target to `size` at most, and returns the ranges in which it may then differ from the source.
 ///
-/// `None` without extent maps, and the target is then not worth keeping. ZFS can read a range as zeros that was
-/// reflinked after a truncation.
+/// `None` if there are many, or without extent maps, and the target is then not worth keeping. ZFS can read a range as
+/// zeros that was reflinked after a truncation.
 fn differences(source: &File, target: &File, size: u64, proceed: Proceed) -> io::Result<Option<Vec<Range<u64>>>> {
     let (ours, theirs) = (target.metadata()?, source.metadata()?);
     // Addresses on two devices have nothing to do with each other.
@@ -350,6 +351,9 @@ fn differences(source: &File, target: &File, size: u64, proceed: Proceed) -> io:
         match unshared_within([Some(target), Some(source)], chunk, Writeback::Force) {
             Err(error) if is_unsupported(&error) => return Ok(None),
             found => ranges.extend(found?),
+        }
+        if !are_few(&ranges, size) {
+            return Ok(None);
         }
     }
     // If the disk has lost a write to the target, its cache holds bytes that its blocks do not.
