@@ -6,7 +6,7 @@
 //! its source's *family*. Whether a file can stay never rests on that, but on `cowfs::mirror::Originals`.
 //!
 //! All state is in shared memory, under one lock that is never held during a system call on a file (`state`). A process
-//! *holds* a spare's entry while it works on the folder, and all others pass that spare over, so nobody waits (`held`).
+//! *holds* a spare's entry while it works on the folder, and all others pass that spare over (`held`).
 //! An entry is made before its folder gets its name, and removed after the folder has lost it. A name is never used
 //! twice. So a folder without an entry is left from before a restart, and is removed (`cleanup`).
 

@@ -1,6 +1,6 @@
 //! Brings a spare folder up to date ahead of a clone, with the passes of step 3. Only the preparer does this.
 //!
-//! It holds no lock while it works on files, so nothing waits for it. A mistake in the order of its steps would be a
+//! It holds no lock while it works on files, so nothing is stuck behind it. A mistake in the order of its steps would be a
 //! silently wrong clone: see [`Refresh::begin`] and [`Refresh::mirror`].
 
 use std::ffi::CStr;
@@ -27,14 +27,16 @@ use crate::survey::pass::{Changed, Pass};
 use crate::survey::{self, SourceFolder, Survey};
 
 /// Refreshes a spare, and returns its new state. `None` if it has been taken, or could not be refreshed and is gone.
-pub fn refresh(spare: &Spare) -> Result<Option<State>> {
+///
+/// Unless `keep_ready` has asked for this one, it does not follow a source that changes.
+pub fn refresh(spare: &Spare, is_requested: bool) -> Result<Option<State>> {
     let Some(mut held) = Held::borrow(spare) else { return Ok(None) };
     // A branch can outlive its source. Its folder then serves a relative.
     let is_orphan = spare.state == State::Used && !limits::can_have_spares(spare.origin.source);
     let source = state::last_branched(spare.origin).filter(|_| is_orphan).unwrap_or(spare.origin.source);
     if let Some(mirror) = held.open(source, options())?
         && let Some(refresh) =
-            Refresh::begin(source, held.spare.refreshed_at, mirror.takes_pages()?.then_some(&mirror))?
+            Refresh::begin(source, is_requested, held.spare.refreshed_at, mirror.takes_pages()?.then_some(&mirror))?
     {
         return refresh.run(held, mirror);
     }
@@ -42,12 +44,12 @@ pub fn refresh(spare: &Spare) -> Result<Option<State>> {
 }
 
 /// Makes one more spare. False if the source is being changed, or there is no room for one.
-pub fn add(source: DatabaseOid) -> Result<bool> {
-    let Some(refresh) = Refresh::begin(source, None, None)? else { return Ok(false) };
+pub fn add(source: DatabaseOid, is_requested: bool) -> Result<bool> {
+    let Some(refresh) = Refresh::begin(source, is_requested, None, None)? else { return Ok(false) };
     let origin = notes::origin_of(source, survey::probe_reflinks(source)?.is_some());
     let (listing, volume) = (&refresh.folder().listing, Volume::of(&TablespaceOid::DEFAULT.root())?);
     let bytes = if origin.is_copy { listing.bytes() } else { 0 };
-    let is_affordable = refresh.is_requested || limits::is_affordable(bytes, volume);
+    let is_affordable = is_requested || limits::is_affordable(bytes, volume);
     let fits = volume.suits_reuse() && !limits::is_short_after(volume, bytes) && is_affordable;
     let Some(held) = Held::new(origin, |_| fits.then_some(State::Behind)) else { return Ok(false) };
     let mirror = Mirror::create(&held.spare.path(), listing, options())?;
@@ -74,8 +76,13 @@ impl Refresh {
     /// its changes, or is seen to be connected. Any other session raises the count before it can change anything.
     ///
     /// `mirror` is given if it can take pages.
-    fn begin(source: DatabaseOid, refreshed_at: Option<Lsn>, mirror: Option<&Mirror>) -> Result<Option<Self>> {
-        let (sessions, is_requested) = (connections_to(source), state::with(|pool| pool.requested(source) > 0));
+    fn begin(
+        source: DatabaseOid,
+        is_requested: bool,
+        refreshed_at: Option<Lsn>,
+        mirror: Option<&Mirror>,
+    ) -> Result<Option<Self>> {
+        let sessions = connections_to(source);
         let is_idle = backends::in_database(source).next().is_none();
         worker::in_transaction(|| {
             let is_usable =
@@ -90,11 +97,8 @@ impl Refresh {
             let is_followed = is_idle || is_requested;
             let changes = is_followed.then(|| follower.changes_until(wal::end())).flatten();
             let mirrors = Vec::from_iter(mirror.map(|mirror| (TablespaceOid::DEFAULT, mirror)));
-            let pass = changes.map_or_else(Pass::default, |changes| {
-                // Once the writers rest, the copied pages are shared again.
-                let may_be_copied = !changes.is_empty();
-                Pass::plan(changes, &mirrors, Changed::Earlier { may_be_copied })
-            });
+            let pass =
+                changes.map_or_else(Pass::default, |changes| Pass::plan(changes, &mirrors, Changed::AheadOfTheCall));
             if is_followed {
                 pass.flush(source, check_for_interrupts);
             }

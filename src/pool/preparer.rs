@@ -1,6 +1,6 @@
 //! The worker that keeps spare folders ready, and removes discarded ones. It runs only while there are some.
 //!
-//! Like the launcher it is connected to no database. No backend ever waits for it.
+//! Like the launcher it is connected to no database. No backend waits for it for long, or depends on it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
@@ -16,11 +16,13 @@ use crate::pg::base::ids::DatabaseOid;
 use crate::pg::process::backends;
 use crate::pg::process::worker::{self, Worker};
 use crate::pg::server::process::ProcessId;
+use crate::pg::server::queue;
 use crate::pg::storage::Descriptors;
 
 pub const PREPARER: Worker = Worker { name: c"pg_clone preparer", main: c"pg_clone_preparer" };
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
+const BETWEEN_PASSES: Duration = Duration::from_secs(1);
 const AFTER_A_REFUSAL: Duration = Duration::from_secs(1);
 const AFTER_AN_ERROR: Duration = Duration::from_secs(30);
 const LONGEST_IDLE: Duration = Duration::from_secs(10);
@@ -96,39 +98,78 @@ impl Preparer {
 
     /// Refreshes one of the source's spares, or adds one. False if neither is due.
     fn work_for(&mut self, source: DatabaseOid) -> Result<bool> {
-        let (mut own, requested) = state::with(|pool| (pool.spares(), pool.requested(source)));
+        let (requested, is_idle) =
+            (state::with(|pool| pool.requested(source)), backends::in_database(source).next().is_none());
+        let mut task = self.next_task(source, requested, is_idle);
+        // A clone would have to wait until all that a new folder writes out of the source has reached the disk.
+        if !is_idle && requested > 0 && task.is_some_and(|task| !task.follows()) {
+            queue::let_clones_finish();
+            task = self.next_task(source, requested, is_idle);
+        }
+        let began = Instant::now();
+        match task {
+            None => Ok(false),
+            Some(Task::Add) => {
+                let is_added = prepare::add(source, requested > 0)?;
+                if !is_added {
+                    self.rests.insert((source, None), Instant::now() + AFTER_A_REFUSAL);
+                }
+                Ok(is_added)
+            }
+            Some(Task::Refresh { spare, is_requested }) => {
+                if prepare::refresh(&spare, is_requested)? == Some(State::Behind) {
+                    // One long pass counts for nothing, since the folder has shared its blocks again, and is far behind then.
+                    let last = self.last_passes.insert(spare.number, began.elapsed()).unwrap_or_default();
+                    let round = began.elapsed().min(last) * requested.max(1) as u32;
+                    // A longer rest would only make the next pass longer, unless the passes cannot keep up.
+                    let rest = if is_idle && requested > 0 {
+                        Duration::from_millis(20)
+                    } else {
+                        BETWEEN_PASSES.saturating_sub(began.elapsed()).max(round)
+                    };
+                    self.rests.insert((source, Some(spare.number)), Instant::now() + rest);
+                }
+                Ok(true)
+            }
+        }
+    }
+
+    fn next_task(&self, source: DatabaseOid, requested: usize, is_idle: bool) -> Option<Task> {
+        let mut own = state::spares();
         own.retain(|spare| spare.counts_for(source));
-        let (is_idle, began) = (backends::in_database(source).next().is_none(), Instant::now());
         let is_due = |&(place, spare): &(usize, &Spare)| {
             (spare.state == State::Used || place < requested || is_idle && !limits::waits_for_a_relative(spare))
                 && spare.is_available()
                 && !spare.is_current()
                 && !self.rests.contains_key(&(source, Some(spare.number)))
         };
+        let refresh = |(place, &spare): (usize, &Spare)| Task::Refresh {
+            spare,
+            is_requested: place < requested || is_idle && requested > 0,
+        };
         // The worst comes first, since a dropped clone's data should not stay on disk.
-        let worst = own.iter().enumerate().rfind(is_due).map(|(_, spare)| spare);
-        if let Some(spare) = worst.filter(|spare| spare.state == State::Used || own.len() >= requested) {
-            if prepare::refresh(spare)? == Some(State::Behind) {
-                // The passes over a source in use take about a quarter of the time. One long pass counts for nothing, since
-                // the folder has shared its blocks again, and is far behind after that.
-                let took =
-                    began.elapsed().min(self.last_passes.insert(spare.number, began.elapsed()).unwrap_or_default());
-                let rest = if is_idle && requested > 0 {
-                    Duration::from_millis(20)
-                } else {
-                    AFTER_A_REFUSAL.max(took * 3 * requested.max(1) as u32)
-                };
-                self.rests.insert((source, Some(spare.number)), Instant::now() + rest);
-            }
-            return Ok(true);
-        }
-        if own.len() >= requested && !(is_idle && state::with(|pool| limits::has_demand_for_more(pool, source))) {
-            return Ok(false);
-        }
-        let is_added = prepare::add(source)?;
-        if !is_added {
-            self.rests.insert((source, None), Instant::now() + AFTER_A_REFUSAL);
-        }
-        Ok(is_added)
+        let due: Vec<_> = own.iter().enumerate().rev().filter(is_due).map(refresh).collect();
+        // But following is quick, and a folder that is left behind has to share its blocks again.
+        let following = due.iter().find(|task| !is_idle && task.follows());
+        let is_urgent = |task: &&Task| matches!(task, Task::Refresh { spare, .. } if spare.state == State::Used);
+        let worst = due.first().filter(|task| is_urgent(task) || own.len() >= requested);
+        following.or(worst).copied().or_else(|| {
+            let lacks_one =
+                own.len() < requested || is_idle && state::with(|pool| limits::has_demand_for_more(pool, source));
+            lacks_one.then_some(Task::Add)
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Task {
+    Refresh { spare: Spare, is_requested: bool },
+    Add,
+}
+
+impl Task {
+    /// Whether the WAL tells what it has to transfer.
+    fn follows(&self) -> bool {
+        matches!(self, Self::Refresh { spare, .. } if spare.refreshed_at.is_some())
     }
 }

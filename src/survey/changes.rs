@@ -5,6 +5,7 @@ use std::ffi::CStr;
 use std::ops::{ControlFlow, Range};
 
 use clone_format::file_name::{Fork, RelationFile, Unlogged};
+use cowfs::mirror::Mirror;
 
 use super::dropped::Dropped;
 use crate::pg::base::ids::{DatabaseOid, GEOMETRY, PageAddress, TablespaceOid};
@@ -86,6 +87,15 @@ impl Changes {
             self.resized.insert((tablespace, relfilenode));
         }
         self.pages
+    }
+
+    /// Counts the mirror's copied pages as changed, so that they are reflinked again.
+    pub fn add_copies(&mut self, tablespace: TablespaceOid, mirror: &Mirror) {
+        for (name, offsets) in mirror.copied_pages() {
+            let file = RelationFile::parse(name.to_bytes()).expect("it has pages");
+            let blocks = self.blocks.entry((tablespace, file.relfilenode)).or_default();
+            blocks.extend(offsets.map(|offset| GEOMETRY.block_at(file.segment, offset)));
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -30,6 +30,8 @@ pub enum Changed {
     Earlier {
         may_be_copied: bool,
     },
+    /// The same, and the folder stays a spare.
+    AheadOfTheCall,
 }
 
 #[derive(Default)]
@@ -41,8 +43,14 @@ pub struct Pass {
 
 impl Pass {
     /// `mirrors` are those that can take pages.
-    pub fn plan(changes: Changes, mirrors: &[(TablespaceOid, &Mirror)], when: Changed) -> Self {
-        let mut copied = BTreeMap::new();
+    pub fn plan(mut changes: Changes, mirrors: &[(TablespaceOid, &Mirror)], when: Changed) -> Self {
+        let may_be_copied = match when {
+            Changed::DuringTheCall => true,
+            Changed::Earlier { may_be_copied } => may_be_copied,
+            // Once the writers rest, the copied pages are shared again.
+            Changed::AheadOfTheCall => !changes.is_empty(),
+        };
+        let (mut copied, mut due, is_earlier) = (BTreeMap::new(), 0, when != Changed::DuringTheCall);
         for &(tablespace, mirror) in mirrors {
             for (name, has_copied_pages) in mirror.large_reflinks() {
                 let Some(file) = RelationFile::parse(name.to_bytes()) else { continue };
@@ -53,20 +61,26 @@ impl Pass {
                     continue;
                 };
                 let runs = blocks.chunk_by(|one, next| one + 1 == *next).count();
-                let stays_shared = matches!(when, Changed::Earlier { may_be_copied }
-                    if !has_copied_pages && (runs <= FEW_PAGES || !may_be_copied));
+                let stays_shared = is_earlier && !has_copied_pages && (runs <= FEW_PAGES || !may_be_copied);
                 if blocks.len() <= FEW_PAGES + LONGEST_RUN * runs && !stays_shared {
+                    let is_new = |block: &&u32| !mirror.has_copied_page(name, GEOMETRY.locate(**block).1);
+                    due += blocks.iter().filter(is_new).count() as u64 * BLOCK_BYTES;
                     copied.insert((tablespace, file), blocks);
                 }
             }
         }
-        if let Changed::Earlier { may_be_copied } = when {
+        if is_earlier {
             let held: u64 = mirrors.iter().map(|(_, mirror)| mirror.copied_bytes()).sum();
-            let due = copied.values().map(|blocks| blocks.len() as u64 * BLOCK_BYTES).sum::<u64>();
             let size: u64 = mirrors.iter().flat_map(|(_, mirror)| mirror.files()).map(|(_, size)| size).sum();
-            // Only the extent maps tell where the folder has copies.
-            if held + due > if may_be_copied { MOST_COPIED_AHEAD.min(size / 2) } else { 0 } {
+            // A spare keeps room for another such pass, so that sharing its blocks again does not fall to a call.
+            let room = if when == Changed::AheadOfTheCall { due.min(held) } else { 0 };
+            // Comparing the extent maps leaves the files' versions settled.
+            if !may_be_copied && held + due > 0 {
                 return Self::default();
+            }
+            if held + due + room > MOST_COPIED_AHEAD.min(size / 2) {
+                copied.clear();
+                mirrors.iter().for_each(|&(tablespace, mirror)| changes.add_copies(tablespace, mirror));
             }
         }
         Self { changes: Some(changes), copied }

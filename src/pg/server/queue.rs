@@ -57,6 +57,15 @@ impl Drop for Turn {
     }
 }
 
+/// Waits for the clones that are under way, for at most a turn.
+pub fn let_clones_finish() {
+    let Some(shared) = shared::get() else { return };
+    let (last, until) = (shared.last_ticket.load(SeqCst), clock::monotonic() + LONGEST_TURN);
+    while clock::monotonic() < until && tickets(shared).any(|(ticket, _)| ticket <= last) {
+        clock::nap(LONGEST_TURN / 100);
+    }
+}
+
 fn turns() -> usize {
     TURNS_PER_CORE * cowfs::pool::cores()
 }

@@ -191,10 +191,23 @@ fn a_subscribers_clone_has_no_subscribed_tables_here_or_on_a_standby() {
     }
 }
 
+const BETWEEN_PASSES: &str = "ready_synced:hold,ready_given_back:hold";
+
+/// Lets a preparer that is held at `ready_given_back` make one more pass.
+fn after_next_pass(cluster: &Cluster, hold: Hold) -> Hold {
+    let next = cluster.hold("ready_synced");
+    hold.release();
+    next.wait_until_reached();
+    let hold = cluster.hold("ready_given_back");
+    next.release();
+    hold.wait_until_reached();
+    hold
+}
+
 #[test]
 fn a_ready_folder_follows_writers_by_copies_that_are_counted_and_durable() {
     for (fs, reflink, pages) in [(Fs::Xfs, "auto", 301), (Fs::Btrfs, "auto", 301), (Fs::Xfs, "always", 0)] {
-        let holding = quiet_cluster(fs, true).set("pg_clone.fault", "ready_synced:hold,ready_given_back:hold");
+        let holding = quiet_cluster(fs, true).set("pg_clone.fault", BETWEEN_PASSES);
         let (cluster, source) = with_pages(holding);
         let (admin, standby) = (cluster.admin(), cluster.standby());
         let _unwritten = super::durability::unwritten_data();
@@ -202,12 +215,7 @@ fn a_ready_folder_follows_writers_by_copies_that_are_counted_and_durable() {
         admin.exec("SELECT keep_ready('src', 1)");
         hold.wait_until_reached();
         source.exec(SCATTERED);
-        let next = cluster.hold("ready_synced");
-        hold.release();
-        next.wait_until_reached();
-        let hold = cluster.hold("ready_given_back");
-        next.release();
-        hold.wait_until_reached();
+        let hold = after_next_pass(&cluster, hold);
         assert!(source.int("SELECT pending_bytes FROM database_usage('src', flush => false)") >= 300 * 8192);
 
         // A scan would prune the other pages, and the call would then copy them again.
@@ -222,6 +230,39 @@ fn a_ready_folder_follows_writers_by_copies_that_are_counted_and_durable() {
         assert_eq!([&cluster, &standby].map(|server| server.fingerprint("dst") == expected), [true; 2], "{fs:?}");
         cluster.verify_checksums();
     }
+}
+
+#[test]
+fn a_ready_folder_shares_its_copied_pages_again_before_a_call_would_have_to() {
+    for fs in Fs::REFLINKING {
+        let (cluster, source) = with_pages(quiet_cluster(fs, true).set("pg_clone.fault", BETWEEN_PASSES));
+        let mut hold = cluster.hold("ready_given_back");
+        cluster.admin().exec("SELECT keep_ready('src', 1)");
+        hold.wait_until_reached();
+        // Half of the source is some 1,200 pages. These are 600, and then 400.
+        for blocks in ["0, 899", "900, 1499"] {
+            let rows = format!("SELECT format('(%s,1)', n)::tid FROM generate_series({blocks}) n WHERE n % 3 > 0");
+            source
+                .exec("SET enable_seqscan = off")
+                .exec(format!("UPDATE pages SET n = 1 WHERE ctid = ANY (ARRAY({rows}))"));
+            hold = after_next_pass(&cluster, hold);
+        }
+        assert_eq!(cluster.admin().int("SELECT copied_bytes FROM clone_database('src', 'dst')"), 0, "{fs:?}");
+        assert_eq!(cluster.connect("dst").int("SELECT exclusive_bytes('pages'::regclass)"), 0, "{fs:?}");
+        cluster.assert_same("src", "dst");
+    }
+}
+
+#[test]
+fn a_clone_does_without_a_folder_whose_pass_does_not_end() {
+    let (cluster, source) = with_pages(quiet_cluster(Fs::Xfs, true).set("pg_clone.fault", BETWEEN_PASSES));
+    cluster.admin().exec("SELECT keep_ready('src', 1)");
+    cluster.wait_until_ready_folders("src", 1);
+    let hold = cluster.hold("ready_synced");
+    hold.wait_until_reached();
+    source.exec(SCATTERED);
+    cluster.admin().exec(clone_sql("src", "dst"));
+    cluster.assert_same("src", "dst");
 }
 
 #[test]

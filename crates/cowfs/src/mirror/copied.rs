@@ -33,6 +33,17 @@ impl Mirror {
         large.map(|(name, _)| (name.as_c_str(), self.copied_pages.contains_key(name)))
     }
 
+    /// Each file's name, and the offsets of its pages that are copies.
+    pub fn copied_pages(&self) -> impl Iterator<Item = (&CStr, impl Iterator<Item = u64>)> {
+        self.copied_pages.iter().map(|(name, copied)| (name.as_c_str(), copied.all()))
+    }
+
+    pub fn has_copied_page(&self, name: &CStr, offset: u64) -> bool {
+        self.copied_pages
+            .get(name)
+            .is_some_and(|copied| copied.offsets.contains(&offset) || copied.earlier.contains(&offset))
+    }
+
     /// Makes the file durable now, so that [`Self::sync`] need not wait for the pages that are copied afterwards.
     pub fn sync_before_pages(&mut self, name: &CStr) -> Result<()> {
         let is_synced = self.entries.get(name).is_none_or(|entry| entry.is_synced);
