@@ -60,7 +60,7 @@ impl<'a> StagedClone<'a> {
     pub fn new(source: &'a Source) -> Result<Self> {
         let wal_mode = WalMode::current();
         let tablespaces = TablespaceOid::on_disk()?.len().min(MOST_TABLESPACES);
-        let _descriptors = Descriptors::reserve(2 * pool::MAX_THREADS + 3 * tablespaces + 2);
+        let _descriptors = Descriptors::reserve(3 * pool::MAX_THREADS + 3 * tablespaces + 2);
         let reusable = recycling::is_on_for(source.database.oid)?;
         let options = Options { durable: wal::fsync_is_on(), reusable };
         let why_copy = (source.options.reflink == Reflink::Never).then_some(WhyCopy::Asked);

@@ -37,7 +37,7 @@ pub fn run() {
     if state::with(|pool| *pool.preparer.insert(pool.running_preparer().unwrap_or(own)) != own) {
         return;
     }
-    let _descriptors = Descriptors::reserve(2 * cowfs::pool::MAX_THREADS + 8);
+    let _descriptors = Descriptors::reserve(3 * cowfs::pool::MAX_THREADS + 8);
     let (mut preparer, mut needed_at) = (Preparer::default(), Instant::now());
     while needed_at.elapsed() < LONGEST_IDLE {
         clock::check_for_interrupts();

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use crate::Result;
 
-/// No more run at once. A mirror keeps two files open in each.
+/// No more run at once. A mirror keeps two files open in each, and a third that it replaces.
 pub const MAX_THREADS: usize = 8;
 
 const STACK_BYTES: usize = 256 << 10;
@@ -95,8 +95,10 @@ pub(crate) fn run<T: Sync, R: Send>(
 /// Does `work`, while a thread gives the kernel a hint that is slow to give. Without a thread, the hint is left out.
 pub(crate) fn beside<R>(hint: impl FnOnce() + Send, work: impl FnOnce() -> R) -> R {
     thread::scope(|scope| {
-        let _ = with_signals_blocked(|| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, hint));
-        work()
+        let thread = with_signals_blocked(|| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, hint));
+        let result = work();
+        let _ = thread.map(thread::ScopedJoinHandle::join);
+        result
     })
 }
 
