@@ -1,3 +1,5 @@
+use std::time::Instant;
+
 use pg_clone_tests::{Cluster, Fs, Session};
 
 use super::crowd::empty_pool;
@@ -9,7 +11,7 @@ use crate::report::{Table, Target, Unit};
 use crate::sources::Source;
 use crate::strategy::Strategy;
 
-const RATE: &str = "--rate=2500";
+const PER_SECOND: f64 = 2500.0;
 
 pub fn run(bench: &Bench) {
     at_scale(bench, bench.aged_scale());
@@ -21,8 +23,9 @@ pub fn run_large(bench: &Bench) {
 
 fn at_scale(bench: &Bench, scale: u32) {
     let (pause, calls) = bench.size((5, 5), (1, 2));
+    let rate = format!("--rate={PER_SECOND}");
     let table = Table::new(&format!(
-        "Preloaded. An aged source has been under `pgbench -c 8 {RATE}` for {} s, and is then cloned every {pause} s. The \
+        "Preloaded. An aged source has been under `pgbench -c 8 {rate}` for {} s, and is then cloned every {pause} s. The \
          load fragments it, so the peer clones it both before and after, with nobody connected. pgbench's own rate is \
          measured without a limit.",
         3 * pause
@@ -36,13 +39,16 @@ fn at_scale(bench: &Bench, scale: u32) {
             (0..calls).map(|call| clone_after(&session, if call == 0 { first_after } else { pause })).collect()
         };
 
-        pgbench::throughput(cluster, "busy", 3 * pause, &["--client=8", RATE]);
+        pgbench::throughput(cluster, "busy", 3 * pause, &["--client=8", &rate]);
         let mut before = built_in(cluster);
         for (how, folders, target) in
             [("unprepared", 0, Target::UnderTimes(2.0)), ("kept ready", 2, Target::Ratio(3.0))]
         {
             keep_ready(cluster, folders);
-            let calls = pgbench::under_load(cluster, "busy", 8, &[RATE], || clones(3 * pause));
+            let transactions = || session.int("SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint") as f64;
+            let (first, began) = (transactions(), Instant::now());
+            let calls = pgbench::under_load(cluster, "busy", 8, &[&rate], || clones(3 * pause));
+            let reached = Samples::one((transactions() - first) / began.elapsed().as_secs_f64());
             keep_ready(cluster, 0);
             empty_pool(cluster);
             let after = built_in(cluster);
@@ -53,6 +59,8 @@ fn at_scale(bench: &Bench, scale: u32) {
             table.row(&case, Unit::Seconds, &times, ("built-in clone, idle", &peer), target);
             let size = Samples::one(session.int("SELECT pg_database_size('busy')") as f64);
             table.row("… copied", Unit::Bytes, &copied, ("the source's size", &size), Target::None);
+            // A machine that falls short of the rate has had an easier source.
+            table.row("… the load", Unit::PerSecond, &reached, ("asked for", &Samples::one(PER_SECOND)), Target::None);
         }
 
         let [alone, beside] = [0, 2].map(|folders| {
