@@ -54,6 +54,12 @@ fn outdate_wal(admin: &Session) {
 /// Every file with contents belongs to a relation, and every relation has its file.
 #[track_caller]
 fn assert_files_match_catalog(cluster: &Cluster, database: &str) {
+    assert_eq!(stray_files(cluster, database), [0; 0], "in {database}");
+}
+
+/// The numbers of the files with contents that belong to no relation. Every relation must have its file.
+#[track_caller]
+fn stray_files(cluster: &Cluster, database: &str) -> Vec<i64> {
     let named = run_in(
         cluster,
         database,
@@ -64,11 +70,13 @@ fn assert_files_match_catalog(cluster: &Cluster, database: &str) {
     let files: Vec<_> =
         cluster.dirs_of(database).iter().flat_map(|folder| folder.read_dir().unwrap()).flatten().collect();
     let number = |file: &std::fs::DirEntry| file.file_name().to_str()?.split(['_', '.']).next()?.parse::<i64>().ok();
+    let mut stray = Vec::new();
     for (file, number) in files.iter().filter_map(|file| Some((file, number(file)?))) {
         let is_named = [number, -number].iter().any(|number| named.contains(&number.to_string()));
-        assert!(is_named || file.metadata().map_or(0, |it| it.len()) == 0, "{:?} is no relation's", file.path());
+        stray.extend((!is_named && file.metadata().map_or(0, |it| it.len()) > 0).then_some(number));
     }
     for name in named.iter().filter(|name| !name.starts_with('-')) {
         assert!(files.iter().any(|file| file.file_name() == name.as_str()), "{database} lacks file {name}");
     }
+    stray
 }

@@ -102,6 +102,9 @@ fn round(number: usize, fails_over: bool) {
     archive.complete(&primary);
     let standby = standby.unwrap_or_else(|| primary.standby_with(&volume, |same| same));
 
+    // PostgreSQL never removes the files of transactions that were open at a failover.
+    let orphans = if fails_over { stray_files(&primary, "app") } else { Vec::new() };
+
     let mut made = Vec::new();
     for (at, moment) in moments.iter().enumerate() {
         let (argument, target, live) = match moment {
@@ -134,7 +137,9 @@ fn round(number: usize, fails_over: bool) {
                 );
             };
             compare("as made");
-            assert_files_match_catalog(cluster, name);
+            let mut stray = stray_files(cluster, name);
+            stray.retain(|file| !orphans.contains(file));
+            assert_eq!(stray, [0; 0], "{name} on the {side}, round {number}");
             run_in(cluster, name, "VACUUM (FREEZE, DISABLE_PAGE_SKIPPING)");
             compare("once frozen");
             run_in(cluster, name, "SELECT add_items(50, 7); UPDATE item SET visits = 0; UPDATE parent SET n = 0");
