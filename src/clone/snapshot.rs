@@ -17,13 +17,17 @@ use crate::pg::base::text::Name;
 use crate::pg::catalog::attributes::Attributes;
 use crate::pg::catalog::database::Database;
 use crate::pg::catalog::roles;
-use crate::pg::process::lock::Mode;
+use crate::pg::process::lock::{Lock, Mode};
 use crate::pg::server::shared;
 use crate::policy::branches::Permission;
 use crate::policy::{self, masked};
 use crate::session::caller::Caller;
+use crate::session::progress::Reporter;
 use crate::session::{eviction, names};
 use crate::store::{self, lineage, sources};
+
+/// Less than a call waits for its source by default.
+const LONGEST_IN_QUEUE: Duration = Duration::from_secs(3);
 
 pub fn snapshot(
     caller: &Caller,
@@ -109,11 +113,37 @@ pub fn check_replaced(old: &Database, source: &Database, is_masked: bool) -> Res
 }
 
 /// Whoever has cloned or restored the old snapshot keeps it until their transaction ends.
-pub fn lock_replaced(name: &Name, check: impl Fn(&Database) -> Result<()>, wait: Duration) -> Result<Database> {
+fn lock_replaced(name: &Name, check: impl Fn(&Database) -> Result<()>, wait: Duration) -> Result<Database> {
     let deadline = Instant::now() + wait;
     Database::lock_named(name, Mode::AccessExclusive, check, |lock| {
         lock.acquire_by(deadline, || names::held_up(format!("snapshot \"{name}\" is in use by another transaction")))
     })
+}
+
+/// For a new snapshot of `source` that is whole already: locks and vacates the one that has its name now.
+pub fn vacate_replaced(
+    name: &Name,
+    replace: bool,
+    source: &Database,
+    is_masked: bool,
+    wait: Duration,
+) -> Result<Option<Database>> {
+    let check = |old: &Database| check_replaced(old, source, is_masked);
+    let vacate = |old: Database| eviction::vacate(&lock_replaced(name, check, outwait_users(&old, wait))?, check);
+    find_replaced(name, replace)?.map(vacate).transpose()
+}
+
+/// Waits for those who are cloning the snapshot now, outside the queue for its lock, where newcomers would wait too.
+/// Returns how long to wait in that queue.
+fn outwait_users(old: &Database, wait: Duration) -> Duration {
+    let (lock, deadline) = (Lock::database(old.oid, Mode::AccessExclusive), Instant::now() + wait);
+    let mut users = lock.holders();
+    Reporter::new(format!("replacing snapshot \"{}\"", old.name)).wait_until("its clones to commit", deadline, || {
+        let holders = lock.holders();
+        users.retain(|user| holders.contains(user));
+        users.is_empty()
+    });
+    deadline.saturating_duration_since(Instant::now()).min(LONGEST_IN_QUEUE)
 }
 
 /// Drops a snapshot that has been vacated, now or once it is no longer needed.

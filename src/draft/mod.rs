@@ -6,12 +6,13 @@
 
 use std::cell::Cell;
 use std::ffi::CStr;
+use std::time::Duration;
 
 use clone_format::lineage::{Kind, Lineage};
 
 use crate::capture::source::{Report, Source};
 use crate::capture::{self, NewDatabase, UnpublishedClone};
-use crate::clone::{drop, limits};
+use crate::clone::{drop, limits, snapshot};
 use crate::fault;
 use crate::inherit::{self, migrated};
 use crate::job::{self, Job};
@@ -153,6 +154,20 @@ impl Draft {
         names::require_free(&attributes.name)?;
         let lineage = self.lineage.clone();
         self.publish_as(attributes, &lineage)
+    }
+
+    /// `set_aside` gets the snapshot that has the name now, and must take the name from it.
+    pub fn publish_snapshot(
+        self,
+        name: &Name,
+        replace: bool,
+        wait: Duration,
+        set_aside: impl FnOnce(&Database, &Lineage) -> Result<()>,
+    ) -> Result<Report> {
+        let old = snapshot::vacate_replaced(name, replace, &self.source, self.lineage.masked_from.is_some(), wait)?;
+        let (row, attributes, lineage) = (self.row(), self.attributes(name), self.lineage.clone());
+        eviction::evict(&row, false)?;
+        snapshot::publish(self, Some(row.tablespace), attributes, lineage, old, set_aside)
     }
 
     pub fn row(&self) -> Database {

@@ -19,7 +19,6 @@ use crate::folders::pending;
 use crate::inherit::{self, foreign_tables};
 use crate::job::worker::export_job;
 use crate::job::{Job, Link, Rights};
-use crate::mask::snapshot::Snapshot;
 use crate::pg::base::clock;
 use crate::pg::base::error::{Error, Result};
 use crate::pg::base::ids::BLOCK_BYTES;
@@ -177,11 +176,7 @@ impl Past {
                 let attributes = draft.attributes(&self.name);
                 draft.publish(attributes)
             }
-            Target::Snapshot { replaces } => {
-                let (source, name) = (self.source.clone(), self.name.clone());
-                Snapshot { source, name, mask: None, replaces, expires: self.expires, wait: self.wait }
-                    .publish(draft, snapshot::discard)
-            }
+            Target::Snapshot { replaces } => draft.publish_snapshot(&self.name, replaces, self.wait, snapshot::discard),
         }
     }
 }

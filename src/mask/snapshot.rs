@@ -6,7 +6,7 @@
 use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
-use clone_format::lineage::{Kind, Lineage};
+use clone_format::lineage::Kind;
 use pgrx::PgLogLevel;
 use serde::{Deserialize, Serialize};
 
@@ -20,16 +20,11 @@ use crate::job::worker::export_job;
 use crate::job::{Job, Link, Rights};
 use crate::pg::base::error::{Error, Result};
 use crate::pg::base::text::Name;
-use crate::pg::catalog::database::Database;
 use crate::pg::catalog::{roles, statistics};
-use crate::pg::process::lock::{Lock, Mode};
+use crate::pg::process::lock::Mode;
 use crate::session::caller::Caller;
-use crate::session::progress::Reporter;
-use crate::session::{eviction, names};
+use crate::session::names;
 use crate::store::lineage;
-
-/// Less than a call waits for its source by default.
-const LONGEST_IN_QUEUE: Duration = Duration::from_secs(3);
 
 #[derive(Serialize, Deserialize)]
 pub struct Snapshot {
@@ -56,14 +51,14 @@ impl Job for Snapshot {
     fn run(self, caller: &Link<Report>) -> Result<()> {
         caller.reply(&self.take(|draft| {
             pending::log(format!("masked database \"{}\" as snapshot \"{}\"", self.source, self.name));
-            self.publish(draft, snapshot::discard)
+            draft.publish_snapshot(&self.name, self.replaces, self.wait, snapshot::discard)
         }));
         Ok(())
     }
 }
 
 impl Snapshot {
-    /// `finish` runs with both names reserved, and calls [`Self::publish`].
+    /// `finish` runs with both names reserved, and calls [`Draft::publish_snapshot`].
     pub fn take<T>(&self, finish: impl FnOnce(Draft) -> Result<T>) -> T {
         let work = |draft: &mut Draft| {
             let (Some(mask), owner) = (&self.mask, draft.row().owner) else { return Ok(()) };
@@ -102,29 +97,4 @@ impl Snapshot {
         statistics::forget(draft.oid);
         Ok(draft)
     }
-
-    /// `set_aside` gets the snapshot that has the name now, and must take the name from it.
-    pub fn publish(&self, draft: Draft, set_aside: impl FnOnce(&Database, &Lineage) -> Result<()>) -> Result<Report> {
-        let check = |old: &Database| snapshot::check_replaced(old, &draft.source, draft.lineage.masked_from.is_some());
-        let vacate = |old: Database| {
-            eviction::vacate(&snapshot::lock_replaced(&self.name, check, outwait_users(&old, self.wait))?, check)
-        };
-        let old = snapshot::find_replaced(&self.name, self.replaces)?.map(vacate).transpose()?;
-        let (row, attributes, lineage) = (draft.row(), draft.attributes(&self.name), draft.lineage.clone());
-        eviction::evict(&row, false)?;
-        snapshot::publish(draft, Some(row.tablespace), attributes, lineage, old, set_aside)
-    }
-}
-
-/// Waits for those who are cloning the snapshot now, outside the queue for its lock, where newcomers would wait too.
-/// Returns how long to wait in that queue.
-fn outwait_users(old: &Database, wait: Duration) -> Duration {
-    let (lock, deadline) = (Lock::database(old.oid, Mode::AccessExclusive), Instant::now() + wait);
-    let mut users = lock.holders();
-    Reporter::new(format!("replacing snapshot \"{}\"", old.name)).wait_until("its clones to commit", deadline, || {
-        let holders = lock.holders();
-        users.retain(|user| holders.contains(user));
-        users.is_empty()
-    });
-    deadline.saturating_duration_since(Instant::now()).min(LONGEST_IN_QUEUE)
 }

@@ -65,7 +65,7 @@ fn rotate(source: &Name, schedule: &Schedule, confirm: impl FnOnce() -> Result<(
         // New rules take the last success away. A grant on what they make must not cover what the old ones have let through.
         let last = Database::find(&name).filter(|_| current.status.success.is_some());
         draft.lineage.series = last.and_then(|last| lineage::of(last.oid).series).or(Some(draft.oid.0));
-        snapshot.publish(draft, |old, _| rename(old, schedule))?;
+        draft.publish_snapshot(&name, snapshot.replaces, snapshot.wait, |old, _| rename(old, schedule))?;
         current.succeed(began, clock::now());
         locked.store(&current);
         pending::log(format!("took scheduled snapshot \"{name}\" of database \"{source}\""));
