@@ -62,16 +62,11 @@ pub fn capture(source: &Source, staged: &mut StagedClone) -> Result<(CapturePoin
         match &obstacle {
             Obstacle::WalGone => attempts.checkpoint = None,
             Obstacle::Hindered(reason) => attempts.hindrance = Some(reason.clone()),
-            Obstacle::Writers | Obstacle::Changed | Obstacle::Unsettled => {
-                attempts.has_long_writer |= is_late || attempts.failures >= MOST_QUIET_FAILURES;
-            }
             _ => {}
         }
-        let may_succeed = matches!(
-            obstacle,
-            Obstacle::Writers | Obstacle::Changed | Obstacle::Unsettled | Obstacle::Unlogged | Obstacle::WalGone
-        );
-        if is_late && !(may_succeed && attempts.goes_beside_writers() && attempts.tries_beside_writers < FEWEST_TRIES) {
+        attempts.has_long_writer |= obstacle.is_activity() && (is_late || attempts.failures >= MOST_QUIET_FAILURES);
+        let may_succeed = obstacle.may_pass_beside_writers() && attempts.goes_beside_writers();
+        if is_late && !(may_succeed && attempts.tries_beside_writers < FEWEST_TRIES) {
             let hindrance = attempts.hindrance.as_deref();
             return Err(obstacle.explain(source, &attempts.last_writers, attempts.pausing(), hindrance));
         }

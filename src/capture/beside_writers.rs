@@ -14,6 +14,7 @@ use super::uncommitted::{self, OtherTable, Scope, Uncommitted};
 use super::{durability, kept_wal, record, writers};
 use crate::fault;
 use crate::pg::base::error::Result;
+use crate::pg::base::ids::DatabaseOid;
 use crate::pg::catalog::lifecycle::Dependencies;
 use crate::pg::process::{lock, transaction};
 use crate::pg::server::gate::Gate;
@@ -24,7 +25,7 @@ use crate::pg::wal::{self, Lsn};
 use crate::policy;
 use crate::redo::{Plan, Refusal};
 use crate::survey::pass::Pass;
-use crate::survey::{self, SourceFacts, unlogged};
+use crate::survey::{self, SourceFacts, Survey, unlogged};
 
 /// Why this server cannot do that, as the end of a sentence.
 pub fn hindrance() -> Option<&'static str> {
@@ -47,35 +48,14 @@ pub fn checkpoint(source: &Source) -> Lsn {
 
 pub fn take(source: &Source, staged: &mut StagedClone, checkpoint: Lsn) -> Result<Result<CapturePoint, Obstacle>> {
     let oid = source.database.oid;
-    let mut survey = staged.survey()?;
-    staged.refresh(&survey, &Pass::default(), false)?;
-    fault::point("mirrored_in_use");
-    // No WAL brings unlogged relations up to date, so they have to keep still from one more pass to the record.
-    let has_unlogged = survey::facts(&survey).unlogged_bytes.is_some();
-    let may_pause = has_unlogged && staged.why_copy.is_none() && policy::may_pause_writers(&source.database);
-    let gate = may_pause.then(|| Gate::close(oid, settings::max_pause())).flatten();
-    let has_dirty_unlogged = || buffers::dirty_pages().any(|page| page.address.database == oid && !page.is_logged);
-    if has_unlogged {
-        let is_still = || {
-            buffers::flush_unlogged(oid);
-            unlogged_versions(source).is_ok_and(|versions| versions.is_some_and(|hash| hash.is_some()))
-                && !has_dirty_unlogged()
-        };
-        source.reporter.wait_until("its unlogged tables", Instant::now() + settings::max_pause() / 2, is_still);
-        survey = staged.survey()?;
-        staged.refresh(&survey, &Pass::default(), false)?;
-    }
+    let (survey, mirrored, gate) = mirror(source, staged)?;
     let facts = SourceFacts { fingerprint: None, ..survey::facts(&survey) };
 
     let dependencies = Dependencies::versions(oid);
     let running = writers::now(oid).into_iter().filter_map(|writer| writer.transaction);
     let running: RoaringBitmap = running.filter(|&id| !transaction::has_committed(id)).collect();
     let next_id = transaction::next_id();
-    // In this order: a change is in a buffer, or else in its file.
-    let is_still = || {
-        let mirrored = if has_unlogged { facts.unlogged_versions.map(|hash| Some(Some(hash))) } else { Some(None) };
-        !has_dirty_unlogged() && mirrored.is_some() && unlogged_versions(source).ok() == mirrored
-    };
+    let is_still = || mirrored != UnloggedTables::Changing && UnloggedTables::now(oid) == mirrored;
     let point = match point::log(source, staged, facts, survey::left_out(&survey), is_still)? {
         Ok(point) => CapturePoint { is_to_be_replayed: true, ..point },
         Err(Obstacle::Changed) => return Ok(Err(Obstacle::Unlogged)),
@@ -92,20 +72,8 @@ pub fn take(source: &Source, staged: &mut StagedClone, checkpoint: Lsn) -> Resul
     } else if !point.dependencies.are(&dependencies) || Dependencies::versions(oid) != dependencies {
         Obstacle::Changed
     } else {
-        let (wal, end) = (WalFiles::of_history(), point.record.start);
-        let open = running.clone();
-        let plan = Plan {
-            source: oid,
-            wal,
-            checkpoint,
-            taken: end,
-            is_exact: false,
-            end,
-            time: None,
-            open,
-            empties_unlogged: false,
-        };
-        wal::flush(end);
+        let plan = plan(oid, checkpoint, point.record.start, running.clone());
+        wal::flush(plan.end);
         durability::run(source, staged, &point)?;
         match replay(source, Edits::begin(staged.oid, point.row.tablespace)?, &plan, (&running, next_id))? {
             Ok((edits, uncommitted)) => {
@@ -121,11 +89,54 @@ pub fn take(source: &Source, staged: &mut StagedClone, checkpoint: Lsn) -> Resul
     Ok(Err(obstacle))
 }
 
-/// `None` without unlogged relations, and `Some(None)` while their versions prove nothing.
-fn unlogged_versions(source: &Source) -> Result<Option<Option<u64>>> {
-    let folders = unlogged::folders(source.database.oid)?;
-    let listings = || folders.iter().map(|(_, listing)| listing);
-    Ok(unlogged::bytes_in(listings()).map(|_| unlogged::versions_in(listings())))
+/// No WAL brings unlogged relations up to date, so they have to keep still from one more pass to the record. Returns how that
+/// pass has found them, and the gate at which their writers wait.
+fn mirror(source: &Source, staged: &mut StagedClone) -> Result<(Survey, UnloggedTables, Option<Gate>)> {
+    let (oid, survey) = (source.database.oid, staged.survey()?);
+    staged.refresh(&survey, &Pass::default(), false)?;
+    fault::point("mirrored_in_use");
+    if survey::facts(&survey).unlogged_bytes.is_none() {
+        return Ok((survey, UnloggedTables::Absent, None));
+    }
+    let may_pause = staged.why_copy.is_none() && policy::may_pause_writers(&source.database);
+    let gate = may_pause.then(|| Gate::close(oid, settings::max_pause())).flatten();
+    source.reporter.wait_until("its unlogged tables", Instant::now() + settings::max_pause() / 2, || {
+        buffers::flush_unlogged(oid);
+        matches!(UnloggedTables::now(oid), UnloggedTables::Still(_))
+    });
+    let survey = staged.survey()?;
+    staged.refresh(&survey, &Pass::default(), false)?;
+    let mirrored = survey::facts(&survey).unlogged_versions.map_or(UnloggedTables::Changing, UnloggedTables::Still);
+    Ok((survey, mirrored, gate))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum UnloggedTables {
+    Absent,
+    /// Their files lack a change, or have versions that prove nothing.
+    Changing,
+    /// With a hash of their files' versions.
+    Still(u64),
+}
+
+impl UnloggedTables {
+    fn now(database: DatabaseOid) -> Self {
+        // In this order: a change is in a buffer, or else in its file.
+        if buffers::dirty_pages().any(|page| page.address.database == database && !page.is_logged) {
+            return Self::Changing;
+        }
+        let Ok(folders) = unlogged::folders(database) else { return Self::Changing };
+        let listings = || folders.iter().map(|(_, listing)| listing);
+        match unlogged::bytes_in(listings()) {
+            None => Self::Absent,
+            Some(_) => unlogged::versions_in(listings()).map_or(Self::Changing, Self::Still),
+        }
+    }
+}
+
+fn plan(source: DatabaseOid, checkpoint: Lsn, end: Lsn, open: RoaringBitmap) -> Plan {
+    let wal = WalFiles::of_history();
+    Plan { source, wal, checkpoint, taken: end, is_exact: false, end, time: None, open, empties_unlogged: false }
 }
 
 /// `running` has the transactions that were open just before the record, and `next_id` follows those of their subtransactions

@@ -41,6 +41,16 @@ pub enum Pausing {
 }
 
 impl Obstacle {
+    /// Whether writers have kept the source from being at rest.
+    pub fn is_activity(&self) -> bool {
+        matches!(self, Self::Writers | Self::Unsettled | Self::Changed)
+    }
+
+    /// Whether an attempt beside the writers can succeed straight after this.
+    pub fn may_pass_beside_writers(&self) -> bool {
+        self.is_activity() || matches!(self, Self::Unlogged | Self::WalGone)
+    }
+
     /// Tells a client that has asked for debug messages why an attempt failed.
     pub fn trace(&self, source: &Source) {
         let cause = match self {

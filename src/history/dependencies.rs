@@ -60,9 +60,27 @@ struct Dependency {
     catalog: u32,
     object: u32,
     column: i32,
-    /// A role, or with the kind `t` a tablespace.
-    on: u32,
+    on: Referenced,
     kind: u8,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Referenced {
+    Role(u32),
+    Tablespace(u32),
+}
+
+impl Referenced {
+    fn at(catalog: Oid, oid: u32) -> Self {
+        if catalog == TABLESPACES.table { Self::Tablespace(oid) } else { Self::Role(oid) }
+    }
+
+    fn address(self) -> Address {
+        match self {
+            Self::Role(oid) => Address { catalog: pg_sys::AuthIdRelationId, oid: oid.into() },
+            Self::Tablespace(oid) => Address { catalog: TABLESPACES.table, oid: oid.into() },
+        }
+    }
 }
 
 #[derive(Default)]
@@ -79,19 +97,19 @@ fn record() -> Result<()> {
     objects::drop_temporary();
     let mut found = Found::default();
     found.read_catalogs();
-    let tablespaces: Vec<_> = match found.dependencies.iter().any(|dependency| dependency.kind == b't') {
+    let tablespaces: Vec<_> = match found.dependencies.iter().any(|it| matches!(it.on, Referenced::Tablespace(_))) {
         true => Lock::tablespaces().wait::<Error>().map(|()| TABLESPACES.map(&[], |row| row.get::<Oid>(c"oid")))?,
         false => Vec::new(),
     };
-    let exists = |it: &Dependency| {
-        if it.kind == b't' { tablespaces.contains(&it.on.into()) } else { found.roles[&it.on.into()] }
-    };
-    if let Some(lost) = found.dependencies.iter().find(|it| !exists(it)) {
+    let lost = found.dependencies.iter().find_map(|it| match it.on {
+        Referenced::Role(oid) => (!found.roles[&oid.into()]).then_some((it, "role", oid)),
+        Referenced::Tablespace(oid) => (!tablespaces.contains(&oid.into())).then_some((it, "tablespace", oid)),
+    });
+    if let Some((lost, what, oid)) = lost {
         let object = Address { catalog: lost.catalog.into(), oid: lost.object.into() };
-        let what = if lost.kind == b't' { "tablespace" } else { "role" };
         return Err(Error::new(
             Code::ERRCODE_UNDEFINED_OBJECT,
-            format!("the {what} with OID {} has been dropped since that moment", lost.on),
+            format!("the {what} with OID {oid} has been dropped since that moment"),
         )
         .detail(format!("It is needed for {object}."))
         .hint("Choose a later moment, or use point-in-time recovery, which brings it back too."));
@@ -113,13 +131,14 @@ impl Found {
             owned.catalog.update_each(&[], |row| {
                 let object = owned.object(row);
                 if !object.is_dependent {
-                    self.add(object.address, 0, object.owner, b'o');
+                    self.add_role(object.address, 0, object.owner, b'o');
                 }
                 if owned.catalog.table == RELATIONS.table {
                     owners_of_relations.insert(object.address.oid, object.owner);
                     // Files would keep their tablespace from being dropped.
                     if !b"riStm".contains(&(row.get::<i8>(c"relkind") as u8)) {
-                        self.add(object.address, 0, row.get(c"reltablespace"), b't');
+                        let tablespace = Referenced::Tablespace(row.get::<Oid>(c"reltablespace").to_u32());
+                        self.add(object.address, 0, tablespace, b't');
                     }
                 }
                 self.add_privileges(row, owned.privileges?, object.address, 0, object.owner)
@@ -138,7 +157,7 @@ impl Found {
         });
         POLICIES.map(&[], |row| {
             let policy = Address { catalog: POLICIES.table, oid: row.get(c"oid") };
-            row.get::<Vec<Oid>>(c"polroles").into_iter().for_each(|role| self.add(policy, 0, role, b'r'));
+            row.get::<Vec<Oid>>(c"polroles").into_iter().for_each(|role| self.add_role(policy, 0, role, b'r'));
         });
         INITIAL_PRIVILEGES.update_each(&[], |row| {
             let (object, privileges) = (
@@ -149,7 +168,7 @@ impl Found {
             for role in fewer.as_ref().unwrap_or(&privileges).roles() {
                 // The grantor can have gone, if the object has got another owner.
                 if version::INITIAL_PRIVILEGES_DEPEND && self.exists(role) {
-                    self.add(object, row.get(c"objsubid"), role, b'i');
+                    self.add_role(object, row.get(c"objsubid"), role, b'i');
                 }
             }
             fewer.map(|fewer| row.with(&[Value { column: c"initprivs", datum: Some(fewer.datum()) }]))
@@ -168,7 +187,7 @@ impl Found {
         let privileges = Privileges::of(row, list)?;
         let fewer = self.without_gone(&privileges, owner);
         let roles = fewer.as_ref().unwrap_or(&privileges).roles().filter(|&role| role != owner);
-        roles.for_each(|role| self.add(object, column, role, b'a'));
+        roles.for_each(|role| self.add_role(object, column, role, b'a'));
         self.has_revoked |= fewer.is_some();
         fewer.map(|fewer| row.with(&[Value { column: list, datum: Some(fewer.datum()) }]))
     }
@@ -178,17 +197,18 @@ impl Found {
         privileges.within(owner, |role| if gone.contains(&role) { 0 } else { AclMode::MAX })
     }
 
+    fn add_role(&mut self, object: Address, column: i32, role: Oid, kind: u8) {
+        self.add(object, column, Referenced::Role(role.to_u32()), kind);
+    }
+
     /// PostgreSQL records none on what initdb has made, which cannot be dropped.
-    fn add(&mut self, object: Address, column: i32, on: Oid, kind: u8) {
-        if on.to_u32() >= pg_sys::FirstUnpinnedObjectId {
-            _ = kind == b't' || self.exists(on);
-            self.dependencies.insert(Dependency {
-                catalog: object.catalog.to_u32(),
-                object: object.oid.to_u32(),
-                column,
-                on: on.to_u32(),
-                kind,
-            });
+    fn add(&mut self, object: Address, column: i32, on: Referenced, kind: u8) {
+        if on.address().oid.to_u32() >= pg_sys::FirstUnpinnedObjectId {
+            if let Referenced::Role(role) = on {
+                self.exists(role.into());
+            }
+            let (catalog, object) = (object.catalog.to_u32(), object.oid.to_u32());
+            self.dependencies.insert(Dependency { catalog, object, column, on, kind });
         }
     }
 
@@ -204,7 +224,7 @@ fn store(dependencies: &BTreeSet<Dependency>) {
         catalog: number(&row, c"classid"),
         object: number(&row, c"objid"),
         column: row.get(c"objsubid"),
-        on: number(&row, c"refobjid"),
+        on: Referenced::at(row.get(c"refclassid"), number(&row, c"refobjid")),
         kind: row.get::<i8>(c"deptype") as u8,
     });
     if BTreeSet::from_iter(stored) == *dependencies {
@@ -212,14 +232,14 @@ fn store(dependencies: &BTreeSet<Dependency>) {
     }
     SHARED_DEPENDENCIES.delete(&key);
     SHARED_DEPENDENCIES.insert(dependencies.iter().map(|it| {
-        let on = if it.kind == b't' { pg_sys::TableSpaceRelationId } else { pg_sys::AuthIdRelationId };
+        let on = it.on.address();
         SHARED_DEPENDENCIES.new_row(&[
             Value::new(c"dbid", database),
             Value::new(c"classid", Oid::from(it.catalog)),
             Value::new(c"objid", Oid::from(it.object)),
             Value::new(c"objsubid", it.column),
-            Value::new(c"refclassid", on),
-            Value::new(c"refobjid", Oid::from(it.on)),
+            Value::new(c"refclassid", on.catalog),
+            Value::new(c"refobjid", on.oid),
             Value::new(c"deptype", it.kind as i8),
         ])
     }));

@@ -1,5 +1,6 @@
 //! Keeps the WAL for the snapshots of schedules with `keep_wal`, in one physical replication slot.
 
+use std::cell::LazyCell;
 use std::ffi::CStr;
 use std::fs;
 use std::path::Path;
@@ -45,14 +46,14 @@ pub fn tend_if_kept() {
 /// Whether no moment to come could be reached from a schedule's newest snapshot, because the source has been replaced, the
 /// server promoted, restored or upgraded, or the limit reached. Each of those makes this true once.
 pub fn needs_snapshot(source: DatabaseOid, newest: &Database) -> bool {
-    let is_in_reach =
-        || snapshots::within_reach(&WalFiles::of_history()).iter().any(|start| start.snapshot.oid == newest.oid);
+    let files = LazyCell::new(WalFiles::of_history);
+    let is_in_reach = || snapshots::within_reach(&files).iter().any(|start| start.snapshot.oid == newest.oid);
     let lineage = lineage::of(newest.oid);
     // At most once for each checkpoint, however low the limit is.
     let is_given_up = |history: History| {
         slots::position(SLOT) > Some(wal::pages().after_header(history.checkpoint))
             && wal::checkpoint_completed() >= history.finished
-            && !WalFiles::of_history().has_archive()
+            && !files.has_archive()
     };
     lineage.history.is_some_and(is_given_up)
         || lineage.origin.is_some_and(|origin| {
