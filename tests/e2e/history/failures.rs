@@ -170,6 +170,26 @@ fn a_backup_that_copies_a_table_at_its_longest_has_it_truncated() {
 }
 
 #[test]
+fn no_folder_vanishes_under_a_backup_that_begins_after_the_record() {
+    let (cluster, admin, moment) = with_past(server().set("allow_in_place_tablespaces", "on"));
+    admin.exec("CREATE TABLESPACE unused LOCATION ''").exec(clone_at("alone", &moment));
+    let (standby, backup) = (cluster.standby(), cluster.admin());
+    let (hold, call) = cluster.run_until(&admin, "synced", clone_at("then", &moment));
+    backup.exec("SELECT pg_backup_start('overlap', fast => true)");
+    hold.release();
+    call.join();
+    // The redo process needs a folder in every tablespace.
+    assert_eq!(["alone", "then"].map(|name| cluster.dirs_of(name).len()), [1, 2]);
+    backup.exec("SELECT pg_backup_stop(false)");
+
+    // A standby lacks the empty folder.
+    admin.exec("SELECT clone_database('then', 'child')");
+    standby.catch_up(&cluster);
+    assert_eq!(numbers(&standby, "child"), "1,2");
+    admin.exec("DROP TABLESPACE unused");
+}
+
+#[test]
 fn a_checkpoint_misses_no_file_that_replay_has_removed() {
     let cluster = server().start();
     let (admin, app) = (cluster.admin(), cluster.create_database("app"));

@@ -1,6 +1,10 @@
 //! What a clone of an earlier moment has, and who gets one.
 
+use std::fs;
+
 use super::*;
+
+const BY_INDEX: &str = "SET enable_seqscan = off; SET enable_bitmapscan = off; SELECT count(*) FROM t WHERE n = 1";
 
 #[test]
 fn a_moment_has_the_commits_up_to_it_and_shares_the_rest() {
@@ -244,11 +248,46 @@ fn an_index_entry_that_a_reader_of_the_snapshot_marks_as_dead_hides_no_later_row
     app.exec("CREATE TABLE t AS SELECT 1 + (i = 50)::int n FROM generate_series(1, 100) i; CREATE INDEX ON t (n)");
     app.exec("DELETE FROM t WHERE n = 2").exec("VACUUM t").exec("SET enable_indexscan = off; DELETE FROM t");
     admin.exec("SELECT snapshot_database('app', 'snap')").exec("ALTER DATABASE snap ALLOW_CONNECTIONS true");
-    let by_index = "SET enable_seqscan = off; SET enable_bitmapscan = off; SELECT count(*) FROM t WHERE n = 1";
-    assert_eq!(run_in(&cluster, "snap", by_index), ["0"]);
+    assert_eq!(run_in(&cluster, "snap", BY_INDEX), ["0"]);
     app.exec("INSERT INTO t VALUES (1)");
     admin.exec(clone_at("then", &now(&admin)));
-    assert_eq!(run_in(&cluster, "then", by_index), ["1"]);
+    assert_eq!(run_in(&cluster, "then", BY_INDEX), ["1"]);
+}
+
+#[test]
+fn an_index_gets_the_pages_that_its_build_had_logged_and_not_written_at_the_snapshot() {
+    let cluster = server().start();
+    create_small(&cluster, "app");
+    let (admin, app, reader) = (cluster.admin(), cluster.connect("app"), cluster.connect("app"));
+    reader.exec("CHECKPOINT").exec("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
+    let build = app.spawn("CREATE INDEX CONCURRENTLY by_n ON t (n)");
+    admin.wait_until("SELECT EXISTS (SELECT FROM pg_stat_progress_create_index WHERE phase ~ 'old snapshots')");
+    // Nothing stops a build between its record and its write, so that write is taken back for a while.
+    let file = cluster.relation_file("app", "by_n");
+    let pages = fs::read(&file).unwrap();
+    fs::write(&file, []).unwrap();
+    admin.exec("SELECT snapshot_database('app', 'snap')");
+    fs::write(&file, pages).unwrap();
+    reader.exec("COMMIT");
+    build.join();
+    admin.exec(clone_at("then", &now(&admin)));
+    assert_eq!(run_in(&cluster, "then", BY_INDEX), ["1"]);
+    cluster.amcheck("then");
+}
+
+#[test]
+fn a_table_that_had_a_file_and_no_catalog_row_at_the_snapshot_has_its_file() {
+    let cluster = server().start();
+    let (admin, writer, locker) = (cluster.admin(), cluster.create_database("app"), cluster.connect("app"));
+    // A new table gets its file first, and then its row type.
+    locker.exec("BEGIN; LOCK pg_type IN SHARE MODE");
+    let creation = writer.exec("BEGIN; SELECT pg_current_xact_id()").spawn("CREATE TABLE t (n int); COMMIT");
+    wait_for_lock(&cluster, "relation = 'pg_type'::regclass");
+    // A file that has been dropped stays until a checkpoint.
+    admin.exec("SELECT snapshot_database('app', 'snap', wait => '0')").exec("CHECKPOINT");
+    locker.exec("COMMIT");
+    creation.join();
+    assert_eq!(numbers_at(&cluster, &now(&admin)), "");
 }
 
 #[test]
@@ -290,10 +329,9 @@ fn without_full_page_writes_a_snapshot_that_has_been_read_is_right_or_refused() 
     app.exec("INSERT INTO t VALUES (1)");
     let moment = now(&admin);
     // Marking the first entry as dead gives the index's page an LSN after that of the second.
-    let by_index = "SET enable_seqscan = off; SET enable_bitmapscan = off; SELECT count(*) FROM t WHERE n = 1";
-    assert_eq!(run_in(&cluster, "snap", by_index), ["0"]);
+    assert_eq!(run_in(&cluster, "snap", BY_INDEX), ["0"]);
     admin.exec(clone_at("then", &moment));
-    assert_eq!(run_in(&cluster, "then", by_index), ["1"]);
+    assert_eq!(run_in(&cluster, "then", BY_INDEX), ["1"]);
 
     app.exec("ALTER TABLE t RENAME TO other");
     admin.fails(clone_at("later", &now(&admin))).has_code("0A000").mentions("full_page_writes");

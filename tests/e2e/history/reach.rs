@@ -5,6 +5,15 @@ use super::*;
 const HISTORY: &str = "SELECT database FROM pg_clone_history WHERE earliest <= latest AND wal_bytes > 0";
 const SLOTS: &str = "SELECT slot_name FROM pg_replication_slots";
 
+/// `app` holds 1, and has the schedule `daily`, which keeps so many snapshots and their WAL.
+fn keeping_wal(builder: ClusterBuilder, keep: u32) -> (Cluster, Session) {
+    let cluster = builder.start();
+    create_small(&cluster, "app");
+    let admin = cluster.admin();
+    admin.exec(format!("SELECT schedule_snapshots('app', 'daily', '1 day', {keep}, keep_wal => true)"));
+    (cluster, admin)
+}
+
 #[test]
 fn the_wal_comes_from_pg_wal_or_else_from_the_archive() {
     let archive = Archive::new();
@@ -28,9 +37,7 @@ fn the_wal_comes_from_pg_wal_or_else_from_the_archive() {
 
 #[test]
 fn a_schedule_keeps_the_wal_through_a_crash_and_within_the_limit() {
-    let cluster = quiet_cluster(Fs::Xfs, true).start();
-    create_small(&cluster, "app");
-    cluster.admin().exec("SELECT schedule_snapshots('app', 'daily', '1 day', 3, keep_wal => true)");
+    let (cluster, _) = keeping_wal(quiet_cluster(Fs::Xfs, true), 3);
     insert(&cluster, "app", 2);
     let moment = now(&cluster.admin());
     outdate_wal(&cluster.admin());
@@ -121,10 +128,7 @@ fn a_record_of_an_unknown_resource_manager_is_named() {
 
 #[test]
 fn a_restore_keeps_the_moments_before_it_and_a_schedule_goes_on_after_it_and_after_a_failover() {
-    let cluster = quiet_cluster(Fs::Xfs, true).start();
-    create_small(&cluster, "app");
-    let admin = cluster.admin();
-    admin.exec("SELECT schedule_snapshots('app', 'daily', '1 day', 1, keep_wal => true)");
+    let (cluster, admin) = keeping_wal(quiet_cluster(Fs::Xfs, true), 1);
     let [second, third] = [2, 3].map(|number| (insert(&cluster, "app", number), now(&admin)).1);
     admin.exec(format!("SELECT snapshot_database('app', 'before', as_of => '{second}')"));
     admin.exec("BEGIN; SELECT restore_database('app', 'before', keep_as => 'kept')");
@@ -145,9 +149,7 @@ fn a_restore_keeps_the_moments_before_it_and_a_schedule_goes_on_after_it_and_aft
 #[test]
 fn the_slot_goes_where_nothing_would_move_it() {
     for is_demoted in [true, false] {
-        let cluster = quiet_cluster(Fs::Xfs, true).start();
-        create_small(&cluster, "app");
-        cluster.admin().exec("SELECT schedule_snapshots('app', 'daily', '1 day', 3, keep_wal => true)");
+        let (cluster, _) = keeping_wal(quiet_cluster(Fs::Xfs, true), 3);
         if is_demoted {
             cluster.stop();
             cluster.write_file("standby.signal", "");
@@ -162,10 +164,7 @@ fn the_slot_goes_where_nothing_would_move_it() {
 
 #[test]
 fn a_schedule_takes_another_snapshot_when_its_newest_is_past_the_limit() {
-    let cluster = quiet_cluster(Fs::Xfs, true).set("pg_clone.max_keep_wal_size", "40MB").start();
-    create_small(&cluster, "app");
-    let admin = cluster.admin();
-    admin.exec("SELECT schedule_snapshots('app', 'daily', '1 day', 1, keep_wal => true)");
+    let (cluster, admin) = keeping_wal(quiet_cluster(Fs::Xfs, true).set("pg_clone.max_keep_wal_size", "40MB"), 1);
     (0..2).for_each(|_| outdate_wal(&admin));
     admin.wait_until("SELECT count(*) > 1 FROM pg_clone_databases WHERE kind = 'snapshot'");
     insert(&cluster, "app", 2);
@@ -192,9 +191,7 @@ fn autovacuum_enters_a_snapshot_only_to_prevent_wraparound() {
 
 #[test]
 fn extra_snapshots_take_no_regular_ones_place_and_go_with_it() {
-    let cluster = server().set("pg_clone.expiry_grace", 0).start();
-    create_small(&cluster, "app");
-    let admin = cluster.admin();
+    let (_cluster, admin) = keeping_wal(server().set("pg_clone.expiry_grace", 0), 2);
     let count = |count| {
         admin.wait_until(format!("SELECT count(*) = {count} FROM pg_clone_databases WHERE database ^@ 'daily'"))
     };
@@ -204,7 +201,6 @@ fn extra_snapshots_take_no_regular_ones_place_and_go_with_it() {
             .exec("SELECT schedule_snapshots('app', 'daily', '1 day', 2, starting => now() + '1 s', keep_wal => true)");
         admin.wait_until(format!("SELECT last_success > '{last}' FROM pg_clone_schedules"));
     };
-    admin.exec("SELECT schedule_snapshots('app', 'daily', '1 day', 2, keep_wal => true)");
     let first = now(&admin);
     admin.exec("SELECT snapshot_database('app', 'snap')");
     (2..4).for_each(|snapshots| (_, _) = (admin.exec(RESTORE), count(snapshots)));
@@ -213,6 +209,20 @@ fn extra_snapshots_take_no_regular_ones_place_and_go_with_it() {
     assert!(admin.is(format!("SELECT min(created_at) < '{first}' FROM pg_clone_databases WHERE database ^@ 'daily'")));
     run_once();
     count(2);
+}
+
+#[test]
+fn a_schedule_keeps_eight_extra_snapshots_beside_its_newest() {
+    let (_cluster, admin) = keeping_wal(server().set("pg_clone.expiry_grace", 0), 1);
+    let first = now(&admin);
+    admin.exec("SELECT snapshot_database('app', 'snap')");
+    for _ in 0..10 {
+        let last = admin.value("SELECT last_success FROM pg_clone_schedules");
+        admin.exec(RESTORE).wait_until(format!("SELECT last_success > '{last}' FROM pg_clone_schedules"));
+    }
+    admin.wait_until(format!(
+        "SELECT count(*) = 10 AND min(created_at) < '{first}' FROM pg_clone_databases WHERE database ^@ 'daily'"
+    ));
 }
 
 #[test]
