@@ -96,10 +96,9 @@ fn a_snapshot_that_a_reader_has_pruned_still_serves_and_a_written_one_does_not()
 fn a_snapshot_that_has_left_a_transaction_out_reaches_past_its_commit() {
     let cluster = server().start();
     create_small(&cluster, "app");
-    let (admin, writer) = (cluster.admin(), cluster.connect("app"));
+    let (admin, writer, standby) = (cluster.admin(), cluster.connect("app"), cluster.standby());
     writer.exec("BEGIN; UPDATE t SET n = 5; CREATE TABLE new (n int PRIMARY KEY); CREATE TABLE more AS TABLE t");
     admin.exec("SELECT snapshot_database('app', 'snap')");
-    let standby = cluster.standby();
     let open = now(&admin);
     let id = writer.value("SELECT pg_current_xact_id()::xid");
     writer.exec("COMMIT");
@@ -109,10 +108,13 @@ fn a_snapshot_that_has_left_a_transaction_out_reaches_past_its_commit() {
         .exec(format!("SELECT clone_database('app', 'before', before_xid => '{id}')"))
         .exec(clone_at("then", &now(&admin)));
     assert_eq!(numbers(&cluster, "before"), "1");
-    cluster.assert_same("app", "then");
+    // Until a checkpoint, the snapshot has an empty file for each of the new tables, which its standby lacks.
+    admin.exec("CHECKPOINT").exec(clone_at("later", &now(&admin)));
     standby.catch_up(&cluster);
     standby.promote();
-    standby.assert_same("app", "then");
+    for name in ["then", "later"] {
+        [&cluster, &standby].into_iter().for_each(|server| server.assert_same("app", name));
+    }
 }
 
 #[test]
