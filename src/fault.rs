@@ -16,6 +16,7 @@
 //! | drop, stock records | `drop_invalid`, `drop_checkpointed`, `drop_logged` |
 //! | drop, own records | `drop_logged`, `drop_exchanged` and `drop_kept` (folder kept as a spare), `drop_emptied` |
 //! | the preparer | `ready_locked`, `ready_listed`, `ready_mirrored`, `ready_synced`, `ready_given_back` |
+//! | a pass that copies a page from the source's file | `evicted_page_read`, between its two readings |
 //! | the launcher | `launcher_round`, at the end of each |
 //! | replay of a clone | `replay_started`, `replay_mirrored`, `replay_placed` |
 //! | a fresh copy for a follower | `follow_surveyed`, `follow_dumped`, `follow_restored`, and for a logical one `follow_named` |

@@ -35,8 +35,8 @@ const FEWEST_TRIES: u32 = 3;
 pub fn capture(source: &Source, staged: &mut StagedClone) -> Result<(CapturePoint, Duration)> {
     let mut attempts = Attempts {
         source,
+        deadline: source.deadline + staged.waited,
         staged,
-        deadline: source.deadline,
         failures: 0,
         has_refreshed: false,
         is_locked_idle: false,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use clone_format::file_name::{RelationFile, belongs_in_clone, is_useful_in_clone};
 use cowfs::mirror::{Listing, Mirror, Options, Progress, Sharing};
@@ -22,7 +23,7 @@ use crate::pg::server::backups;
 use crate::pg::storage::{Descriptors, buffers};
 use crate::pg::wal::{self, Lsn};
 use crate::pool::spare::Spare;
-use crate::pool::{notes, recycling};
+use crate::pool::{notes, recycling, under_way};
 use crate::session::progress::size;
 use crate::survey::changes::Follower;
 use crate::survey::pass::{Changed, Pass};
@@ -46,6 +47,8 @@ pub struct StagedClone<'a> {
     pub why_copy: Option<WhyCopy>,
     pub follower: Follower,
     has_refreshed: bool,
+    /// For the preparer, which has done this clone's work meanwhile.
+    pub waited: Duration,
     /// What has been written to the clone's files after the last refresh.
     pub rewritten_bytes: u64,
     /// The spare folder that this began as, until the first refresh.
@@ -74,6 +77,7 @@ impl<'a> StagedClone<'a> {
             why_copy,
             follower,
             has_refreshed: false,
+            waited: Duration::ZERO,
             rewritten_bytes: 0,
             ready: None,
             options,
@@ -93,9 +97,12 @@ impl<'a> StagedClone<'a> {
         if self.why_copy.is_none() && recycling::has_only_copies(source) {
             survey::probe_reflinks(source)?.map(|refusal| self.note(refusal)).transpose()?;
         }
-        if let Some((spare, mirror)) = recycling::take(source, self.why_copy.is_some(), &path, self.options)? {
+        let (origin, began) = (notes::origin_of(source, self.why_copy.is_some()), Instant::now());
+        under_way::wait(origin, || self.source.reporter.tick(|| "waiting for a ready folder".into()));
+        self.waited = began.elapsed();
+        if let Some((spare, mirror)) = recycling::take(origin, &path, self.options)? {
+            (self.follower, self.ready) = (Follower::new(source, Some(&mirror).zip(spare.refreshed_at)), Some(spare));
             self.folders.insert(TablespaceOid::DEFAULT, Folder { mirror, shares: !spare.origin.is_copy });
-            (self.follower, self.ready) = (Follower::new(source, spare.refreshed_at), Some(spare));
         }
         Ok(())
     }

@@ -76,7 +76,7 @@ fn after_commit(work: Work) -> Result<()> {
                 .inspect(|shared| shared.next_expiry.store(0, SeqCst))
                 .inspect(|shared| shared.launcher.wake());
         }
-        Work::Slot => slots::remove(&slots::own_name()),
+        Work::Slot => slots::release(),
         Work::Log(line) => Error::news(line).report(PgLogLevel::LOG),
         _ => {}
     }
@@ -87,7 +87,7 @@ fn undo(work: Work) -> Result<()> {
     match work {
         Work::Folder(path) => Ok(cowfs::remove_folder(&path)?),
         Work::Slot => {
-            slots::remove(&slots::own_name());
+            slots::release();
             Ok(())
         }
         Work::Building(database) => removal::remove_folders(database),

@@ -74,7 +74,7 @@ fn create() -> Result<()> {
             )
             .hint("Raise max_replication_slots, and restart the server."));
         }
-        roles::while_being(roles::BOOTSTRAP, || slots::create(SLOT, false));
+        roles::while_being(roles::BOOTSTRAP, || slots::create(SLOT));
     }
     Ok(())
 }

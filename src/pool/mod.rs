@@ -22,3 +22,4 @@ pub mod recycling;
 pub mod spare;
 mod sql;
 pub mod state;
+pub mod under_way;

@@ -11,10 +11,9 @@ use cowfs::mirror::{Mirror, Options, Progress, Sharing};
 
 use super::held::Held;
 use super::spare::{Spare, State, connections_to};
-use super::{limits, notes, state};
+use super::{limits, notes, state, under_way};
 use crate::fault;
 use crate::folders::pending;
-use crate::pg::base::clock::check_for_interrupts;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::catalog::database::Database;
@@ -35,8 +34,7 @@ pub fn refresh(spare: &Spare, is_requested: bool) -> Result<Option<State>> {
     let is_orphan = spare.state == State::Used && !limits::can_have_spares(spare.origin.source);
     let source = state::last_branched(spare.origin).filter(|_| is_orphan).unwrap_or(spare.origin.source);
     if let Some(mirror) = held.open(source, options())?
-        && let Some(refresh) =
-            Refresh::begin(source, is_requested, held.spare.refreshed_at, mirror.takes_pages()?.then_some(&mirror))?
+        && let Some(refresh) = Refresh::begin(source, is_requested, Some((&mirror, held.spare.refreshed_at)))?
     {
         return refresh.run(held, mirror);
     }
@@ -45,7 +43,7 @@ pub fn refresh(spare: &Spare, is_requested: bool) -> Result<Option<State>> {
 
 /// Makes one more spare. False if the source is being changed, or there is no room for one.
 pub fn add(source: DatabaseOid, is_requested: bool) -> Result<bool> {
-    let Some(refresh) = Refresh::begin(source, is_requested, None, None)? else { return Ok(false) };
+    let Some(refresh) = Refresh::begin(source, is_requested, None)? else { return Ok(false) };
     let origin = notes::origin_of(source, survey::probe_reflinks(source)?.is_some());
     let (listing, volume) = (&refresh.folder().listing, Volume::of(&TablespaceOid::DEFAULT.root())?);
     let bytes = if origin.is_copy { listing.bytes() } else { 0 };
@@ -75,13 +73,12 @@ impl Refresh {
     /// The count of sessions is read first. Each session that it counts has then either ended, so that the flush writes
     /// its changes, or is seen to be connected. Any other session raises the count before it can change anything.
     ///
-    /// `mirror` is given if it can take pages.
-    fn begin(
-        source: DatabaseOid,
-        is_requested: bool,
-        refreshed_at: Option<Lsn>,
-        mirror: Option<&Mirror>,
-    ) -> Result<Option<Self>> {
+    /// `spare` is the folder if there is one already, with the position of its last refresh.
+    fn begin(source: DatabaseOid, is_requested: bool, spare: Option<(&Mirror, Option<Lsn>)>) -> Result<Option<Self>> {
+        let mut mirrors = Vec::new();
+        if let Some((mirror, _)) = spare {
+            mirrors.extend(mirror.takes_pages()?.then_some((TablespaceOid::DEFAULT, mirror)));
+        }
         let sessions = connections_to(source);
         let is_idle = backends::in_database(source).next().is_none();
         worker::in_transaction(|| {
@@ -92,15 +89,15 @@ impl Refresh {
                 return Ok(None);
             }
             // An idle source is compared by its extent maps. Unlike the WAL's ranges, that leaves the versions settled.
-            let mut follower = Follower::new(source, refreshed_at.filter(|_| !is_idle));
+            let mut follower =
+                Follower::new(source, spare.and_then(|(mirror, at)| Some((mirror, at?))).filter(|_| !is_idle));
             // Writing out a source in use costs its users, so that is done only on request.
             let is_followed = is_idle || is_requested;
             let changes = is_followed.then(|| follower.changes_until(wal::end())).flatten();
-            let mirrors = Vec::from_iter(mirror.map(|mirror| (TablespaceOid::DEFAULT, mirror)));
             let pass =
                 changes.map_or_else(Pass::default, |changes| Pass::plan(changes, &mirrors, Changed::AheadOfTheCall));
             if is_followed {
-                pass.flush(source, check_for_interrupts);
+                pass.flush(source, under_way::tick);
             }
             // The lock keeps a drop or a move from removing files while they are listed.
             let survey = pending::unless_in_progress(source, || {
@@ -115,7 +112,7 @@ impl Refresh {
             // With direct I/O, a write can have changed its file's version and still be under way, and a copy would not
             // wait for it. Flushing the buffers does.
             if buffers::writes_data_directly() {
-                pass.flush(source, check_for_interrupts);
+                pass.flush(source, under_way::tick);
             }
             let refreshed_at = follower.refreshed_at.filter(|_| is_followed);
             Ok(Some(Self { survey, pass, refreshed_at, idle_after: is_idle.then_some(sessions), is_requested }))
@@ -149,7 +146,7 @@ impl Refresh {
         }
         fault::point("ready_listed");
         let sharing = if spare.origin.is_copy { Sharing::Never } else { Sharing::Always };
-        let (tablespace, tick) = (TablespaceOid::DEFAULT, &mut check_for_interrupts);
+        let (tablespace, tick) = (TablespaceOid::DEFAULT, &mut under_way::tick);
         // Reading a buffer takes a transaction.
         let is_as_logged = self.pass.flushes_all()
             || worker::in_transaction(|| {
@@ -165,7 +162,7 @@ impl Refresh {
         let is_exact = mirror.is_current(listing) && listing.is_unchanged(|file| mirror.has_just_copied(&file.name))?;
         fault::point("ready_mirrored");
         if options().durable {
-            mirror.sync(None, &mut check_for_interrupts)?;
+            mirror.sync(None, &mut under_way::tick)?;
         }
         fault::point("ready_synced");
 

@@ -9,7 +9,7 @@ use pgrx::PgLogLevel;
 
 use super::held::Held;
 use super::spare::{Spare, State};
-use super::{limits, prepare, state};
+use super::{limits, prepare, state, under_way};
 use crate::pg::base::clock;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::DatabaseOid;
@@ -18,6 +18,8 @@ use crate::pg::process::worker::{self, Worker};
 use crate::pg::server::process::ProcessId;
 use crate::pg::server::queue;
 use crate::pg::storage::Descriptors;
+use crate::pg::wal::{self, slots};
+use crate::survey::changes::LONGEST_BACKLOG;
 
 pub const PREPARER: Worker = Worker { name: c"pg_clone preparer", main: c"pg_clone_preparer" };
 
@@ -25,6 +27,7 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 const BETWEEN_PASSES: Duration = Duration::from_secs(1);
 const AFTER_A_REFUSAL: Duration = Duration::from_secs(1);
 const AFTER_AN_ERROR: Duration = Duration::from_secs(30);
+const FOR_CLONES: Duration = Duration::from_secs(10);
 const LONGEST_IDLE: Duration = Duration::from_secs(10);
 
 /// Whether the launcher should start one.
@@ -48,6 +51,7 @@ pub fn run() {
         if was_called || !all.is_empty() || !sources.is_empty() {
             needed_at = Instant::now();
         }
+        preparer.keep_wal(&all);
         if !preparer.do_one_round(&sources) && !state::with(|pool| pool.is_called) {
             clock::nap(BETWEEN_LOOKS);
         }
@@ -76,9 +80,30 @@ struct Preparer {
     rests: HashMap<(DatabaseOid, Option<u64>), Instant>,
     /// How long the last pass over a source in use took, by the spare's number.
     last_passes: HashMap<u64, Duration>,
+    /// The last of the clones that each of these sources' next new folder waits for.
+    after_tickets: HashMap<DatabaseOid, u64>,
+    /// When each source of `keep_ready` was last seen in use, if that was lately.
+    in_use: HashMap<DatabaseOid, Instant>,
 }
 
 impl Preparer {
+    /// Each clone of a source in use begins a checkpoint. That would remove the WAL which its other folders have yet to read, and
+    /// they would be reflinked whole again.
+    fn keep_wal(&mut self, all: &[Spare]) {
+        let requested: Vec<_> = state::with(|pool| pool.requests().map(|(source, _)| source).collect());
+        let in_use = requested.iter().filter(|&&source| backends::in_database(source).next().is_some());
+        self.in_use.extend(in_use.map(|&source| (source, Instant::now())));
+        self.in_use.retain(|source, seen| requested.contains(source) && seen.elapsed() < LONGEST_IDLE);
+        if self.in_use.is_empty() || !wal::holds_every_change() {
+            return slots::release();
+        }
+        let end = wal::end();
+        let behind =
+            all.iter().filter(|spare| spare.state == State::Behind && self.in_use.contains_key(&spare.origin.source));
+        let positions = behind.filter_map(|spare| spare.refreshed_at).filter(|&at| end - at <= LONGEST_BACKLOG);
+        slots::keep_from(positions.min().unwrap_or(end));
+    }
+
     /// Works on one folder of each source, so that none keeps the others waiting, and removes one. False if all is done.
     fn do_one_round(&mut self, sources: &BTreeSet<DatabaseOid>) -> bool {
         self.rests.retain(|_, until| Instant::now() < *until);
@@ -100,23 +125,34 @@ impl Preparer {
     fn work_for(&mut self, source: DatabaseOid) -> Result<bool> {
         let (requested, is_idle) =
             (state::with(|pool| pool.requested(source)), backends::in_database(source).next().is_none());
-        let mut task = self.next_task(source, requested, is_idle);
-        // A clone would have to wait until all that a new folder writes out of the source has reached the disk.
-        if !is_idle && requested > 0 && task.is_some_and(|task| !task.follows()) {
-            queue::let_clones_finish();
-            task = self.next_task(source, requested, is_idle);
+        let Some(task) = self.next_task(source, requested, is_idle) else { return Ok(false) };
+        // A new folder writes the source out and locks its files, which would hold up the clones under way.
+        if !is_idle && requested > 0 && !task.follows() {
+            if queue::is_any_under_way(*self.after_tickets.entry(source).or_insert_with(queue::last_ticket), FOR_CLONES)
+            {
+                clock::nap(Duration::from_millis(10));
+                return Ok(true);
+            }
+            self.after_tickets.remove(&source);
         }
+        if !is_idle && requested > 0 || task.follows() {
+            under_way::announce(source, || self.run(task, source, requested, is_idle))
+        } else {
+            self.run(task, source, requested, is_idle)
+        }
+    }
+
+    fn run(&mut self, task: Task, source: DatabaseOid, requested: usize, is_idle: bool) -> Result<bool> {
         let began = Instant::now();
         match task {
-            None => Ok(false),
-            Some(Task::Add) => {
+            Task::Add => {
                 let is_added = prepare::add(source, requested > 0)?;
                 if !is_added {
                     self.rests.insert((source, None), Instant::now() + AFTER_A_REFUSAL);
                 }
                 Ok(is_added)
             }
-            Some(Task::Refresh { spare, is_requested }) => {
+            Task::Refresh { spare, is_requested } => {
                 if prepare::refresh(&spare, is_requested)? == Some(State::Behind) {
                     // One long pass counts for nothing, since the folder has shared its blocks again, and is far behind then.
                     let last = self.last_passes.insert(spare.number, began.elapsed()).unwrap_or_default();

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use clone_format::file_name::RELATION_MAP;
 use cowfs::mirror::{Mirror, Options};
@@ -16,15 +15,12 @@ use super::state::{self, Pool};
 use crate::fault;
 use crate::folders::marker;
 use crate::folders::state::FolderState;
-use crate::pg::base::clock;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::{DatabaseOid, TablespaceOid};
 use crate::pg::server::settings;
 
 /// With this many folders waiting to be removed, a drop removes its own.
 const MOST_TO_REMOVE: usize = 1000;
-/// For a pass of the preparer over a source in use. Starting from nothing takes several times as long as such a pass.
-const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
 /// Whether a clone of this source can take a spare, and leave one.
 pub fn is_on_for(source: DatabaseOid) -> Result<bool> {
@@ -50,21 +46,9 @@ pub fn has_only_copies(source: DatabaseOid) -> bool {
     has(true) && !has(false)
 }
 
-/// Whether the only folders that follow this source are in the middle of a pass. Any other is far behind.
-fn is_about_to_be_served(pool: &mut Pool, origin: Origin) -> bool {
-    let mut following = pool.spares();
-    following
-        .retain(|spare| spare.counts_for(origin.source) && spare.origin.serves(origin) && spare.refreshed_at.is_some());
-    following.iter().all(|spare| spare.holder.is_some()) && following.iter().any(|spare| spare.state == State::Behind)
-}
-
 /// Moves the best spare for this source and method to `path`.
-pub fn take(source: DatabaseOid, is_copy: bool, path: &Path, options: Options) -> Result<Option<(Spare, Mirror)>> {
-    let origin = notes::origin_of(source, is_copy);
-    let until = Instant::now() + LONGEST_WAIT;
-    while state::with(|pool| is_about_to_be_served(pool, origin)) && Instant::now() < until {
-        clock::nap(Duration::from_millis(1));
-    }
+pub fn take(origin: Origin, path: &Path, options: Options) -> Result<Option<(Spare, Mirror)>> {
+    let source = origin.source;
     while let Some(mut held) = Held::take(|pool| serving(pool, origin)) {
         let Origin { source: last, family, .. } = held.spare.origin;
         if let Some(mut mirror) = held.open(source, options)? {

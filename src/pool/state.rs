@@ -1,6 +1,7 @@
 //! The pool's shared memory: its spares, the sources that are to have some, and the preparer.
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use super::demand::Demands;
 use super::spare::{Origin, Spare, State};
@@ -24,12 +25,22 @@ pub struct Pool {
     pub(super) preparer: Option<ProcessId>,
     /// Set when there may be work for a preparer.
     pub(super) is_called: bool,
+    pub(super) under_way: Option<UnderWay>,
+}
+
+/// The preparer's pass over a source in use. The times are the monotonic clock's.
+#[derive(Clone, Copy)]
+pub(super) struct UnderWay {
+    pub source: DatabaseOid,
+    pub began: Duration,
+    pub ticked: Duration,
+    pub is_awaited: bool,
 }
 
 impl Default for Pool {
     fn default() -> Self {
         let (spares, requests, demands) = ([None; _], [None; _], Demands::NONE);
-        Self { spares, last_number: 0, requests, demands, preparer: None, is_called: false }
+        Self { spares, last_number: 0, requests, demands, preparer: None, is_called: false, under_way: None }
     }
 }
 

@@ -19,8 +19,9 @@ use crate::pg::wal::{self, Lsn};
 const MOST_CHANGED_PAGES: usize = 500_000;
 const MOST_PRUNED_PAGES: usize = 2000;
 
-/// In bytes of WAL.
-const LONGEST_BACKLOG: u64 = 256 << 20;
+/// In bytes of WAL. Between these, a folder reads half as much as its own size.
+const SHORTEST_BACKLOG: u64 = 256 << 20;
+pub const LONGEST_BACKLOG: u64 = 1 << 30;
 
 /// Changed blocks at most this far apart are reflinked in one call.
 const GAP: u32 = 4;
@@ -44,14 +45,14 @@ pub struct Follower {
 }
 
 impl Follower {
-    /// `refreshed_at` is that of a spare folder. Comparing extents is faster than reading much of the WAL.
-    pub fn new(source: DatabaseOid, refreshed_at: Option<Lsn>) -> Self {
+    /// `spare` is a spare folder, with the position of its last refresh. Comparing extents is faster than reading much of the WAL.
+    pub fn new(source: DatabaseOid, spare: Option<(&Mirror, Lsn)>) -> Self {
         let dropped = Dropped::from_now();
-        let is_of_use = |&at: &Lsn| {
-            dropped.read_up_to - at <= LONGEST_BACKLOG
+        let is_of_use = |&(mirror, at): &(&Mirror, Lsn)| {
+            dropped.read_up_to - at <= (mirror.bytes() / 2).clamp(SHORTEST_BACKLOG, LONGEST_BACKLOG)
                 && shared::get().is_some_and(|shared| shared.connections.has_same_files_since(source, at))
         };
-        Self { source, refreshed_at: refreshed_at.filter(is_of_use), dropped }
+        Self { source, refreshed_at: spare.filter(is_of_use).map(|(_, at)| at), dropped }
     }
 
     /// What has changed since the last refresh, if the WAL can tell. The next refresh must follow, after a flush.

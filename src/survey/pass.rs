@@ -1,14 +1,17 @@
-//! Decides which of the source's changed pages one pass copies from shared buffers. The pass reflinks all else.
+//! Decides which of the source's changed pages one pass copies. The pass reflinks all else.
 //!
 //! A reflink needs the page on disk, which costs the source a copy-on-write, and so it barely gains on the writers.
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 
 use clone_format::file_name::{Fork, RelationFile};
 use cowfs::mirror::{Listing, Mirror};
 
 use super::changes::Changes;
+use crate::fault;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::{BLOCK_BYTES, DatabaseOid, GEOMETRY, PageAddress, TablespaceOid};
 use crate::pg::storage::buffers;
@@ -20,7 +23,7 @@ const FEW_PAGES: usize = 64;
 const LONGEST_RUN: usize = 8;
 /// In bytes, of pages that have changed before the call. With more, or half of its size, the folder shares all
 /// of its blocks again.
-const MOST_COPIED_AHEAD: u64 = 256 << 20;
+const MOST_COPIED_AHEAD: u64 = 1 << 30;
 
 /// When the changes that a pass transfers were made.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,7 +74,7 @@ impl Pass {
         }
         if is_earlier {
             let held: u64 = mirrors.iter().map(|(_, mirror)| mirror.copied_bytes()).sum();
-            let size: u64 = mirrors.iter().flat_map(|(_, mirror)| mirror.files()).map(|(_, size)| size).sum();
+            let size: u64 = mirrors.iter().map(|(_, mirror)| mirror.bytes()).sum();
             // A spare keeps room for another such pass, so that sharing its blocks again does not fall to a call.
             let room = if when == Changed::AheadOfTheCall { due.min(held) } else { 0 };
             // Comparing the extent maps leaves the files' versions settled.
@@ -126,15 +129,33 @@ impl Pass {
                 mirror.sync_before_pages(&name)?;
             }
             let offsets: Vec<_> = blocks.iter().map(|&block| GEOMETRY.locate(block).1).collect();
+            // A page that has left the buffers is still in the kernel's cache, unless it was written with direct I/O.
+            let is_worth_reading = blocks.len() > FEW_PAGES && !buffers::writes_data_directly();
+            let on_disk = is_worth_reading.then(|| File::open(listing.path.join(file.to_string())).ok()).flatten();
             is_whole &= mirror.copy_pages(listing, &name, &offsets, &mut written.0, &mut |offset, page| {
                 tick();
                 let (relfilenode, block) = (file.relfilenode, GEOMETRY.block_at(file.segment, offset));
                 let address = PageAddress { database, tablespace, relfilenode, fork: Fork::Main as i32, block };
-                buffers::read(address, &mut image).then(|| page.copy_from_slice(&image.0)).is_some()
+                let is_read = buffers::read(address, &mut image)
+                    || on_disk.as_ref().is_some_and(|file| read_evicted(address, file, &mut image));
+                is_read.then(|| page.copy_from_slice(&image.0)).is_some()
             })?;
         }
         Ok(is_whole)
     }
+}
+
+/// Copies a page that [`buffers::read`] has not found from `file`, which is its segment. False if that copy could be torn.
+///
+/// A backend can load, change and write the page while we read it. A page is in a buffer for as long as it is being written, so
+/// such a write has ended once the page is found in none, and a second reading then differs from a torn one.
+fn read_evicted(address: PageAddress, file: &File, page: &mut Page) -> bool {
+    let (offset, mut first) = (GEOMETRY.locate(address.block).1, Page([0; _]));
+    if file.read_exact_at(&mut first.0, offset).is_err() {
+        return false;
+    }
+    fault::point("evicted_page_read");
+    buffers::read(address, page) || file.read_exact_at(&mut page.0, offset).is_ok() && page.0 == first.0
 }
 
 fn name_of(file: RelationFile) -> CString {

@@ -2,6 +2,8 @@
 //!
 //! Each `cfg` names its majors, never "all but". So a new major does not compile until each difference has been looked at.
 
+use std::ffi::CStr;
+
 use pgrx::pg_sys::{self, Oid};
 
 use super::ids::{PageAddress, TablespaceOid};
@@ -127,7 +129,7 @@ pub fn backend_status(index: i32) -> *mut pg_sys::LocalPgBackendStatus {
 }
 
 /// Before PostgreSQL 17, every extension's waits are named `Extension`.
-pub fn wait_event(_name: &std::ffi::CStr) -> u32 {
+pub fn wait_event(_name: &CStr) -> u32 {
     #[cfg(any(feature = "pg15", feature = "pg16"))]
     return pg_sys::PG_WAIT_EXTENSION;
     #[cfg(any(feature = "pg17", feature = "pg18"))]
@@ -242,6 +244,19 @@ pub unsafe fn expand_virtual_columns(expression: *mut pg_sys::Node, _table: pg_s
 pub const MULTIRANGES_ARE_DEPENDENT: bool = false;
 #[cfg(any(feature = "pg17", feature = "pg18"))]
 pub const MULTIRANGES_ARE_DEPENDENT: bool = true;
+
+/// Makes a physical slot that ends with this process, and keeps no WAL yet. Raises an error if no slot is free.
+pub fn create_temporary_slot(name: &CStr) {
+    let temporary = pg_sys::ReplicationSlotPersistency::RS_TEMPORARY;
+    // SAFETY: the process has acquired no other slot, since only PostgreSQL's own commands and functions leave one acquired.
+    unsafe {
+        #[cfg(any(feature = "pg15", feature = "pg16"))]
+        pg_sys::ReplicationSlotCreate(name.as_ptr(), false, temporary, false);
+        #[cfg(any(feature = "pg17", feature = "pg18"))]
+        pg_sys::ReplicationSlotCreate(name.as_ptr(), false, temporary, false, false, false);
+        pg_sys::ReplicationSlotRelease();
+    }
+}
 
 pub fn is_invalidated(slot: &pg_sys::ReplicationSlotPersistentData) -> bool {
     #[cfg(feature = "pg15")]

@@ -57,13 +57,14 @@ impl Drop for Turn {
     }
 }
 
-/// Waits for the clones that are under way, for at most a turn.
-pub fn let_clones_finish() {
-    let Some(shared) = shared::get() else { return };
-    let (last, until) = (shared.last_ticket.load(SeqCst), clock::monotonic() + LONGEST_TURN);
-    while clock::monotonic() < until && tickets(shared).any(|(ticket, _)| ticket <= last) {
-        clock::nap(LONGEST_TURN / 100);
-    }
+pub fn last_ticket() -> u64 {
+    shared::get().map_or(0, |shared| shared.last_ticket.load(SeqCst))
+}
+
+/// Whether a clone with this ticket or an earlier one has yet to end. One whose turn has run out counts for `overtime` longer.
+pub fn is_any_under_way(last: u64, overtime: Duration) -> bool {
+    let since = clock::monotonic().saturating_sub(overtime);
+    shared::get().is_some_and(|shared| tickets_at(shared, since).any(|(ticket, _)| ticket <= last))
 }
 
 fn turns() -> usize {
@@ -72,7 +73,11 @@ fn turns() -> usize {
 
 /// Those that count, each with its holder's number.
 fn tickets(shared: &Shared) -> impl Iterator<Item = (u64, usize)> {
-    let now = clock::monotonic().as_micros() as u64;
+    tickets_at(shared, clock::monotonic())
+}
+
+fn tickets_at(shared: &Shared, time: Duration) -> impl Iterator<Item = (u64, usize)> {
+    let now = time.as_micros() as u64;
     let counting = shared.slots().iter().enumerate().filter(move |(_, slot)| slot.ticket_until.load(SeqCst) > now);
     counting.map(|(number, slot)| (slot.ticket.load(SeqCst), number))
 }

@@ -8,6 +8,9 @@ use super::{Lsn, replication};
 use crate::pg::base::version;
 use crate::pg::process::backends;
 
+/// Others need slots too, as a base backup does.
+const LEFT_FREE: usize = 2;
+
 /// Where the slot keeps the WAL from, or 0 if it has lost that. `None` without such a slot.
 pub fn position(name: &CStr) -> Option<Lsn> {
     // SAFETY: the result is null, or lies in shared memory. Each field that is used is one word.
@@ -19,11 +22,11 @@ pub fn position(name: &CStr) -> Option<Lsn> {
 }
 
 /// It keeps the WAL from the start of the last checkpoint. The caller must be a superuser.
-pub fn create(name: &CStr, is_temporary: bool) {
+pub fn create(name: &CStr) {
     let create = pg_sys::F_PG_CREATE_PHYSICAL_REPLICATION_SLOT.into();
     let name = padded(name);
     // SAFETY: the function takes a name and two booleans.
-    unsafe { pg_sys::OidFunctionCall3Coll(create, 0.into(), name.as_ptr().into(), true.into(), is_temporary.into()) };
+    unsafe { pg_sys::OidFunctionCall3Coll(create, 0.into(), name.as_ptr().into(), true.into(), false.into()) };
 }
 
 /// The caller must be a superuser.
@@ -41,20 +44,39 @@ pub fn remove(name: &CStr) {
     }
 }
 
-/// That of this backend's temporary slot.
-pub fn own_name() -> CString {
+/// That of this process's temporary slot.
+fn own_name() -> CString {
     CString::new(format!("pg_clone_{}", backends::own_pid())).expect("it has only digits and letters")
 }
 
-/// Has this backend's temporary slot keep the WAL from `position`, as far as that is still there.
-pub fn set_own_back(position: Lsn) {
+/// Has this process's temporary slot keep the WAL from `start`, as far as that is still there. It does nothing without a slot to
+/// spare, or near `max_slot_wal_keep_size`, since PostgreSQL ends the process whose slot passes that.
+pub fn keep_from(start: Lsn) {
+    let name = own_name();
+    if limit().is_some_and(|limit| super::end().saturating_sub(start) > limit / 2) {
+        return remove(&name);
+    }
+    if position(&name).is_none() {
+        if free() <= LEFT_FREE {
+            return;
+        }
+        version::create_temporary_slot(&name);
+    }
     // SAFETY: the slot is this process's own, and is never saved. The field is one word.
     unsafe {
-        let slot = pg_sys::SearchNamedReplicationSlot(own_name().as_ptr(), true);
-        let field = &raw mut (*slot).data.restart_lsn;
-        field.write_volatile(field.read_volatile().min(position));
+        let slot = pg_sys::SearchNamedReplicationSlot(name.as_ptr(), true);
+        (&raw mut (*slot).data.restart_lsn).write_volatile(start);
         pg_sys::ReplicationSlotsComputeRequiredLSN();
     }
+}
+
+pub fn kept() -> Option<Lsn> {
+    position(&own_name()).filter(|&start| start != 0)
+}
+
+/// Ends [`keep_from`].
+pub fn release() {
+    remove(&own_name());
 }
 
 /// `max_slot_wal_keep_size`, in bytes.

@@ -45,7 +45,7 @@ fn numbers_at(cluster: &Cluster, moment: &str) -> String {
 }
 
 /// Has checkpoints remove the WAL up to now, unless something keeps it.
-fn outdate_wal(admin: &Session) {
+pub fn outdate_wal(admin: &Session) {
     for _ in 0..2 {
         admin.exec("SELECT pg_create_restore_point('filler'), pg_switch_wal()").exec("CHECKPOINT");
     }

@@ -9,7 +9,7 @@ use super::{Crash, clone_sql, write_out};
 use crate::pool::reuse::{each_file, folder, identity};
 
 /// Each row is on a page of its own.
-fn with_pages(builder: ClusterBuilder) -> (Cluster, Session) {
+pub(super) fn with_pages(builder: ClusterBuilder) -> (Cluster, Session) {
     let cluster = builder.set("shared_buffers", "64MB").start();
     let source = cluster.create_database("src");
     source.exec("CREATE TABLE pages (id int, n int, filler char(900)) WITH (fillfactor = 10)");
@@ -30,7 +30,7 @@ fn clone_beside(cluster: &Cluster, source: &Session, writes: &[&str]) -> Row {
     call.join().remove(0)
 }
 
-const SCATTERED: &str = "UPDATE pages SET n = n + 1 WHERE id % 5 = 0";
+pub(super) const SCATTERED: &str = "UPDATE pages SET n = n + 1 WHERE id % 5 = 0";
 const GROWTH: &str = "INSERT INTO pages SELECT id, 7, '' FROM generate_series(2001, 2040) id";
 
 fn tear_first_page(cluster: &Cluster, database: &str) {
@@ -133,18 +133,49 @@ fn copying_spares_the_source_its_writes_and_leaves_the_rest_shared() {
     cluster.assert_same("src", "dst");
 }
 
-#[test]
-fn pages_that_have_left_the_buffers_are_reflinked() {
-    let (cluster, source) = with_pages(quiet_cluster(Fs::Btrfs, true));
+/// Its 128 buffers hold few of the pages that [`SCATTERED`] changes.
+fn with_few_buffers(fs: Fs) -> (Cluster, Session) {
+    let (cluster, _) = with_pages(quiet_cluster(fs, true));
     cluster.configure([("shared_buffers", "1MB")]);
-    drop(source);
     cluster.restart();
     let source = cluster.connect("src");
-    let made = clone_beside(&cluster, &source, &[SCATTERED, GROWTH]);
-    assert!(made.get::<u64>("copied_bytes") < 128 * 8192);
-    let expected = source.fingerprint();
-    Crash::PowerCut.and_recover(&cluster);
-    assert_eq!(cluster.fingerprint("dst"), expected);
+    (cluster, source)
+}
+
+#[test]
+fn pages_that_have_left_the_buffers_are_copied_too() {
+    for fs in Fs::REFLINKING {
+        let (cluster, source) = with_few_buffers(fs);
+        let standby = cluster.standby();
+        let _unwritten = super::durability::unwritten_data();
+        assert_eq!(clone_beside(&cluster, &source, &[SCATTERED, GROWTH]).int("copied_bytes"), 340 * 8192);
+        let expected = source.fingerprint();
+        standby.catch_up(&cluster);
+        Crash::PowerCut.and_recover(&cluster);
+        assert_eq!([&cluster, &standby].map(|server| server.fingerprint("dst") == expected), [true; 2], "{fs:?}");
+        cluster.verify_checksums();
+    }
+}
+
+#[test]
+fn a_page_that_is_read_while_it_is_written_does_not_stay_torn() {
+    let (cluster, source) = with_few_buffers(Fs::Btrfs);
+    let (admin, file) = (cluster.admin(), cluster.relation_file("src", "pages"));
+    let (passed, read) = (cluster.hold("passed"), cluster.hold("evicted_page_read"));
+    let call = admin.exec("SET pg_clone.fault = 'passed:hold,evicted_page_read:hold'").spawn(clone_sql("src", "dst"));
+    passed.wait_until_reached();
+    source.exec(SCATTERED);
+    write_out(&cluster, "src");
+    // The second half of the first page that has changed is as in the middle of a write.
+    let (file, at, mut half) = (File::options().read(true).write(true).open(file).unwrap(), 9 * 4096, [0; 4096]);
+    file.read_exact_at(&mut half, at).unwrap();
+    file.write_all_at(&[0; 4096], at).unwrap();
+    passed.release();
+    read.wait_until_reached();
+    file.write_all_at(&half, at).unwrap();
+    read.release();
+    call.join();
+    cluster.assert_same("src", "dst");
 }
 
 #[test]
@@ -189,90 +220,4 @@ fn a_subscribers_clone_has_no_subscribed_tables_here_or_on_a_standby() {
         assert_eq!(count(&clone), tables.map(|tables| tables - 1));
         cluster.verify_checksums();
     }
-}
-
-const BETWEEN_PASSES: &str = "ready_synced:hold,ready_given_back:hold";
-
-/// Lets a preparer that is held at `ready_given_back` make one more pass.
-fn after_next_pass(cluster: &Cluster, hold: Hold) -> Hold {
-    let next = cluster.hold("ready_synced");
-    hold.release();
-    next.wait_until_reached();
-    let hold = cluster.hold("ready_given_back");
-    next.release();
-    hold.wait_until_reached();
-    hold
-}
-
-#[test]
-fn a_ready_folder_follows_writers_by_copies_that_are_counted_and_durable() {
-    for (fs, reflink, pages) in [(Fs::Xfs, "auto", 301), (Fs::Btrfs, "auto", 301), (Fs::Xfs, "always", 0)] {
-        let holding = quiet_cluster(fs, true).set("pg_clone.fault", BETWEEN_PASSES);
-        let (cluster, source) = with_pages(holding);
-        let (admin, standby) = (cluster.admin(), cluster.standby());
-        let _unwritten = super::durability::unwritten_data();
-        let hold = cluster.hold("ready_given_back");
-        admin.exec("SELECT keep_ready('src', 1)");
-        hold.wait_until_reached();
-        source.exec(SCATTERED);
-        let hold = after_next_pass(&cluster, hold);
-        assert!(source.int("SELECT pending_bytes FROM database_usage('src', flush => false)") >= 300 * 8192);
-
-        // A scan would prune the other pages, and the call would then copy them again.
-        source.exec("SET enable_seqscan = off").exec("UPDATE pages SET n = 9 WHERE ctid IN ('(0,1)', '(4,2)')");
-        let copied =
-            admin.int(format!("SELECT copied_bytes FROM clone_database('src', 'dst', reflink => '{reflink}')"));
-        assert_eq!(copied, pages * 8192, "{fs:?}, {reflink}");
-        let expected = source.fingerprint();
-        standby.catch_up(&cluster);
-        Crash::PowerCut.and_recover(&cluster);
-        drop(hold);
-        assert_eq!([&cluster, &standby].map(|server| server.fingerprint("dst") == expected), [true; 2], "{fs:?}");
-        cluster.verify_checksums();
-    }
-}
-
-#[test]
-fn a_ready_folder_shares_its_copied_pages_again_before_a_call_would_have_to() {
-    for fs in Fs::REFLINKING {
-        let (cluster, source) = with_pages(quiet_cluster(fs, true).set("pg_clone.fault", BETWEEN_PASSES));
-        let mut hold = cluster.hold("ready_given_back");
-        cluster.admin().exec("SELECT keep_ready('src', 1)");
-        hold.wait_until_reached();
-        // Half of the source is some 1,200 pages. These are 600, and then 400.
-        for blocks in ["0, 899", "900, 1499"] {
-            let rows = format!("SELECT format('(%s,1)', n)::tid FROM generate_series({blocks}) n WHERE n % 3 > 0");
-            source
-                .exec("SET enable_seqscan = off")
-                .exec(format!("UPDATE pages SET n = 1 WHERE ctid = ANY (ARRAY({rows}))"));
-            hold = after_next_pass(&cluster, hold);
-        }
-        assert_eq!(cluster.admin().int("SELECT copied_bytes FROM clone_database('src', 'dst')"), 0, "{fs:?}");
-        assert_eq!(cluster.connect("dst").int("SELECT exclusive_bytes('pages'::regclass)"), 0, "{fs:?}");
-        cluster.assert_same("src", "dst");
-    }
-}
-
-#[test]
-fn a_clone_does_without_a_folder_whose_pass_does_not_end() {
-    let (cluster, source) = with_pages(quiet_cluster(Fs::Xfs, true).set("pg_clone.fault", BETWEEN_PASSES));
-    cluster.admin().exec("SELECT keep_ready('src', 1)");
-    cluster.wait_until_ready_folders("src", 1);
-    let hold = cluster.hold("ready_synced");
-    hold.wait_until_reached();
-    source.exec(SCATTERED);
-    cluster.admin().exec(clone_sql("src", "dst"));
-    cluster.assert_same("src", "dst");
-}
-
-#[test]
-fn a_ready_folder_shares_its_copied_pages_again_once_the_writers_rest() {
-    let (cluster, source) = with_pages(quiet_cluster(Fs::Xfs, true));
-    cluster.admin().exec("SELECT keep_ready('src', 1)");
-    cluster.wait_until_ready_folders("src", 1);
-    source.exec(SCATTERED);
-    source.wait_until("SELECT pending_bytes = 0 FROM database_usage('src', flush => false)");
-    cluster.wait_until_ready_folders("src", 1);
-    assert_eq!(cluster.admin().int("SELECT copied_bytes FROM clone_database('src', 'dst')"), 0);
-    cluster.assert_same("src", "dst");
 }

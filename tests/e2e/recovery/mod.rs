@@ -11,6 +11,7 @@ mod library;
 mod orphans;
 mod points;
 mod random;
+mod ready;
 mod standby;
 mod stock_record;
 mod world;

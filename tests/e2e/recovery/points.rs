@@ -140,7 +140,7 @@ fn lists_of_steps_name_every_fault_point_and_no_other() {
     let steps = lists.flat_map(|(before, after)| [before, after].concat());
     let steps = steps.chain(REPLAY_STEPS).chain(READY_STEPS).chain(crate::inspect::reshare::STEPS);
     let steps = steps.chain(crate::mask::STEPS);
-    let steps = steps.chain([crate::diff::STARTED, "reclaimable_named", "launcher_round"]);
+    let steps = steps.chain([crate::diff::STARTED, "reclaimable_named", "launcher_round", "evicted_page_read"]);
     let steps = steps.chain(crate::follow::STEPS);
     let steps = steps.chain(crate::branch::STEPS).chain(crate::history::failures::STEPS);
     let (listed, in_source) = (steps.map(str::to_owned).collect::<BTreeSet<_>>(), fault_points());

@@ -1,4 +1,4 @@
-//! Brings a large reflinked file up to date with pages that the caller has in memory.
+//! Brings a large reflinked file up to date with pages that the caller reads.
 //!
 //! Reflinking one changed page takes about ten times as long as writing it, and waits for the source's copy to reach the disk.
 

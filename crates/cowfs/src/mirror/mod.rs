@@ -225,7 +225,11 @@ impl Mirror {
 
     /// How many bytes the next refresh adds to the files' sizes.
     pub fn growth(&self, source: &Listing) -> u64 {
-        source.bytes().saturating_sub(self.files().map(|(_, size)| size).sum())
+        source.bytes().saturating_sub(self.bytes())
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.files().map(|(_, size)| size).sum()
     }
 
     /// Whether the source still has the files that this folder holds, as far as settled versions can tell.

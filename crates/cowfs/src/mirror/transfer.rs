@@ -14,7 +14,7 @@ use rustix::io::Errno;
 
 use super::listing::{FileVersion, Listed, Listing, join};
 use super::records;
-use crate::extents::{Writeback, is_unsupported, unshared_within};
+use crate::extents::{Extents, Writeback, is_unsupported, unshared_within};
 use crate::fault::{FileFault, strikes};
 use crate::pool::{self, Proceed};
 use crate::ranges::{chunks, total};
@@ -28,10 +28,12 @@ const REFLINK_CHUNK: u64 = 64 << 20;
 /// Of any file system that has reflinks.
 const LARGEST_BLOCK: u64 = 128 << 10;
 const COPY_CHUNK: u64 = 8 << 20;
-/// A call for one range costs as much as some eight extents of a call for the whole file. So with more than a few ranges, and
-/// more than one in so many bytes, the file is reflinked whole.
-const FEW_RANGES: u64 = 256;
-const BYTES_PER_RANGE: u64 = 128 << 10;
+/// A call for one range costs as much as so many extents of a call for the whole file. So with more than a few ranges, a file
+/// that has fewer extents is reflinked whole.
+const EXTENTS_PER_RANGE: usize = 8;
+const FEW_RANGES: usize = 256;
+/// A badly fragmented file has an extent in so many bytes.
+const BYTES_PER_EXTENT: u64 = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sharing {
@@ -150,7 +152,7 @@ impl Transfer<'_> {
                     differences(&source, target, size, proceed).with("map file", || join(self.path, name))?
                 }
             };
-            if let Some(ranges) = ranges.filter(|ranges| are_few(ranges, size))
+            if let Some(ranges) = ranges.filter(|ranges| beat_whole_file(ranges, &source, size))
                 && let Ok(shared) = self.share(job, &source, target, &ranges, size, proceed)?
             {
                 return Ok(Outcome::Shared(Shared { is_patched: true, ..shared }));
@@ -325,8 +327,19 @@ fn wait_for_writes(file: &File) {
     let _ = rustix::fs::seek(file, SeekFrom::Data(0));
 }
 
+/// Whether reflinking these ranges can be faster than reflinking a file of this size, however fragmented.
 fn are_few(ranges: &[Range<u64>], size: u64) -> bool {
-    ranges.len() as u64 <= FEW_RANGES.max(size / BYTES_PER_RANGE)
+    ranges.len() <= FEW_RANGES.max((size / BYTES_PER_EXTENT) as usize / EXTENTS_PER_RANGE)
+}
+
+/// Whether it is faster for this file. Where its extents cannot be counted, it is taken to be fragmented.
+fn beat_whole_file(ranges: &[Range<u64>], source: &File, size: u64) -> bool {
+    let enough = ranges.len() * EXTENTS_PER_RANGE;
+    let is_fragmented = || {
+        let mut extents = Extents::new(Some(source), 0..size, Writeback::Skip).enumerate();
+        extents.any(|(counted, extent)| counted >= enough || extent.is_err())
+    };
+    ranges.len() <= FEW_RANGES || are_few(ranges, size) && is_fragmented()
 }
 
 /// Cuts the target to `size` at most, and returns the ranges in which it may then differ from the source.
