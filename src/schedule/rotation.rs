@@ -6,7 +6,7 @@ use clone_format::lineage::Lineage;
 use clone_format::schedule::{Masking, Schedule};
 use pgrx::PgLogLevel;
 
-use crate::capture::room;
+use crate::capture::{room, unlogged_copy};
 use crate::clone::{drop, expiry};
 use crate::fault;
 use crate::folders::pending;
@@ -47,26 +47,36 @@ pub fn run(source: &Name, schedule: &Schedule, confirm: impl FnOnce() -> Result<
 }
 
 fn rotate(source: &Name, schedule: &Schedule, confirm: impl FnOnce() -> Result<(Locked, Schedule)>) {
-    follow::refresh::if_follower(source);
-    if schedule.defragments {
+    let (name, is_extra) = (name_of(schedule), schedule.keeps_wal && clock::now() < schedule.status.due);
+    // A fresh copy ends a range of moments, and so would have each other schedule take an extra snapshot in turn.
+    let has_lost_rows = || Database::find(&name).is_some_and(|newest| unlogged_copy::is_lost(&newest).unwrap_or(false));
+    if !is_extra || worker::in_transaction(has_lost_rows) {
+        follow::refresh::if_follower(source);
+    }
+    if schedule.defragments && !is_extra {
         worker::try_in_transaction(|| or_raise(|| defragment(source))).unwrap_or_else(|error| error.log());
     }
     if schedule.keeps_wal {
         worker::in_transaction(|| or_raise(keep_wal::before_snapshot));
     }
-    let (name, began) = (name_of(schedule), clock::now());
+    let began = clock::now();
     let mask = worker::in_transaction(|| or_raise(|| mask_for(source, schedule)));
     let snapshot =
         Snapshot { source: source.clone(), name: name.clone(), mask, replaces: true, expires: None, wait: WAIT };
     let current = snapshot.take(|mut draft| {
         let (locked, mut current) = confirm()?;
         draft.lineage.schedule = Some(schedule.name.clone());
-        draft.lineage.is_extra = schedule.keeps_wal && began < schedule.status.due;
+        draft.lineage.is_extra = is_extra;
         // New rules take the last success away. A grant on what they make must not cover what the old ones have let through.
         let last = Database::find(&name).filter(|_| current.status.success.is_some());
         draft.lineage.series = last.and_then(|last| lineage::of(last.oid).series).or(Some(draft.oid.0));
         draft.publish_snapshot(&name, snapshot.replaces, snapshot.wait, |old, _| rename(old, schedule))?;
+        let due = current.status.due;
         current.succeed(began, clock::now());
+        if is_extra {
+            // A regular run can have become due meanwhile.
+            (current.status.due, current.status.next_run) = (due, due);
+        }
         locked.store(&current);
         pending::log(format!("took scheduled snapshot \"{name}\" of database \"{source}\""));
         Ok(current)

@@ -140,3 +140,14 @@ fn the_users_rows_in_an_extensions_table_are_copied() {
     pair.assert_current();
     assert_eq!(pair.here.connect("prod").rows("SELECT id FROM tools.codes ORDER BY id"), ["0", "2"]);
 }
+
+#[test]
+fn an_extra_snapshot_does_not_refresh_the_follower() {
+    let pair = Pair::new();
+    let admin = pair.follow("dump");
+    let schedule = |name| format!("SELECT schedule_snapshots('prod', '{name}', '1 day', 2, keep_wal => true)");
+    let second = admin.exec(schedule("one")).value("SELECT clock_timestamp()");
+    admin.exec(schedule("two")).wait_until(format!("SELECT min(last_success) > '{second}' FROM pg_clone_schedules"));
+    // The first copy, and one for each schedule's first run.
+    assert_eq!(pair.here.log().text().matches("its earlier contents").count(), 2);
+}
