@@ -3,6 +3,8 @@
 
 use std::time::Instant;
 
+use clone_format::file_name::Fork;
+use cowfs::mirror::Listing;
 use roaring::RoaringBitmap;
 
 use super::edits::Edits;
@@ -106,7 +108,7 @@ fn mirror(source: &Source, staged: &mut StagedClone) -> Result<(Survey, Unlogged
     });
     let survey = staged.survey()?;
     staged.refresh(&survey, &Pass::default(), false)?;
-    let mirrored = survey::facts(&survey).unlogged_versions.map_or(UnloggedTables::Changing, UnloggedTables::Still);
+    let mirrored = UnloggedTables::of(survey.values().map(|folder| &folder.listing));
     Ok((survey, mirrored, gate))
 }
 
@@ -129,8 +131,13 @@ impl UnloggedTables {
         let listings = || folders.iter().map(|(_, listing)| listing);
         match unlogged::bytes_in(listings()) {
             None => Self::Absent,
-            Some(_) => unlogged::versions_in(listings()).map_or(Self::Changing, Self::Still),
+            Some(_) => Self::of(listings()),
         }
+    }
+
+    /// An outdated map would call a changed page all-visible.
+    fn of<'a>(folders: impl Iterator<Item = &'a Listing>) -> Self {
+        unlogged::versions_in(folders, &[Fork::Main, Fork::Visibility]).map_or(Self::Changing, Self::Still)
     }
 }
 

@@ -115,12 +115,12 @@ impl Uncommitted {
     }
 }
 
-/// The rows of pg_class that have files, and are no open transaction's. Dead rows count too.
+/// The rows of pg_class that have files, and are neither an open transaction's nor rolled back. Deleted rows count too.
 fn classes_in(edits: &Edits, is_open: impl Fn(u32) -> bool) -> Result<BTreeSet<Class>> {
     let folder = edits.tablespace.folder(edits.clone);
     let map = fs::read(folder.join(RELATION_MAP)).at("read the relation map in", &folder)?;
     let classes = classes::collect_with_headers(&folder, |row| {
-        Header::of(row).filter(|header| !header.inserter().is_some_and(&is_open))?;
+        Header::of(row).filter(|header| !header.inserter().is_some_and(&is_open) && !header.is_rolled_back())?;
         let data = page::data_of(row)?;
         let number = |offset| page::number_at(data, offset).filter(|&number| number != 0);
         let oid = number(offset_of!(FormData_pg_class, oid))?;

@@ -85,7 +85,7 @@ fn may_have_newer_page(database: DatabaseOid, than: Lsn) -> Result<bool> {
 pub fn outside_wal(database: DatabaseOid, clone: DatabaseOid, copied: &Origin) -> Result<Option<Writes>> {
     buffers::flush(|page| [database, clone].contains(&page.database), clock::check_for_interrupts);
     let folders = unlogged::folders(database)?;
-    let versions = unlogged::versions_in(folders.iter().map(|(_, listing)| listing));
+    let versions = unlogged::versions_in(folders.iter().map(|(_, listing)| listing), &[Fork::Main]);
     let may_be_written = versions.is_none() || versions != copied.unlogged_versions;
     for (tablespace, listing) in &folders {
         let unlogged = unlogged::relations_in(listing);

@@ -14,7 +14,7 @@ use std::fs::File;
 use std::hash::{DefaultHasher, Hasher};
 use std::path::Path;
 
-use clone_format::file_name::{KEY_FILES, RELATION_CACHE, RELATION_MAP, RelationFile, Unlogged};
+use clone_format::file_name::{Fork, KEY_FILES, RELATION_CACHE, RELATION_MAP, RelationFile, Unlogged};
 use cowfs::mirror::{Listed, Listing};
 use cowfs::reflink::{self, Refusal};
 use cowfs::{Capability, Context, Volume};
@@ -118,7 +118,7 @@ pub fn facts(survey: &Survey) -> SourceFacts {
     SourceFacts {
         fingerprint: survey.values().all(|folder| folder.listing.fingerprint(&mut hasher)).then(|| hasher.finish()),
         unlogged_bytes: unlogged::bytes_in(with_unlogged.clone()),
-        unlogged_versions: unlogged::versions_in(with_unlogged),
+        unlogged_versions: unlogged::versions_in(with_unlogged, &[Fork::Main]),
     }
 }
 

@@ -34,13 +34,13 @@ pub fn bytes_in<'a>(folders: impl Iterator<Item = &'a Listing>) -> Option<u64> {
     folders.filter_map(|listing| file_name::unlogged_bytes(sizes(listing))).reduce(|sum, bytes| sum + bytes)
 }
 
-/// A hash of the versions of their main forks. `None` without any, or unless an equal hash proves equal contents.
-pub fn versions_in<'a>(folders: impl Iterator<Item = &'a Listing>) -> Option<u64> {
+/// A hash of the versions of these forks of theirs. `None` without any, or unless an equal hash proves equal contents.
+pub fn versions_in<'a>(folders: impl Iterator<Item = &'a Listing>, forks: &[Fork]) -> Option<u64> {
     let mut hash = None;
     for listing in folders {
         let unlogged = relations_in(listing);
         for (file, listed) in
-            relation_files(listing).filter(|&(file, _)| file.fork == Fork::Main && unlogged.includes(file))
+            relation_files(listing).filter(|&(file, _)| forks.contains(&file.fork) && unlogged.includes(file))
         {
             let mut hasher = DefaultHasher::new();
             (file, listed.settled_version()?).hash(&mut hasher);

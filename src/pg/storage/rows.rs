@@ -43,6 +43,19 @@ impl Header {
         }
     }
 
+    /// Whether its insertion has been rolled back. The status is kept as for [`Self::is_deleted`].
+    pub fn is_rolled_back(&self) -> bool {
+        // SAFETY: any ID is allowed.
+        let has_aborted = || unsafe { pg_sys::TransactionIdDidAbort(self.ids().t_xmin) };
+        // A frozen row has both hint bits.
+        !self.has(pg_sys::HEAP_XMIN_COMMITTED) && (self.has(pg_sys::HEAP_XMIN_INVALID) || has_aborted())
+    }
+
+    /// Whether [`cancel`] has taken out the transaction that made it.
+    pub fn is_left_out(&self) -> bool {
+        self.ids().t_xmin == TransactionId::INVALID
+    }
+
     fn updater(&self) -> TransactionId {
         // SAFETY: the header is whole, and is only read.
         let of_group = || unsafe { HeapTupleGetUpdateXid((&raw const self.0).cast_mut()) };

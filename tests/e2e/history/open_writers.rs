@@ -221,3 +221,26 @@ fn a_column_that_an_open_transaction_adds_is_no_rename_of_the_clones() {
     run_in(&cluster, "child", "ALTER TABLE t ADD b int");
     assert_eq!(admin.rows("SELECT change FROM schema_diff('app', 'child') ORDER BY 1"), ["added", "removed"]);
 }
+
+#[test]
+fn a_rolled_back_row_of_pg_class_keeps_no_file_of_an_open_transaction() {
+    let (cluster, admin, _) = with_past(server());
+    let writer = cluster.connect("app");
+    writer.exec("BEGIN; CREATE TABLE new AS SELECT 1 n; SAVEPOINT s; GRANT SELECT ON new TO PUBLIC; ROLLBACK TO s");
+    admin.exec(CLONE).exec(clone_at("then", &now(&admin)));
+    ["then", "dst"].into_iter().for_each(|clone| assert_files_match_catalog(&cluster, clone));
+}
+
+#[test]
+fn an_unlogged_table_whose_map_alone_changes_before_the_record_is_mirrored_again() {
+    let cluster = server().start();
+    let (admin, app, writer) = (cluster.admin(), cluster.create_database("app"), cluster.connect("app"));
+    app.exec("CREATE EXTENSION pg_visibility; CREATE UNLOGGED TABLE cache AS SELECT 1 n").exec("VACUUM cache");
+    writer.exec("BEGIN; SELECT lo_create(0)");
+    admin.exec("SET pg_clone.max_pause = '100ms'");
+    let (hold, call) = cluster.run_until(&admin, "placed", CLONE);
+    app.exec("SELECT pg_truncate_visibility_map('cache')");
+    hold.release();
+    call.join();
+    assert_eq!(run_in(&cluster, "dst", "SELECT all_visible FROM pg_visibility_map_summary('cache')"), ["0"]);
+}
