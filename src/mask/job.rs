@@ -9,7 +9,7 @@ use pgrx::{PgLogLevel, pg_sys};
 use serde::{Deserialize, Serialize};
 
 use super::by_rules::{self, ByRules};
-use super::missed::{self, Missed};
+use super::missed::{self, Missed, UncommittedRows};
 use super::tables::{Set, Tables, to_set};
 use super::targets::{self, Targets};
 use super::triggers::{self, TurnedOff};
@@ -58,6 +58,7 @@ impl Job for Mask {
         }
         targets::watch(&session);
         let at_first = Tables::read();
+        let uncommitted = UncommittedRows::find(&at_first);
         worker::in_transaction(objects::drop_temporary);
         worker::in_transaction(foreign::disable);
         worker::in_transaction(erase::drop_dead_indexes);
@@ -88,10 +89,11 @@ impl Job for Mask {
         published.iter().try_for_each(|published| new_columns::refuse(published, &emptied, false))?;
         fault::point("mask_script_run");
 
-        let (tables, narrowed) = (Tables::read(), missed::with_dropped_values(&before_script));
-        let changed = &(&tables.changed_since(&at_first) | &to_set(targets::so_far().all)) | &narrowed;
-        let mut missed = missed::search(by_rules.as_ref(), &replaced.finish(), &tables, &changed)?;
-        missed.unclean.extend(narrowed);
+        let tables = Tables::read();
+        let changed = &tables.changed_since(&at_first) | &to_set(targets::so_far().all);
+        let unseen = &missed::with_dropped_values(&before_script) | &uncommitted.tables_to_rewrite(&changed);
+        let mut missed = missed::search(by_rules.as_ref(), &replaced.finish(), &tables, &(&changed | &unseen))?;
+        missed.unclean.extend(unseen);
         // No rule covers what a materialized view has taken from a foreign table.
         let unruled = at_first.such_that(|_, table| by_rules.is_some() && table.kind == pg_sys::RELKIND_FOREIGN_TABLE);
         let sampled = scrub_users_tables(&session, [&at_first, &before_script], &missed, &unruled)?;

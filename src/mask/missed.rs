@@ -2,6 +2,7 @@
 //!
 //! Nothing is sampled. A column that is mostly empty is just where one overlooked value lies.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use masking::schema::{Class, Column, Table};
@@ -10,6 +11,7 @@ use masking::{compressed, nested};
 use pgrx::{PgLogLevel, pg_sys};
 
 use super::by_rules::ByRules;
+use super::table::read::Uncommitted;
 use super::table::{self, read};
 use super::tables::{Set, Tables};
 use super::{schema, scrub, text};
@@ -147,8 +149,7 @@ fn has_replaced(column: &Column, value: &str, replaced: &Search) -> bool {
     })
 }
 
-/// The tables whose files can have values that nobody can have given a rule or a statement: those of a column that has been
-/// dropped, or whose addition has not committed.
+/// The tables whose files can have values that nobody can have given a rule or a statement: those of a dropped column.
 pub fn with_dropped_values(tables: &Tables) -> Set {
     let has_some = |table: Open| {
         let dropped = read::dropped_columns(&table);
@@ -157,8 +158,30 @@ pub fn with_dropped_values(tables: &Tables) -> Set {
         !table.is_heap() || read::any_page(&table, 0..table::block_count(&table), can_have)
     };
     tables.such_that(|oid, table| {
-        let test = |open: Open| read::has_row_with_more_columns(&open) || table.has_dropped_columns() && has_some(open);
         let is_candidate = table.kind == pg_sys::RELKIND_RELATION && !scrub::is_catalog(oid);
-        is_candidate && worker::in_transaction(|| table::open(oid).is_some_and(test))
+        is_candidate && table.has_dropped_columns() && worker::in_transaction(|| table::open(oid).is_some_and(has_some))
     })
+}
+
+/// The tables with rows that were never committed. No rule or script sees those, so the search does not know their values.
+pub struct UncommittedRows(BTreeMap<u32, Uncommitted>);
+
+impl UncommittedRows {
+    /// Comes before any query, which could prune them and leave their bytes.
+    pub fn find(tables: &Tables) -> Self {
+        let of = |oid| Some((oid, worker::in_transaction(|| read::uncommitted_row(&table::open(oid)?))?));
+        Self(
+            tables
+                .such_that(|oid, table| table.has_files() && !scrub::is_catalog(oid))
+                .into_iter()
+                .filter_map(of)
+                .collect(),
+        )
+    }
+
+    /// Rollbacks are common, and count only if a `changed` table has had one too.
+    pub fn tables_to_rewrite(&self, changed: &Set) -> Set {
+        let all_count = self.0.keys().any(|oid| changed.contains(oid));
+        self.0.iter().filter(|&(_, &row)| all_count || row == Uncommitted::Unknown).map(|(&oid, _)| oid).collect()
+    }
 }

@@ -12,6 +12,7 @@ use crate::mask::text;
 use crate::pg::base::clock::check_for_interrupts;
 use crate::pg::base::memory::Scratch;
 use crate::pg::catalog::{Key, erase};
+use crate::pg::storage::rows::Header;
 
 /// Their names and types, without a query.
 pub fn columns(table: &Open) -> Vec<Column> {
@@ -197,23 +198,34 @@ pub fn stores(page: &[u8], at: usize) -> bool {
     })
 }
 
-/// Such a row is dead, so its page is not all-visible.
-pub fn has_row_with_more_columns(table: &Open) -> bool {
-    let (relation, mut map) = (table.raw(), 0);
+/// A row that was never committed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Uncommitted {
+    RolledBack,
+    /// Its transaction was open at the capture point, or it has more columns than the table.
+    Unknown,
+}
+
+/// The greatest that the table has. Such a row is dead, so its page is not all-visible.
+pub fn uncommitted_row(table: &Open) -> Option<Uncommitted> {
+    let (relation, mut map, mut found) = (table.raw(), 0, None);
     // SAFETY: the table is open. The map's page stays pinned from one block to the next, and is released at the end.
     unsafe {
         let count = (*table.layout()).natts as u32;
-        let is_wider = |(_, row): (usize, &[u8])| {
-            header(row).is_some_and(|it| u32::from(it.t_infomask2) & pg_sys::HEAP_NATTS_MASK > count)
+        let judge = |(_, row): (usize, &[u8])| {
+            let is_left_out = Header::of(row).filter(|header| header.is_deleted().is_none())?.is_left_out();
+            let is_wider = u32::from(header(row)?.t_infomask2) & pg_sys::HEAP_NATTS_MASK > count;
+            Some(if is_left_out || is_wider { Uncommitted::Unknown } else { Uncommitted::RolledBack })
         };
         let blocks = if table.is_heap() { super::block_count(table) } else { 0 };
         let unvacuumed = |&block: &u32| pg_sys::visibilitymap_get_status(relation, block, &raw mut map) == 0;
-        let has_one = any_page_of(relation, (0..blocks).filter(unvacuumed), |_, page| {
-            page::rows_with_headers(page).any(is_wider)
+        any_page_of(relation, (0..blocks).filter(unvacuumed), |_, page| {
+            found = found.max(page::rows_with_headers(page).filter_map(judge).max());
+            found == Some(Uncommitted::Unknown)
         });
         if map != 0 {
             pg_sys::ReleaseBuffer(map);
         }
-        has_one
     }
+    found
 }

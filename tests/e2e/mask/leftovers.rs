@@ -90,3 +90,24 @@ fn an_open_transactions_large_objects_and_new_columns_are_in_no_file() {
     assert_eq!(marks(cluster, "app"), ["co", "lo", "ro", "ta"]);
     assert_masked(cluster, "safe");
 }
+
+#[test]
+fn no_kept_table_has_a_copy_of_a_value_that_was_never_committed() {
+    for end in ["PREPARE TRANSACTION 'open'", "ROLLBACK"] {
+        let (cluster, ann) = &start();
+        as_ann(cluster, "CREATE TABLE outbox (message text PRIMARY KEY)");
+        let writes = "INSERT INTO users VALUES (0, 'qzx7ne@corp.test'); INSERT INTO outbox VALUES ('qzx7ne@corp.test')";
+        as_ann(cluster, &format!("BEGIN; {writes}; {end}"));
+        ann.exec(by_rules(r#""users.email": "email""#, ", wait => '0'"));
+        assert_masked(cluster, "safe");
+    }
+}
+
+#[test]
+fn a_column_that_was_never_committed_is_gone_though_the_script_prunes_its_row() {
+    let (cluster, ann) = &start();
+    as_ann(cluster, "CREATE TABLE log WITH (fillfactor = 10) AS SELECT repeat('x', 1000) AS line");
+    as_ann(cluster, "BEGIN; ALTER TABLE log ADD ssn text; UPDATE log SET ssn = 'qzx7' || 'co'; ROLLBACK");
+    ann.exec("SELECT mask_database('app', 'safe', 'UPDATE users SET email = id + (SELECT count(*) FROM log)')");
+    assert_masked(cluster, "safe");
+}
