@@ -23,6 +23,7 @@ mod durability;
 mod edits;
 pub mod forward;
 mod images;
+mod kept_files;
 pub mod kept_wal;
 pub mod method;
 mod obstacle;

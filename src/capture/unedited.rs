@@ -11,7 +11,7 @@ use cowfs::Context;
 use roaring::RoaringBitmap;
 
 use super::edits::Edits;
-use super::unlogged_copy;
+use super::kept_files;
 use crate::folders::marker;
 use crate::pg::base::clock::check_for_interrupts;
 use crate::pg::base::error::{Error, Result};
@@ -31,7 +31,7 @@ fn list_of(snapshot: DatabaseOid, default: TablespaceOid) -> PathBuf {
 pub fn keep(clone: DatabaseOid, default: TablespaceOid, open: &RoaringBitmap) -> Result<()> {
     for (_, listing) in unlogged::folders(clone)? {
         let unlogged = unlogged::relations_in(&listing);
-        unlogged_copy::copy(&listing.path, |file| !unlogged.includes(file), &listing.path.join(SUBFOLDER))?;
+        kept_files::keep(&listing.path, |file| !unlogged.includes(file), &listing.path.join(SUBFOLDER))?;
     }
     let (path, lines) = (list_of(clone, default), open.iter().map(|id| format!("{id}\n")));
     fs::write(&path, String::from_iter(lines))
@@ -53,7 +53,7 @@ pub fn put_back(snapshot: &Database, edits: &mut Edits) -> Result<RoaringBitmap>
         }
         let staging = folder.join(SUBFOLDER);
         fs::create_dir_all(&folder).at("create folder", &folder)?;
-        let mirror = unlogged_copy::copy(&kept, |_| true, &staging)?;
+        let mirror = kept_files::take(&kept, |_| true, &staging)?;
         for (name, size) in mirror.iter().flat_map(|mirror| mirror.files()) {
             let file = RelationFile::parse(name.to_bytes()).expect("only those are copied");
             let [new, old] = [&staging, &folder].map(|folder| folder.join(file.to_string()));

@@ -12,9 +12,10 @@ use clone_format::file_name::{Fork, KEPT_FOLDERS, RelationFile};
 use clone_format::lineage::{Kind, Lineage};
 use clone_format::page;
 use cowfs::Context;
-use cowfs::mirror::{Listing, Mirror, Options, Progress, Sharing};
+use cowfs::mirror::{Listing, Mirror};
 use pgrx::pg_sys::{self, FormData_pg_class};
 
+use super::kept_files;
 use crate::folders::marker;
 use crate::folders::pending::{self, Work};
 use crate::pg::base::clock::check_for_interrupts;
@@ -46,7 +47,7 @@ pub fn keep(snapshot: DatabaseOid, default: TablespaceOid) -> Result<Option<u64>
     for (_, listing) in &folders {
         let relations = unlogged::relations_in(listing);
         pending::add(Work::Folder(listing.path.join(SUBFOLDER)));
-        copy(&listing.path, |file| relations.includes(file), &listing.path.join(SUBFOLDER))?;
+        kept_files::keep(&listing.path, |file| relations.includes(file), &listing.path.join(SUBFOLDER))?;
     }
     let (path, lines) = (default.folder(snapshot).join(SUBFOLDER).join(HORIZONS), horizons(&default.folder(snapshot))?);
     fs::write(&path, String::from_iter(lines))
@@ -93,7 +94,7 @@ pub fn put_back(snapshot: &Database, clone: DatabaseOid) -> Result<Vec<(Tablespa
         let relations = unlogged::relations_in(listing);
         cowfs::remove_folder(&staging(listing))?;
         let kept = tablespace.folder(snapshot.oid).join(SUBFOLDER);
-        let mirror = copy(&kept, |file| relations.includes(file), &staging(listing))?;
+        let mirror = kept_files::take(&kept, |file| relations.includes(file), &staging(listing))?;
         mirrors.push((*tablespace, mirror.ok_or_else(|| lost(snapshot))?));
     }
     // A cancel cannot come between these, and leave only some of the rows.
@@ -133,20 +134,6 @@ fn lost(snapshot: &Database) -> Error {
         .hint(
             "Use a newer snapshot. To use this one with those tables empty, SET pg_clone.require_unlogged_rows = off.",
         )
-}
-
-/// `None` if there is no folder to copy from.
-pub(super) fn copy(from: &Path, is_wanted: impl Fn(RelationFile) -> bool, to: &Path) -> Result<Option<Mirror>> {
-    let (tick, durable) = (&mut check_for_interrupts, wal::fsync_is_on());
-    let Some(files) = Listing::of(from, |name| RelationFile::parse(name).is_some_and(&is_wanted), tick)? else {
-        return Ok(None);
-    };
-    let mut mirror = Mirror::create(to, &files, Options { durable, reusable: false })?;
-    mirror.refresh(&files, Sharing::WherePossible, &|_| None, &Progress::default(), tick)?;
-    if durable {
-        mirror.sync(to.parent(), tick)?;
-    }
-    Ok(Some(mirror))
 }
 
 /// Whether each unlogged table is empty, and each unlogged sequence is at its start. On a standby they have no files.

@@ -8,6 +8,7 @@ use clone_format::page;
 use cowfs::Context;
 use pgrx::pg_sys;
 
+use crate::pg::base::clock::check_for_interrupts;
 use crate::pg::base::error::Result;
 use crate::pg::base::ids::BLOCK_BYTES;
 
@@ -33,4 +34,25 @@ pub fn find_page(path: &Path, size: u64, is_wanted: impl Fn(u64, u64, bool) -> b
         }
     }
     Ok(None)
+}
+
+pub fn have_checksums() -> bool {
+    // SAFETY: reads the control file's copy in shared memory.
+    unsafe { pg_sys::DataChecksumsEnabled() }
+}
+
+/// Gives each page of a relation's file the right checksum, durably. The file begins with block `first`.
+pub fn set_checksums(path: &Path, size: u64, first: u32) -> Result<()> {
+    let file = File::options().read(true).write(true).open(path).at("open file", path)?;
+    let mut page = Page([0; _]);
+    for (block, offset) in (first..).zip((0..size / BLOCK_BYTES).map(|at| at * BLOCK_BYTES)) {
+        check_for_interrupts();
+        file.read_exact_at(&mut page.0, offset).at("read file", path)?;
+        let before = page.0;
+        page.set_checksum(block);
+        if page.0 != before {
+            file.write_all_at(&page.0, offset).at("write file", path)?;
+        }
+    }
+    Ok(file.sync_all().at("sync file", path)?)
 }
