@@ -23,8 +23,24 @@ fn replay(redo: &Redo, plan: &Plan) -> Result<Outcome, Refusal> {
     let outcome = Outcome { open: plan.open.clone(), ..Outcome::default() };
     let mut replay = Replay { redo, plan, outcome, restored: BTreeMap::new(), created: BTreeSet::new() };
     let mut segments = Segments::new(plan.wal.clone(), plan.end);
-    let stop = records::read(&mut segments, plan.checkpoint, |record| replay.take(record)).map_err(Refusal::Gap)?;
-    let end = stop.unwrap_or(Ok(plan.end))?;
+    // A record has no time. One that is refused counts as later than the plan's, unless a transaction ends between the two.
+    let mut refused = None;
+    let take = |record: &Record| match &refused {
+        None => match replay.take(record) {
+            Break(Err(refusal)) if plan.time.is_some() && record.start() >= plan.taken => {
+                refused = Some((record.after, refusal));
+                Continue(())
+            }
+            step => step,
+        },
+        Some((before, _)) => match record.subject() {
+            Subject::End(end) if Some(end.time) > plan.time => Break(Ok(*before)),
+            Subject::End(_) => Break(Err(refused.take().expect("it has just matched").1)),
+            _ => Continue(()),
+        },
+    };
+    let stop = records::read(&mut segments, plan.checkpoint, take).map_err(Refusal::Gap)?;
+    let end = stop.unwrap_or(Ok(refused.map_or(plan.end, |(before, _)| before)))?;
     fault::point("replayed");
     redo.finish(plan.source, plan.empties_unlogged);
     Ok(Outcome { end, ..replay.outcome })
