@@ -99,6 +99,8 @@ pub fn promote_over(name: &Name, replaced: &Name, force: bool, discards: bool, k
     let origin = Origin { created: clock::now(), lsn: wal::end(), ..before.origin.clone().expect("a clone has one") };
     let lineage = Lineage { identity: lineage::of(old.oid).identity, ..ordinary(before) };
     pending::add(Work::Lineage { expires: Some(0) });
+    // The clone's own schedules with `keep_wal` need a snapshot under its new identity.
+    pending::add(Work::Requests);
     let deed = format!("promoted database \"{name}\" to \"{replaced}\"");
     Replacement { old, origin, keep_as, changes, deed }.by(Promoted(clone), lineage).map(drop)
 }

@@ -24,7 +24,7 @@ use crate::policy::{self, masked};
 use crate::session::caller::Caller;
 use crate::session::progress::Reporter;
 use crate::session::{eviction, names};
-use crate::store::{self, lineage, sources};
+use crate::store::{self, lineage, series, sources};
 
 /// Less than a call waits for its source by default.
 const LONGEST_IN_QUEUE: Duration = Duration::from_secs(3);
@@ -107,7 +107,9 @@ pub fn find_replaced(name: &Name, replace: bool) -> Result<Option<Database>> {
 
 /// Whether a new snapshot of `source` may take the name of `old`.
 pub fn check_replaced(old: &Database, source: &Database, is_masked: bool) -> Result<()> {
-    policy::require_snapshot_of(old, source)?;
+    if !series::is_newest_before_promotion(old, source.oid) {
+        policy::require_snapshot_of(old, source)?;
+    }
     policy::check_drop(old, "replace")?;
     masked::require_stays_masked(old, is_masked)
 }

@@ -57,7 +57,8 @@ pub fn needs_snapshot(source: DatabaseOid, newest: &Database) -> bool {
     };
     lineage.history.is_some_and(is_given_up)
         || lineage.origin.is_some_and(|origin| {
-            origin.source_oid != source.0 || Some(origin.created) < expiry::writable_since() && !is_in_reach()
+            (origin.source_oid, origin.source_identity) != (source.0, lineage::of(source).identity)
+                || Some(origin.created) < expiry::writable_since() && !is_in_reach()
         })
 }
 

@@ -7,6 +7,7 @@ use clone_format::schedule::Schedule;
 
 use super::{lineage, schedules};
 use crate::pg::base::clock;
+use crate::pg::base::ids::DatabaseOid;
 use crate::pg::base::text::{Name, Text};
 use crate::pg::catalog::database::Database;
 
@@ -37,17 +38,29 @@ pub fn is_older_of(schedule: &Schedule, database: &Database, lineage: &Lineage) 
         && older_names(schedule, lineage).any(|name| name == database.name)
 }
 
+/// Whether this is the newest snapshot of one of the source's schedules, and names an identity that has gone. So it does once
+/// the source has been promoted in the place of another database.
+pub fn is_newest_before_promotion(snapshot: &Database, source: DatabaseOid) -> bool {
+    let (Lineage { kind, schedule, origin, .. }, name) = (lineage::of(snapshot.oid), snapshot.name.text().as_bytes());
+    (kind, schedule.as_deref()) == (Kind::Snapshot, Some(name))
+        && schedules::find(name).is_some_and(|(own, _)| own == source)
+        && origin.is_some_and(|origin| lineage::of_all().iter().all(|(_, it)| it.identity != origin.source_identity))
+}
+
 /// Those of its own snapshots that are beyond the number that it keeps.
 pub fn surplus(schedule: &Schedule) -> Vec<(Database, Lineage)> {
     let mut older = lineage::of_all();
     let newest = older.iter().find(|(database, _)| database.name.text().as_bytes() == schedule.name);
     let source = newest.and_then(|(_, lineage)| Some(lineage.origin.as_ref()?.source_identity));
     let newest = newest.map(|(_, lineage)| lineage).filter(|lineage| lineage.schedule.as_ref() == Some(&schedule.name));
+    // A promotion gives the source another identity, and the series goes on.
+    let series = newest.and_then(|newest| newest.series);
     let (mut regular, mut extra) =
         (schedule.keep - u32::from(newest.is_some_and(|newest| !newest.is_extra)), MOST_EXTRA);
     older.retain(|(database, lineage)| {
         is_older_of(schedule, database, lineage)
-            && lineage.origin.as_ref().is_some_and(|origin| Some(origin.source_identity) == source)
+            && (lineage.origin.as_ref().is_some_and(|origin| Some(origin.source_identity) == source)
+                || series.is_some() && lineage.series == series)
     });
     older.sort_by_key(|(_, lineage)| Reverse(lineage.origin.as_ref().map(|origin| origin.created)));
     // An extra one takes no regular one's place, and goes with the one before it.

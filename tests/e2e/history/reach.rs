@@ -91,23 +91,28 @@ fn history_ends_where_the_wal_cannot_be_followed() {
     admin.fails(clone_at("then", &in_other)).has_code("42704").mentions("which is gone");
     assert_eq!(numbers_at(&cluster, &now(&admin)), "1,2,3");
 
-    admin.exec("CREATE TABLESPACE other LOCATION ''").exec("ALTER DATABASE app SET TABLESPACE other");
+    admin.exec("CREATE TABLESPACE other LOCATION ''");
+    insert(&cluster, "app", 4);
+    let last = now(&admin);
+    admin.exec("ALTER DATABASE app SET TABLESPACE other");
     admin.fails(clone_at("then", &now(&admin))).has_code("0A000").mentions("another tablespace");
-    assert_eq!(numbers_at(&cluster, &moment), "1,2");
+    assert_eq!([numbers_at(&cluster, &moment), numbers_at(&cluster, &last)], ["1,2", "1,2,3,4"]);
 
     assert_tidy(&cluster);
 }
 
 #[test]
 fn history_ends_at_wal_level_minimal() {
-    let (cluster, _, moment) = with_past(server());
+    let (cluster, admin, _) = with_past(server());
+    let last = now(&admin);
     for (level, senders) in [("minimal", "0"), ("replica", "10")] {
         cluster.configure([("wal_level", level), ("max_wal_senders", senders)]);
         cluster.restart();
     }
+    // First with no later commit, and then with some.
+    (0..2).for_each(|_| assert_eq!(numbers_at(&cluster, &last), "1,2,3"));
     let admin = cluster.admin();
     admin.fails(clone_at("then", &now(&admin))).has_code("0A000").mentions("wal_level");
-    assert_eq!(numbers_at(&cluster, &moment), "1,2");
 }
 
 #[test]
@@ -236,4 +241,58 @@ fn a_moment_before_a_reset_has_its_own_encoding() {
     let moment = now(admin.exec("SELECT snapshot_database('app', 'snap')"));
     admin.exec("SELECT reset_clone('app', 'template1')").exec(clone_at("then", &moment));
     assert_eq!(run_in(&cluster, "then", "TABLE t"), ["é"]);
+}
+
+#[test]
+fn the_schedule_of_a_promoted_clone_goes_on() {
+    let (cluster, admin, moment) = with_past(server().set("pg_clone.expiry_grace", 0));
+    let schedule =
+        |source, more| format!("SELECT schedule_snapshots('{source}', 'daily', '1 day', 1, keep_wal => true{more})");
+    admin.exec("SELECT clone_database('app', 'next')").exec(schedule("next", ""));
+    insert(&cluster, "next", 4);
+    let before = now(&admin);
+    admin.exec("SELECT promote_clone('next', replacing => 'app', force => true)");
+    admin.wait_until(format!("SELECT last_success > '{before}' FROM pg_clone_schedules"));
+    insert(&cluster, "app", 5);
+    // Until the promotion, the clone's past is not that of `app`.
+    let held = [moment, before.clone(), now(&admin)].map(|moment| numbers_at(&cluster, &moment));
+    assert_eq!(held, ["1,2", "1,2,3", "1,2,3,4,5"]);
+    admin.exec(schedule("app", ", starting => now() + '1 s'"));
+    admin.wait_until(format!("SELECT min(created_at) > '{before}' FROM pg_clone_databases WHERE database ^@ 'daily'"));
+}
+
+fn enable_checksums(cluster: &Cluster) {
+    cluster.stop();
+    cluster.program("pg_checksums").args(["--enable", "--no-sync"]).run();
+    cluster.start();
+}
+
+#[test]
+fn the_files_that_a_snapshot_has_kept_unedited_get_checksums_that_are_enabled_later() {
+    let cluster = server().checksums(false).start();
+    create_small(&cluster, "app");
+    run_in(&cluster, "app", "BEGIN; INSERT INTO t VALUES (2); PREPARE TRANSACTION 'open'");
+    cluster.admin().exec("SELECT snapshot_database('app', 'snap', wait => '0')");
+    run_in(&cluster, "app", "COMMIT PREPARED 'open'");
+    enable_checksums(&cluster);
+    assert_eq!(numbers_at(&cluster, &now(&cluster.admin())), "1,2");
+}
+
+#[test]
+fn the_unlogged_rows_that_a_snapshot_has_kept_get_checksums_that_are_enabled_later() {
+    let cluster = server().checksums(false).start();
+    create_small(&cluster, "app");
+    run_in(
+        &cluster,
+        "app",
+        "CREATE UNLOGGED TABLE u (n serial PRIMARY KEY); INSERT INTO u SELECT FROM generate_series(1, 1000)",
+    );
+    cluster.admin().exec("SELECT snapshot_database('app', 'snap')");
+    enable_checksums(&cluster);
+    cluster.kill();
+    cluster.start();
+    cluster.admin().exec("SELECT clone_database('snap', 'dst')");
+    assert_eq!(run_in(&cluster, "dst", "SELECT count(*), nextval('u_n_seq') FROM u"), ["1000|1001"]);
+    cluster.stop();
+    cluster.program("pg_checksums").arg("--check").run();
 }
