@@ -7,7 +7,7 @@ use super::obstacle::{Obstacle, Pausing};
 use super::point::{self, CapturePoint};
 use super::source::Source;
 use super::staged::StagedClone;
-use super::{beside_writers, stock_record, writers};
+use super::{beside_writers, kept_wal, stock_record, writers};
 use crate::fault;
 use crate::pg::base::clock;
 use crate::pg::base::error::Result;
@@ -60,7 +60,10 @@ pub fn capture(source: &Source, staged: &mut StagedClone) -> Result<(CapturePoin
         obstacle.trace(source);
         let is_late = Instant::now() >= attempts.deadline;
         match &obstacle {
-            Obstacle::WalGone => attempts.checkpoint = None,
+            Obstacle::WalGone => {
+                attempts.checkpoint = None;
+                kept_wal::release();
+            }
             Obstacle::Hindered(reason) => attempts.hindrance = Some(reason.clone()),
             _ => {}
         }

@@ -114,7 +114,11 @@ impl Obstacle {
                     .detail("Its unlogged tables changed during every attempt, and no WAL tells how.")
                     .hint("Stop their writers, or pass a longer wait.");
             }
-            Self::Vacuum => "A VACUUM is advancing its oldest transaction ID.".into(),
+            Self::Vacuum => {
+                return Error::in_use(format!("source database \"{name}\" is being vacuumed"))
+                    .detail("A VACUUM is advancing its oldest transaction ID, or waits to do so until earlier clones have committed.")
+                    .hint("Pass a longer wait, or end the transactions that have cloned it.");
+            }
             _ if !last_writers.is_empty() => format!("Writers: {}.", sessions::describe(last_writers)),
             _ => match backends::in_database(oid).collect::<Vec<_>>() {
                 connected if connected.is_empty() => "It changed during every attempt.".into(),

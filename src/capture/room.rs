@@ -1,5 +1,7 @@
 //! Refuses a new clone on a disk on which it would not fit, or that has less free than `pg_clone.min_free_space`.
 
+use std::path::{Path, PathBuf};
+
 use cowfs::Volume;
 
 use super::method::WhyCopy;
@@ -68,10 +70,23 @@ fn require_after(source: &Source, volume: Volume, copied_bytes: u64) {
 
 /// For work that writes pages to a clone's files, and then their images to the WAL. `logged` is what it is about to log.
 pub(super) fn require_for_pages(source: &Source, clone: DatabaseOid, logged: u64) -> Result<()> {
+    let folders = TablespaceOid::on_disk()?.into_iter().map(|tablespace| (tablespace.folder(clone), 0));
+    require_in(source, folders.chain([("pg_wal".into(), logged)]))
+}
+
+/// For a pass that copies so many bytes of pages to these folders.
+pub(super) fn require_for_copied_pages<'a>(
+    source: &Source,
+    folders: impl Iterator<Item = &'a Path>,
+    bytes: u64,
+) -> Result<()> {
+    if source.options.is_restore { Ok(()) } else { require_in(source, folders.map(|folder| (folder.into(), bytes))) }
+}
+
+fn require_in(source: &Source, needs: impl Iterator<Item = (PathBuf, u64)>) -> Result<()> {
     // A server whose WAL has no room stops.
     let least = settings::min_free_space().max(2 * wal::pages().segment_bytes);
-    let folders = TablespaceOid::on_disk()?.into_iter().map(|tablespace| (tablespace.folder(clone), 0));
-    for (folder, needed) in folders.chain([("pg_wal".into(), logged)]).filter(|(folder, _)| folder.exists()) {
+    for (folder, needed) in needs.filter(|(folder, _)| folder.exists()) {
         let free = Volume::of(&folder)?.free_bytes;
         if free < least + needed {
             let message =

@@ -93,13 +93,16 @@ impl<'a> StagedClone<'a> {
     /// Starts from the source's best spare folder of the right method, if it has one.
     fn take_spare(&mut self) -> Result<()> {
         let (source, path) = (self.source.database.oid, marker::staging_path(TablespaceOid::DEFAULT, self.oid));
+        if self.why_copy.is_none() {
+            let began = Instant::now();
+            under_way::wait(source, || self.source.reporter.tick(|| "waiting for a ready folder".into()));
+            self.waited = began.elapsed();
+        }
         // A spare that shares blocks proves that reflinks work here, so only copies need a probe.
         if self.why_copy.is_none() && recycling::has_only_copies(source) {
             survey::probe_reflinks(source)?.map(|refusal| self.note(refusal)).transpose()?;
         }
-        let (origin, began) = (notes::origin_of(source, self.why_copy.is_some()), Instant::now());
-        under_way::wait(origin, || self.source.reporter.tick(|| "waiting for a ready folder".into()));
-        self.waited = began.elapsed();
+        let origin = notes::origin_of(source, self.why_copy.is_some());
         if let Some((spare, mirror)) = recycling::take(origin, &path, self.options)? {
             (self.follower, self.ready) = (Follower::new(source, Some(&mirror).zip(spare.refreshed_at)), Some(spare));
             self.folders.insert(TablespaceOid::DEFAULT, Folder { mirror, shares: !spare.origin.is_copy });
@@ -182,6 +185,13 @@ impl<'a> StagedClone<'a> {
         // wait for it. Flushing the buffers does.
         if buffers::writes_data_directly() {
             self.flush(pass);
+        }
+        if !pass.flushes_all() {
+            room::require_for_copied_pages(
+                source,
+                self.mirrors().map(|(_, mirror)| mirror.path()),
+                pass.copied_bytes(),
+            )?;
         }
         let describe = || {
             let Progress { files, files_due, bytes, bytes_due } = &progress;

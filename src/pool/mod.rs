@@ -14,6 +14,7 @@ pub mod cleanup;
 mod demand;
 mod held;
 pub mod keep_ready;
+mod kept_wal;
 mod limits;
 pub mod notes;
 mod prepare;

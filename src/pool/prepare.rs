@@ -96,6 +96,9 @@ impl Refresh {
             let changes = is_followed.then(|| follower.changes_until(wal::end())).flatten();
             let pass =
                 changes.map_or_else(Pass::default, |changes| Pass::plan(changes, &mirrors, Changed::AheadOfTheCall));
+            if follower.refreshed_at.is_none() {
+                under_way::withdraw();
+            }
             if is_followed {
                 pass.flush(source, under_way::tick);
             }
@@ -141,7 +144,10 @@ impl Refresh {
         if !is_wanted && !mirror.matches(listing) {
             return Ok(Some(Spare { state: State::Behind, refreshed_at: None, whole: None, ..spare }));
         }
-        if spare.origin.is_copy && limits::is_short_after(Volume::of(mirror.path())?, mirror.growth(listing)) {
+        let copied = spare.origin.is_copy.then(|| mirror.growth(listing));
+        if let Some(bytes) = copied.or((!self.pass.flushes_all()).then(|| self.pass.copied_bytes()))
+            && limits::is_short_after(Volume::of(mirror.path())?, bytes)
+        {
             return Ok(None);
         }
         fault::point("ready_listed");
@@ -160,6 +166,7 @@ impl Refresh {
         shared::get().inspect(|shared| shared.note_removed_files());
         // A file that has vanished is missing, and a copy can have caught a page half-written.
         let is_exact = mirror.is_current(listing) && listing.is_unchanged(|file| mirror.has_just_copied(&file.name))?;
+        tick();
         fault::point("ready_mirrored");
         if options().durable {
             mirror.sync(None, &mut under_way::tick)?;

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use pgrx::PgLogLevel;
 
 use super::held::Held;
+use super::kept_wal::KeptWal;
 use super::spare::{Spare, State};
 use super::{limits, prepare, state, under_way};
 use crate::pg::base::clock;
@@ -18,8 +19,6 @@ use crate::pg::process::worker::{self, Worker};
 use crate::pg::server::process::ProcessId;
 use crate::pg::server::queue;
 use crate::pg::storage::Descriptors;
-use crate::pg::wal::{self, slots};
-use crate::survey::changes::LONGEST_BACKLOG;
 
 pub const PREPARER: Worker = Worker { name: c"pg_clone preparer", main: c"pg_clone_preparer" };
 
@@ -27,6 +26,7 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 const BETWEEN_PASSES: Duration = Duration::from_secs(1);
 const AFTER_A_REFUSAL: Duration = Duration::from_secs(1);
 const AFTER_AN_ERROR: Duration = Duration::from_secs(30);
+/// How long a new folder waits for a clone that is past its turn.
 const FOR_CLONES: Duration = Duration::from_secs(10);
 const LONGEST_IDLE: Duration = Duration::from_secs(10);
 
@@ -41,19 +41,19 @@ pub fn run() {
         return;
     }
     let _descriptors = Descriptors::reserve(3 * cowfs::pool::MAX_THREADS + 8);
-    let (mut preparer, mut needed_at) = (Preparer::default(), Instant::now());
+    let (mut preparer, mut kept_wal, mut needed_at) = (Preparer::default(), KeptWal::default(), Instant::now());
     while needed_at.elapsed() < LONGEST_IDLE {
         clock::check_for_interrupts();
         worker::reload_settings();
         let (was_called, all) = state::with(|pool| (std::mem::take(&mut pool.is_called), pool.spares()));
         preparer.last_passes.retain(|&number, _| all.iter().any(|spare| spare.number == number));
         let sources = sources(&all);
-        if was_called || !all.is_empty() || !sources.is_empty() {
-            needed_at = Instant::now();
-        }
-        preparer.keep_wal(&all);
+        kept_wal.update(&all);
         if !preparer.do_one_round(&sources) && !state::with(|pool| pool.is_called) {
             clock::nap(BETWEEN_LOOKS);
+        }
+        if was_called || !all.is_empty() || !sources.is_empty() {
+            needed_at = Instant::now();
         }
     }
 }
@@ -82,28 +82,9 @@ struct Preparer {
     last_passes: HashMap<u64, Duration>,
     /// The last of the clones that each of these sources' next new folder waits for.
     after_tickets: HashMap<DatabaseOid, u64>,
-    /// When each source of `keep_ready` was last seen in use, if that was lately.
-    in_use: HashMap<DatabaseOid, Instant>,
 }
 
 impl Preparer {
-    /// Each clone of a source in use begins a checkpoint. That would remove the WAL which its other folders have yet to read, and
-    /// they would be reflinked whole again.
-    fn keep_wal(&mut self, all: &[Spare]) {
-        let requested: Vec<_> = state::with(|pool| pool.requests().map(|(source, _)| source).collect());
-        let in_use = requested.iter().filter(|&&source| backends::in_database(source).next().is_some());
-        self.in_use.extend(in_use.map(|&source| (source, Instant::now())));
-        self.in_use.retain(|source, seen| requested.contains(source) && seen.elapsed() < LONGEST_IDLE);
-        if self.in_use.is_empty() || !wal::holds_every_change() {
-            return slots::release();
-        }
-        let end = wal::end();
-        let behind =
-            all.iter().filter(|spare| spare.state == State::Behind && self.in_use.contains_key(&spare.origin.source));
-        let positions = behind.filter_map(|spare| spare.refreshed_at).filter(|&at| end - at <= LONGEST_BACKLOG);
-        slots::keep_from(positions.min().unwrap_or(end));
-    }
-
     /// Works on one folder of each source, so that none keeps the others waiting, and removes one. False if all is done.
     fn do_one_round(&mut self, sources: &BTreeSet<DatabaseOid>) -> bool {
         self.rests.retain(|_, until| Instant::now() < *until);

@@ -34,7 +34,7 @@ pub(super) struct UnderWay {
     pub source: DatabaseOid,
     pub began: Duration,
     pub ticked: Duration,
-    pub is_awaited: bool,
+    pub waiter: Option<ProcessId>,
 }
 
 impl Default for Pool {

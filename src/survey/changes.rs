@@ -9,7 +9,7 @@ use cowfs::mirror::Mirror;
 
 use super::dropped::Dropped;
 use crate::pg::base::ids::{DatabaseOid, GEOMETRY, PageAddress, TablespaceOid};
-use crate::pg::process::lock;
+use crate::pg::process::{backends, lock};
 use crate::pg::server::shared;
 use crate::pg::wal::reader::{self, Change};
 use crate::pg::wal::{self, Lsn};
@@ -59,7 +59,12 @@ impl Follower {
     pub fn changes_until(&mut self, end: Lsn) -> Option<Changes> {
         // Building an index logs its pages before it writes them, and bypasses shared buffers. A page that is logged now
         // and written later would be missed. So while such work runs, the next refresh must not rely on the WAL.
-        let is_maintained = lock::relation_locks(self.source).iter().any(|lock| lock.maintains);
+        // VACUUM writes through the buffers, but logs a truncation before it makes it.
+        let is_vacuum = |pid| {
+            backends::in_database(self.source).any(|it| it.pid == pid && (it.is_vacuuming() || it.is_autovacuum()))
+        };
+        let locks = lock::relation_locks(self.source);
+        let is_maintained = locks.iter().any(|lock| lock.stops_writers || lock.maintains && !is_vacuum(lock.pid));
         let since =
             std::mem::replace(&mut self.refreshed_at, (wal::holds_every_change() && !is_maintained).then_some(end));
 

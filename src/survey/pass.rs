@@ -94,6 +94,10 @@ impl Pass {
         self.copied.is_empty()
     }
 
+    pub fn copied_bytes(&self) -> u64 {
+        self.copied.values().map(|blocks| blocks.len() as u64 * BLOCK_BYTES).sum()
+    }
+
     /// Writes out the dirty buffers of the files that are to be reflinked.
     pub fn flush(&self, source: DatabaseOid, tick: impl FnMut()) {
         let is_copied = |page: &PageAddress| {
@@ -148,7 +152,8 @@ impl Pass {
 /// Copies a page that [`buffers::read`] has not found from `file`, which is its segment. False if that copy could be torn.
 ///
 /// A backend can load, change and write the page while we read it. A page is in a buffer for as long as it is being written, so
-/// such a write has ended once the page is found in none, and a second reading then differs from a torn one.
+/// such a write has ended once the page is found in none, and a second reading then differs from a torn one. Only building
+/// or rewriting a relation bypasses the buffers, and the pass after that does not rely on the WAL.
 fn read_evicted(address: PageAddress, file: &File, page: &mut Page) -> bool {
     let (offset, mut first) = (GEOMETRY.locate(address.block).1, Page([0; _]));
     if file.read_exact_at(&mut first.0, offset).is_err() {

@@ -254,7 +254,11 @@ pub fn create_temporary_slot(name: &CStr) {
         pg_sys::ReplicationSlotCreate(name.as_ptr(), false, temporary, false);
         #[cfg(any(feature = "pg17", feature = "pg18"))]
         pg_sys::ReplicationSlotCreate(name.as_ptr(), false, temporary, false, false, false);
+        let _slot = pg_sys::MyReplicationSlot;
         pg_sys::ReplicationSlotRelease();
+        // `idle_replication_slot_timeout` would end this process.
+        #[cfg(feature = "pg18")]
+        (&raw mut (*_slot).inactive_since).write_volatile(0);
     }
 }
 

@@ -148,6 +148,11 @@ impl Lock {
         Self::private(Purpose::KeptWal, &1, mode)
     }
 
+    /// The right to count the free replication slots, and take one.
+    pub fn free_slots() -> Self {
+        Self::private(Purpose::KeptWal, &2, Mode::AccessExclusive)
+    }
+
     /// An advisory lock in no database, which SQL's own advisory locks cannot collide with.
     fn private(purpose: Purpose, key: &impl Hash, mode: Mode) -> Self {
         let mut hasher = DefaultHasher::new();
@@ -312,6 +317,8 @@ pub struct RelationLock {
     pub writes: bool,
     /// As strong as VACUUM, building an index and rewriting a table take.
     pub maintains: bool,
+    /// Stronger than VACUUM takes, except while it truncates a table.
+    pub stops_writers: bool,
 }
 
 pub fn relation_locks(database: DatabaseOid) -> Vec<RelationLock> {
@@ -322,6 +329,7 @@ pub fn relation_locks(database: DatabaseOid) -> Vec<RelationLock> {
             relation: lock.locktag.locktag_field2,
             writes: lock.holdMask >= 1 << pg_sys::RowShareLock,
             maintains: lock.holdMask >= 1 << pg_sys::ShareUpdateExclusiveLock,
+            stops_writers: lock.holdMask >= 1 << pg_sys::ShareLock,
         })
     })
 }

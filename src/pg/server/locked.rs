@@ -27,7 +27,24 @@ impl<T: Copy> Locked<T> {
     /// `None` unless the library is preloaded. Nothing can interrupt `work`, or a process that waits for it. So it must
     /// be brief, must not raise an error, and must not take this lock again.
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
-        self.exists.load(Relaxed).then(|| work(&mut self.lock.exclusive().0))
+        self.exists.load(Relaxed).then(|| {
+            let value = &mut self.lock.exclusive().0;
+            #[cfg(all(feature = "fault-points", target_arch = "x86_64"))]
+            show_to_valgrind(value);
+            work(value)
+        })
+    }
+}
+
+/// Valgrind does not see other processes' writes, and would take what was the inside of a `None` here for uninitialised.
+#[cfg(all(feature = "fault-points", target_arch = "x86_64"))]
+fn show_to_valgrind<T>(value: &mut T) {
+    const MAKE_MEM_DEFINED: usize = 0x4d43_0002;
+    let request = [MAKE_MEM_DEFINED, std::ptr::from_mut(value).addr(), size_of::<T>(), 0, 0, 0];
+    // SAFETY: valgrind takes these instructions for a request. On a processor they change only the flags.
+    unsafe {
+        std::arch::asm!("rol rdi, 3", "rol rdi, 13", "rol rdi, 61", "rol rdi, 51", "xchg rbx, rbx",
+            in("rax") request.as_ptr(), inout("rdx") 0usize => _, options(nostack));
     }
 }
 

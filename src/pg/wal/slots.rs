@@ -7,6 +7,7 @@ use pgrx::pg_sys::{self, Datum};
 use super::{Lsn, replication};
 use crate::pg::base::version;
 use crate::pg::process::backends;
+use crate::pg::process::lock::Lock;
 
 /// Others need slots too, as a base backup does.
 const LEFT_FREE: usize = 2;
@@ -49,18 +50,21 @@ fn own_name() -> CString {
     CString::new(format!("pg_clone_{}", backends::own_pid())).expect("it has only digits and letters")
 }
 
-/// Has this process's temporary slot keep the WAL from `start`, as far as that is still there. It does nothing without a slot to
-/// spare, or near `max_slot_wal_keep_size`, since PostgreSQL ends the process whose slot passes that.
+/// Has this process's temporary slot keep the WAL from `start`, as far as that is still there. It keeps none without a slot to
+/// spare, or that is not [within the limit](is_within_limit). The caller must be in a transaction.
 pub fn keep_from(start: Lsn) {
     let name = own_name();
-    if limit().is_some_and(|limit| super::end().saturating_sub(start) > limit / 2) {
+    let has_one = position(&name).is_some();
+    if !is_within_limit(start) || free() + usize::from(has_one) <= LEFT_FREE {
         return remove(&name);
     }
-    if position(&name).is_none() {
-        if free() <= LEFT_FREE {
+    if !has_one {
+        Lock::free_slots().acquire();
+        let is_made = (free() > LEFT_FREE).then(|| version::create_temporary_slot(&name)).is_some();
+        Lock::free_slots().release();
+        if !is_made {
             return;
         }
-        version::create_temporary_slot(&name);
     }
     // SAFETY: the slot is this process's own, and is never saved. The field is one word.
     unsafe {
@@ -68,6 +72,11 @@ pub fn keep_from(start: Lsn) {
         (&raw mut (*slot).data.restart_lsn).write_volatile(start);
         pg_sys::ReplicationSlotsComputeRequiredLSN();
     }
+}
+
+/// PostgreSQL ends the process whose slot passes `max_slot_wal_keep_size`, so a temporary slot stays well below that.
+pub fn is_within_limit(start: Lsn) -> bool {
+    limit().is_none_or(|limit| super::end().saturating_sub(start) + super::pages().segment_bytes <= limit / 2)
 }
 
 pub fn kept() -> Option<Lsn> {

@@ -244,3 +244,22 @@ fn an_unlogged_table_whose_map_alone_changes_before_the_record_is_mirrored_again
     call.join();
     assert_eq!(run_in(&cluster, "dst", "SELECT all_visible FROM pg_visibility_map_summary('cache')"), ["0"]);
 }
+
+#[test]
+fn a_crowd_beside_a_writer_leaves_two_slots_free() {
+    let cluster = quiet_cluster(Fs::Xfs, true).set("max_replication_slots", "3").set("wal_keep_size", "1GB").start();
+    let (admin, writer) = (cluster.admin(), cluster.create_sample("app"));
+    writer.exec("BEGIN; SELECT lo_create(0)");
+    let hold = cluster.hold("mirrored_in_use");
+    let call = |n| {
+        let session = cluster.admin();
+        session
+            .exec("SET pg_clone.fault = 'mirrored_in_use:hold'")
+            .spawn(format!("SELECT clone_database('app', 'dst{n}')"))
+    };
+    let calls: Vec<_> = (0..8).map(call).collect();
+    admin.wait_until("SELECT count(*) = 8 FROM pg_locks WHERE locktype = 'frozenid'");
+    assert_eq!(admin.int("SELECT count(*) FROM pg_replication_slots"), 1);
+    hold.release();
+    calls.into_iter().for_each(|call| _ = call.join());
+}

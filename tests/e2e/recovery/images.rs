@@ -179,6 +179,19 @@ fn a_page_that_is_read_while_it_is_written_does_not_stay_torn() {
 }
 
 #[test]
+fn no_pages_are_copied_into_the_last_free_space() {
+    let (cluster, source) = with_pages(quiet_cluster(Fs::Xfs, true));
+    let admin = cluster.admin();
+    admin.exec(format!("SET pg_clone.min_free_space = {}", cluster.volume().free_bytes() / MIB - 50));
+    let (hold, call) = cluster.run_until(&admin, "passed", clone_sql("src", "dst"));
+    source.exec(SCATTERED);
+    std::fs::write(cluster.volume().path().join("filler"), vec![1; 100 << 20]).unwrap();
+    hold.release();
+    call.fails().has_code("53100").mentions("changed pages");
+    cluster.assert_no_trace_of("dst");
+}
+
+#[test]
 fn a_checkpoint_does_not_miss_the_files_of_a_clone_that_was_rolled_back() {
     let (cluster, source) = with_pages(quiet_cluster(Fs::Xfs, true));
     source.exec("CREATE SEQUENCE s").exec("SELECT nextval('s')");

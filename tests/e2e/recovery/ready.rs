@@ -114,15 +114,17 @@ fn a_checkpoint_leaves_a_ready_folder_the_wal_that_it_has_yet_to_read() {
 
 #[test]
 fn a_clone_waits_for_the_folder_that_the_preparer_is_making() {
-    let (cluster, _source) =
-        with_pages(quiet_cluster(Fs::Xfs, true).set("pg_clone.fault", "files:slow,ready_listed:hold"));
-    let (admin, hold) = (cluster.admin(), cluster.hold("ready_listed"));
-    admin.exec("SET pg_clone.fault = ''; SET client_min_messages = debug1").exec("SELECT keep_ready('src', 1)");
-    hold.wait_until_reached();
-    hold.release();
-    admin.exec(clone_sql("src", "dst"));
-    assert!(admin.notices().iter().any(|notice| notice.contains("reuses a folder")));
-    cluster.assert_same("src", "dst");
+    for fs in [Fs::Xfs, Fs::Ext4] {
+        let (cluster, _source) =
+            with_pages(quiet_cluster(fs, true).set("pg_clone.fault", "files:slow,ready_listed:hold"));
+        let (admin, hold) = (cluster.admin(), cluster.hold("ready_listed"));
+        admin.exec("SET pg_clone.fault = ''; SET client_min_messages = debug1").exec("SELECT keep_ready('src', 1)");
+        hold.wait_until_reached();
+        hold.release();
+        admin.exec(clone_sql("src", "dst"));
+        assert!(admin.notices().iter().any(|notice| notice.contains("reuses a folder")), "{fs:?}");
+        cluster.assert_same("src", "dst");
+    }
 }
 
 #[test]
@@ -142,4 +144,63 @@ fn a_file_with_more_changed_ranges_than_extents_is_reflinked_whole() {
         assert_eq!(inode() == before, is_kept, "{ranges} ranges");
         cluster.assert_same("src", "dst");
     }
+}
+
+#[test]
+fn a_long_pass_lets_the_wal_go_and_the_preparer_outlives_the_limits_on_slots() {
+    let mut builder = quiet_cluster(Fs::Xfs, true).set("max_slot_wal_keep_size", "64MB");
+    if major() >= 18 {
+        builder = builder.set("idle_replication_slot_timeout", "1s");
+    }
+    let (cluster, _source) = with_pages(builder.set("pg_clone.fault", "ready_listed:hold,ready_synced:hold"));
+    let (admin, listed, synced) = (cluster.admin(), cluster.hold("ready_listed"), cluster.hold("ready_synced"));
+    admin.exec("SELECT keep_ready('src', 1)");
+    listed.wait_until_reached();
+    let (preparer, slots) =
+        ("SELECT pid FROM pg_stat_activity WHERE backend_type = 'pg_clone preparer'", "pg_replication_slots");
+    let pid = admin.int(preparer);
+    // Longer than the preparer stays without work.
+    admin.wait_until(format!("SELECT backend_start < now() - interval '11s' FROM pg_stat_activity WHERE pid = {pid}"));
+    assert_eq!(admin.exec("CHECKPOINT").int(format!("SELECT active_pid FROM {slots}")), pid);
+    (0..3).for_each(|_| _ = admin.exec("SELECT pg_create_restore_point('filler'), pg_switch_wal()"));
+    listed.release();
+    synced.wait_until_reached();
+    assert_eq!(admin.int(format!("SELECT count(*) FROM {slots}")), 0);
+    outdate_wal(&admin);
+    synced.release();
+    admin.wait_until(format!("SELECT count(*) = 1 FROM {slots}"));
+    assert_eq!(admin.int(preparer), pid);
+}
+
+#[test]
+fn a_ready_folder_follows_by_copies_beside_a_vacuum() {
+    let (cluster, source) = with_pages(quiet_cluster(Fs::Xfs, true).set("pg_clone.fault", BETWEEN_PASSES));
+    source.exec("CREATE TABLE other AS TABLE pages; DELETE FROM other WHERE id % 2 = 0");
+    let vacuum =
+        cluster.connect("src").exec("SET vacuum_cost_delay = 100; SET vacuum_cost_limit = 1").spawn("VACUUM other");
+    source.wait_until("SELECT count(*) = 1 FROM pg_stat_progress_vacuum");
+    let hold = cluster.hold("ready_given_back");
+    cluster.admin().exec("SELECT keep_ready('src', 1)");
+    hold.wait_until_reached();
+    source.exec(SCATTERED);
+    let _hold = after_next_pass(&cluster, hold);
+    vacuum.cancel();
+    vacuum.fails();
+    assert!(cluster.admin().int("SELECT copied_bytes FROM clone_database('src', 'dst')") >= 300 * 8192);
+    cluster.assert_same("src", "dst");
+}
+
+#[test]
+fn the_preparer_keeps_no_wal_for_a_folder_that_it_does_not_follow_and_leaves_two_slots_free() {
+    let (cluster, _source) = with_pages(quiet_cluster(Fs::Xfs, true).set("max_replication_slots", "3"));
+    let admin = cluster.admin();
+    admin.exec("SELECT keep_ready('src', 2)");
+    cluster.wait_until_ready_folders("src", 2);
+    admin.exec("SELECT keep_ready('src', 1)");
+    for _ in 0..2 {
+        let written = admin.value("SELECT pg_create_restore_point('filler')");
+        admin.wait_until(format!("SELECT coalesce(min(restart_lsn) >= '{written}', false) FROM pg_replication_slots"));
+    }
+    admin.exec("SELECT pg_create_physical_replication_slot('standby')");
+    admin.wait_until("SELECT count(*) = 1 FROM pg_replication_slots");
 }
