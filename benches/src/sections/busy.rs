@@ -26,24 +26,24 @@ fn at_scale(bench: &Bench, scale: u32) {
     let rate = format!("--rate={PER_SECOND}");
     let table = Table::new(&format!(
         "Preloaded. An aged source has been under `pgbench -c 8 {rate}` for {} s, and is then cloned every {pause} s. The \
-         load fragments it, so the peer clones it both before and after, with nobody connected. pgbench's own rate is \
-         measured without a limit.",
+         load fragments it, so each case has a new one, which the peer clones both before and after, with nobody connected. \
+         pgbench's own rate is measured without a limit.",
         3 * pause
     ));
     for fs in bench.each_of(&Fs::REFLINKING) {
         let cluster = bench.server(fs, &[PRELOADED]);
         let session = Strategy::PgClone.connect(cluster);
-        Source::Pgbench(scale).create(cluster, "busy");
-        let aged = age(cluster, "busy", scale, bench.size(5000, 300));
         let clones = |first_after| -> Vec<_> {
             (0..calls).map(|call| clone_after(&session, if call == 0 { first_after } else { pause })).collect()
         };
 
-        pgbench::throughput(cluster, "busy", 3 * pause, &["--client=8", &rate]);
-        let mut before = built_in(cluster);
         for (how, folders, target) in
             [("unprepared", 0, Target::UnderTimes(2.0)), ("kept ready", 2, Target::Ratio(3.0))]
         {
+            Source::Pgbench(scale).create(cluster, "busy");
+            let aged = age(cluster, "busy", scale, bench.size(5000, 300));
+            pgbench::throughput(cluster, "busy", 3 * pause, &["--client=8", &rate]);
+            let before = built_in(cluster);
             keep_ready(cluster, folders);
             let transactions = || session.int("SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint") as f64;
             let (first, began) = (transactions(), Instant::now());
@@ -51,8 +51,7 @@ fn at_scale(bench: &Bench, scale: u32) {
             let reached = Samples::one((transactions() - first) / began.elapsed().as_secs_f64());
             keep_ready(cluster, 0);
             empty_pool(cluster);
-            let after = built_in(cluster);
-            let peer: Samples = std::mem::replace(&mut before, after).into_iter().chain(after).collect();
+            let peer: Samples = before.into_iter().chain(built_in(cluster)).collect();
 
             let [times, copied] = [0, 1].map(|column| calls.iter().map(|call| call[column]).collect::<Samples>());
             let case = format!("{}, scale {scale}, {how}", label(fs));
@@ -61,20 +60,28 @@ fn at_scale(bench: &Bench, scale: u32) {
             table.row("… copied", Unit::Bytes, &copied, ("the source's size", &size), Target::None);
             // A machine that falls short of the rate has had an easier source.
             table.row("… the load", Unit::PerSecond, &reached, ("asked for", &Samples::one(PER_SECOND)), Target::None);
-        }
 
-        let [alone, beside] = [0, 2].map(|folders| {
-            keep_ready(cluster, folders);
-            rest(cluster);
-            std::thread::scope(|scope| {
-                scope.spawn(|| (folders > 0).then(|| clones(1)));
-                Samples::one(pgbench::throughput(cluster, "busy", pause * calls, &["--client=8"]))
-            })
-        });
-        table.row("… pgbench meanwhile", Unit::PerSecond, &beside, ("pgbench alone", &alone), Target::Ratio(0.85));
-        keep_ready(cluster, 0);
-        empty_pool(cluster);
-        aged.remove(cluster);
+            if folders > 0 {
+                let [alone, beside] = [0, folders].map(|folders| {
+                    keep_ready(cluster, folders);
+                    rest(cluster);
+                    std::thread::scope(|scope| {
+                        scope.spawn(|| (folders > 0).then(|| clones(1)));
+                        Samples::one(pgbench::throughput(cluster, "busy", pause * calls.len() as u32, &["--client=8"]))
+                    })
+                });
+                table.row(
+                    "… pgbench meanwhile",
+                    Unit::PerSecond,
+                    &beside,
+                    ("pgbench alone", &alone),
+                    Target::Ratio(0.85),
+                );
+                keep_ready(cluster, 0);
+                empty_pool(cluster);
+            }
+            aged.remove(cluster);
+        }
     }
 }
 
