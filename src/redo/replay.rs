@@ -70,7 +70,7 @@ impl Replay<'_> {
         let has_pages = pages().any(|page| page.database == source);
         if is_exact && !is_later {
             // A sequence's record covers its next 32 values, so the last one counts for those that follow the capture.
-            let is_wanted = has_pages && record.is_for_sequence() && pages().all(|page| self.redo.exists(page));
+            let is_wanted = has_pages && record.is_for_sequence() && pages().all(|page| self.redo.has_page(page));
             return if is_wanted { self.apply_to_pages(record) } else { Continue(()) };
         }
         match record.subject() {

@@ -101,6 +101,13 @@ impl Redo {
         unsafe { pg_sys::smgrexists(pg_sys::smgropen(version::file_locator(page), -1), page.fork) }
     }
 
+    /// Whether that file has the page. A dropped relation leaves an empty one until the next checkpoint.
+    pub fn has_page(&self, page: PageAddress) -> bool {
+        // SAFETY: the fork has a file.
+        let count = || unsafe { pg_sys::smgrnblocks(pg_sys::smgropen(version::file_locator(page), -1), page.fork) };
+        self.exists(page) && page.block < count()
+    }
+
     /// Removes these relations' files.
     pub fn remove(&self, relations: &[PageAddress]) {
         let mut files: Vec<_> = relations.iter().map(|&page| version::file_locator(page)).collect();

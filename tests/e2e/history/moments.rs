@@ -50,6 +50,17 @@ fn a_sequence_gives_out_no_value_again() {
 }
 
 #[test]
+fn a_sequence_that_has_gone_just_before_the_snapshot_leaves_no_file() {
+    let cluster = server().start();
+    let (admin, app) = (cluster.admin(), cluster.create_database("app"));
+    app.exec("BEGIN; CREATE SEQUENCE aborted; ROLLBACK").exec("CREATE SEQUENCE dropped").exec("DROP SEQUENCE dropped");
+    admin.exec("SELECT snapshot_database('app', 'snap')");
+    app.exec("CREATE TABLE later ()");
+    admin.exec(clone_at("then", &now(&admin)));
+    assert_files_match_catalog(&cluster, "then");
+}
+
+#[test]
 fn a_crash_that_gives_the_snapshot_later_lsns_hides_no_change() {
     let cluster = server().start();
     create_small(&cluster, "app");
